@@ -1,0 +1,1 @@
+//! The built-in bundles of perfmon: events and formulas for each CPU.

@@ -1,0 +1,3 @@
+//! The `perfmon` program.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The library that a dataplane links to measure its graph nodes with hardware counters.

@@ -1,0 +1,3 @@
+//! What the whole-product tests share: the built product, and the rigs that stand in for a PMU.
+
+pub mod product;
