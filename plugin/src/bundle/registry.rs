@@ -1,0 +1,165 @@
+//! The explicit list of bundles, and what is known of each CPU's counters.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::{Binding, Bundle, Event, Variable};
+use crate::error::{Code, Error};
+use crate::expr::{Expr, Symbol};
+use crate::machine::Cpu;
+use crate::text;
+
+/// The counters of one kind of core, and the rules for sharing them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CoreModel {
+    /// The generation, such as `Sapphire Rapids`.
+    pub name: String,
+    /// What `show perfmon source` calls its events, such as `intel-core`.
+    pub source: &'static str,
+    /// General counters for each hardware thread.
+    pub general_counters: u32,
+    /// Whether this CPU has two kinds of core.
+    pub is_hybrid: bool,
+    /// The event that must lead a group with shares of the slots.
+    pub slots: Option<Event>,
+    /// Applies the rules that follow from a core event's code: fixed counters, pins, pairs.
+    pub constrain: fn(&Cpu, &mut Event),
+}
+
+impl CoreModel {
+    /// A core whose events can all use any of its general counters.
+    pub fn new(name: &str, source: &'static str, general_counters: u32) -> Self {
+        Self {
+            name: name.into(),
+            source,
+            general_counters,
+            is_hybrid: false,
+            slots: None,
+            constrain: |_, _| (),
+        }
+    }
+}
+
+/// The bundles that a host offers.
+#[derive(Clone)]
+pub struct Registry {
+    /// Keyed by the name in lower case.
+    bundles: BTreeMap<String, Arc<Bundle>>,
+    model_of: fn(&Cpu) -> CoreModel,
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        // Too many counters do no harm: a start tries each group, and plans again with fewer.
+        Self::new(|_| CoreModel::new("an unknown CPU", "core", 8))
+    }
+}
+
+impl Registry {
+    /// An empty registry that learns about counters from `model_of`.
+    pub fn new(model_of: fn(&Cpu) -> CoreModel) -> Self {
+        Self {
+            bundles: BTreeMap::new(),
+            model_of,
+        }
+    }
+
+    /// What is known of this CPU's counters.
+    pub fn model(&self, cpu: &Cpu) -> CoreModel {
+        (self.model_of)(cpu)
+    }
+
+    /// Adds a bundle, if its name is free and its formulas are sound.
+    pub fn add(&mut self, bundle: Bundle) -> Result<(), Error> {
+        let refuse = |problem: String| {
+            let name = text::printable(&bundle.name);
+            Error::new(Code::Invalid, format!("bundle '{name}': {problem}"))
+        };
+        if self.get(&bundle.name).is_some() {
+            return Err(refuse("that name is taken; choose another".into()));
+        }
+        validate(&bundle).map_err(refuse)?;
+        self.insert(bundle);
+        Ok(())
+    }
+
+    /// Adds or replaces a bundle that its maker has checked.
+    pub(crate) fn insert(&mut self, bundle: Bundle) {
+        let key = bundle.name.to_lowercase();
+        self.bundles.insert(key, Arc::new(bundle));
+    }
+
+    /// Every bundle, in order of name.
+    pub fn bundles(&self) -> impl Iterator<Item = &Arc<Bundle>> {
+        self.bundles.values()
+    }
+
+    /// The bundle of exactly this name, in any letter case.
+    pub fn get(&self, name: &str) -> Option<&Arc<Bundle>> {
+        self.bundles.get(&name.to_lowercase())
+    }
+
+    /// The bundle that a user means by `typed`: its name, or a unique start of it.
+    pub fn find(&self, typed: &str) -> Result<&Arc<Bundle>, Error> {
+        let prefix = typed.to_lowercase();
+        let starting = self.bundles.range(prefix.clone()..);
+        let starting = starting.take_while(|(name, _)| name.starts_with(&prefix));
+        let starting: Vec<_> = starting.map(|(_, bundle)| bundle).collect();
+        let shown = text::printable(typed);
+        let message = match (self.get(typed), starting.as_slice()) {
+            (Some(bundle), _) | (None, &[bundle]) => return Ok(bundle),
+            (None, []) => {
+                let names = self.bundles().map(|bundle| bundle.name.as_str());
+                let nearest = text::nearest(typed, names).join(", ");
+                format!("unknown bundle '{shown}'; the nearest names are: {nearest}")
+            }
+            (None, several) => {
+                let names = text::some_of(several.iter().map(|bundle| &bundle.name));
+                format!("'{shown}' is the start of several bundles' names: {names}")
+            }
+        };
+        let hint = "`show perfmon bundle` lists them all";
+        Err(Error::new(Code::Invalid, format!("{message}\n{hint}")))
+    }
+}
+
+fn validate(bundle: &Bundle) -> Result<(), String> {
+    if bundle.name.is_empty() || bundle.name.contains(char::is_whitespace) {
+        return Err("the name must be one word".into());
+    }
+    if bundle.types.is_empty() || bundle.columns.is_empty() {
+        return Err("it needs at least one type and one column".into());
+    }
+    for &kind in &bundle.types {
+        let mut seen = BTreeSet::new();
+        let mut shown = (bundle.columns.iter()).filter(|column| column.kinds.contains(kind.into()));
+        if let Some(twice) = shown.find(|column| !seen.insert(&column.name)) {
+            return Err(format!("two columns are named {}", twice.name));
+        }
+    }
+    let bindings = || bundle.variants.iter().flat_map(|v| v.bindings.iter());
+    let mut known: BTreeSet<_> = bindings().map(|(name, _)| name).collect();
+    known.extend(bundle.columns.iter().map(|column| &column.name));
+
+    let columns = bundle.columns.iter();
+    let formulas = (columns.clone().map(|column| &column.formula))
+        .chain(columns.filter_map(|column| column.threshold.as_ref()))
+        .chain(bundle.checks.iter().map(|check| &check.when))
+        .chain(bindings().filter_map(|(_, binding)| match binding {
+            Binding::Formula(formula) => Some(formula),
+            _ => None,
+        }));
+    for formula in formulas {
+        let expr: Expr = (formula.parse()).map_err(|error| format!("in '{formula}': {error}"))?;
+        for symbol in expr.symbols() {
+            if let Symbol::Name(name) = symbol
+                && !known.contains(name)
+                && Variable::named(name).is_none()
+            {
+                return Err(format!("'{formula}' uses {name}, which nothing defines"));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,170 @@
+//! Puts constants and other formulas in the place of their names, and drops excluded branches.
+
+use std::collections::BTreeMap;
+
+use super::{Builder, Expr, MAX_NESTING, Step, Symbol, SyntaxError};
+
+/// The most steps in a formula with all that it refers to.
+const MAX_STEPS: usize = 100_000;
+
+/// What takes a symbol's place.
+#[derive(Clone, Debug)]
+pub enum Replacement {
+    /// Nothing: its value comes at evaluation.
+    Keep,
+    /// A number.
+    Constant(f64),
+    /// The text of another formula.
+    Formula(String),
+}
+
+/// Why a formula cannot be expanded.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ExpandError {
+    /// A formula that it refers to does not parse.
+    #[error("in {0}: {1}")]
+    Syntax(String, SyntaxError),
+    /// The names on the cycle, in order.
+    #[error("formulas refer to each other in a cycle: {}", .0.join(" -> "))]
+    Cycle(Vec<String>),
+    /// It is past a limit.
+    #[error("its references nest deeper than {MAX_NESTING} or add up to over {MAX_STEPS} steps")]
+    TooLarge,
+}
+
+struct Expansion<'a> {
+    replacement: &'a mut dyn FnMut(&Symbol) -> Replacement,
+    builder: Builder,
+    done: BTreeMap<Symbol, usize>,
+    path: Vec<String>,
+}
+
+impl Expansion<'_> {
+    fn expression(&mut self, expr: &Expr) -> Result<usize, ExpandError> {
+        let symbols = expr.symbols.iter().map(|symbol| self.symbol(symbol));
+        let symbols = symbols.collect::<Result<Vec<_>, _>>()?;
+        let mut moved = Vec::with_capacity(expr.steps.len());
+        for step in &expr.steps {
+            moved.push(match *step {
+                Step::Symbol(symbol) => symbols[symbol],
+                step => self.fold(step.with_operands(|operand| moved[operand])),
+            });
+        }
+        if self.builder.expr.steps.len() > MAX_STEPS {
+            return Err(ExpandError::TooLarge);
+        }
+        let result = moved.last().copied();
+        Ok(result.unwrap_or_else(|| self.builder.push(Step::Number(f64::NAN))))
+    }
+
+    fn symbol(&mut self, symbol: &Symbol) -> Result<usize, ExpandError> {
+        if let Some(&step) = self.done.get(symbol) {
+            return Ok(step);
+        }
+        let step = match (self.replacement)(symbol) {
+            Replacement::Keep => self.builder.push_symbol(symbol.clone()),
+            Replacement::Constant(value) => self.builder.push(Step::Number(value)),
+            Replacement::Formula(text) => self.reference(symbol.to_string(), &text)?,
+        };
+        self.done.insert(symbol.clone(), step);
+        Ok(step)
+    }
+
+    fn reference(&mut self, name: String, text: &str) -> Result<usize, ExpandError> {
+        if let Some(start) = self.path.iter().position(|outer| *outer == name) {
+            return Err(ExpandError::Cycle([&self.path[start..], &[name]].concat()));
+        }
+        if self.path.len() == MAX_NESTING {
+            return Err(ExpandError::TooLarge);
+        }
+        let expr = text
+            .parse()
+            .map_err(|error| ExpandError::Syntax(name.clone(), error))?;
+        self.path.push(name);
+        let step = self.expression(&expr)?;
+        self.path.pop();
+        Ok(step)
+    }
+
+    fn fold(&mut self, step: Step) -> usize {
+        let constant = |operand: usize| match self.builder.expr.steps[operand] {
+            Step::Number(number) => Some(number),
+            _ => None,
+        };
+        let value = match step {
+            Step::Negate(operand) => constant(operand).map(|value| -value),
+            Step::Binary(operator, left, right) => (constant(left).zip(constant(right)))
+                .and_then(|(left, right)| operator.apply(left, right)),
+            Step::If {
+                then,
+                condition,
+                otherwise,
+            } => match constant(condition) {
+                Some(0.0) => return otherwise,
+                Some(_) => return then,
+                None => None,
+            },
+            Step::Number(_) | Step::Symbol(_) => None,
+        };
+        self.builder.push(value.map_or(step, Step::Number))
+    }
+}
+
+impl Step {
+    fn with_operands(self, mut map: impl FnMut(usize) -> usize) -> Self {
+        match self {
+            Self::Number(_) | Self::Symbol(_) => self,
+            Self::Negate(operand) => Self::Negate(map(operand)),
+            Self::Binary(operator, left, right) => Self::Binary(operator, map(left), map(right)),
+            Self::If {
+                then,
+                condition,
+                otherwise,
+            } => Self::If {
+                then: map(then),
+                condition: map(condition),
+                otherwise: map(otherwise),
+            },
+        }
+    }
+}
+
+impl Expr {
+    /// The formula with each symbol replaced. Its own symbols are then just those that it needs.
+    pub fn expand(
+        &self,
+        mut replacement: impl FnMut(&Symbol) -> Replacement,
+    ) -> Result<Self, ExpandError> {
+        let mut expansion = Expansion {
+            replacement: &mut replacement,
+            builder: Builder::default(),
+            done: BTreeMap::new(),
+            path: Vec::new(),
+        };
+        let result = expansion.expression(self)?;
+        Ok(expansion.builder.expr.needed_for(result))
+    }
+
+    fn needed_for(&self, result: usize) -> Self {
+        let mut needed = vec![false; result + 1];
+        needed[result] = true;
+        for index in (0..=result).rev() {
+            if needed[index] {
+                self.steps[index].with_operands(|operand| {
+                    needed[operand] = true;
+                    operand
+                });
+            }
+        }
+        let mut builder = Builder::default();
+        let mut moved = vec![0; result + 1];
+        for index in (0..=result).filter(|&index| needed[index]) {
+            moved[index] = match self.steps[index] {
+                Step::Symbol(symbol) => builder.push_symbol(self.symbols[symbol].clone()),
+                step => builder.push(step.with_operands(|operand| moved[operand])),
+            };
+        }
+        builder.expr
+    }
+}

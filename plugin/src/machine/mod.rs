@@ -1,0 +1,244 @@
+//! What this machine is, from `/proc/cpuinfo` and sysfs.
+
+mod cpu_id;
+mod cpuinfo;
+mod device;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+pub use cpu_id::CpuId;
+pub use device::Device;
+
+use crate::bundle::Registry;
+
+const CPUS: &str = "/sys/devices/system/cpu";
+
+/// Which of a CPU's kinds of core this is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum CoreKind {
+    /// The only kind.
+    #[default]
+    Uniform,
+    /// The big core of an Intel hybrid.
+    Performance,
+    /// The small core of an Intel hybrid.
+    Efficient,
+    /// One of several kinds, known by its PMU's name.
+    Other(String),
+}
+
+impl fmt::Display for CoreKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Uniform => "core",
+            Self::Performance => "P-core",
+            Self::Efficient => "E-core",
+            Self::Other(pmu) => pmu,
+        })
+    }
+}
+
+/// One kind of core: what a bundle picks its events by.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Cpu {
+    /// Vendor and generation.
+    pub id: CpuId,
+    /// Which kind.
+    pub kind: CoreKind,
+    /// Whether each core runs several hardware threads.
+    pub smt: bool,
+    /// Its PMU. There is none in most virtual machines, or for a CPU that is only described.
+    pub pmu: Option<Device>,
+}
+
+impl Cpu {
+    /// A CPU that is not at hand.
+    pub fn described(id: CpuId, kind: CoreKind, smt: bool) -> Self {
+        Self {
+            id,
+            kind,
+            smt,
+            pmu: None,
+        }
+    }
+}
+
+/// One logical CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Processor {
+    /// The kernel's number for it.
+    pub number: u32,
+    /// Its package.
+    pub socket: u32,
+    /// Its core within the package.
+    pub core: u32,
+}
+
+/// The CPUs and PMUs of a machine.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Machine {
+    /// Each kind of core; at least one.
+    pub cpus: Vec<Cpu>,
+    /// The logical CPUs that are online.
+    pub processors: Vec<Processor>,
+    /// Every PMU in sysfs.
+    pub devices: Vec<Device>,
+    /// Whether it is only described, and so taken to have each PMU that is asked for.
+    pub is_described: bool,
+}
+
+impl Machine {
+    /// The machine that this process runs on.
+    pub fn detect() -> Self {
+        let entries = cpuinfo::parse(&read("/proc/cpuinfo").unwrap_or_default());
+        let processors: Vec<_> = entries.iter().map(cpuinfo::Entry::processor).collect();
+        let devices = Device::all();
+        let cores: Vec<_> = devices.iter().filter(|pmu| pmu.is_core()).collect();
+        let cpu = |pmu: Option<&Device>| {
+            let serves = |number| pmu.is_none_or(|pmu| pmu.serves(number));
+            let threads = || processors.iter().filter(|p| serves(p.number));
+            let distinct: BTreeSet<_> = threads().map(|p| (p.socket, p.core)).collect();
+            let first = entries.iter().find(|entry| serves(entry.number));
+            Cpu {
+                id: first.map_or(CpuId::Unknown, |entry| entry.id.clone()),
+                kind: match pmu.map(|pmu| pmu.name.as_str()) {
+                    Some("cpu_core") => CoreKind::Performance,
+                    Some("cpu_atom") => CoreKind::Efficient,
+                    Some(name) if cores.len() > 1 => CoreKind::Other(name.into()),
+                    _ => CoreKind::Uniform,
+                },
+                smt: distinct.len() < threads().count(),
+                pmu: pmu.cloned(),
+            }
+        };
+        let mut cpus: Vec<_> = cores.iter().map(|pmu| cpu(Some(pmu))).collect();
+        cpus.sort_by(|a, b| a.kind.cmp(&b.kind));
+        if cpus.is_empty() {
+            cpus.push(cpu(None));
+        }
+        Self {
+            cpus,
+            processors,
+            devices,
+            is_described: false,
+        }
+    }
+
+    /// A machine of one socket with this CPU, and SMT on if the CPU is x86 or POWER.
+    pub fn described(id: CpuId, registry: &Registry) -> Self {
+        let smt = matches!(id, CpuId::X86 { .. } | CpuId::Power { .. });
+        let uniform = Cpu::described(id.clone(), CoreKind::Uniform, smt);
+        let cpus = if registry.model(&uniform).is_hybrid {
+            vec![
+                Cpu::described(id.clone(), CoreKind::Performance, true),
+                Cpu::described(id, CoreKind::Efficient, false),
+            ]
+        } else {
+            vec![uniform]
+        };
+        let thread = |number| Processor {
+            number,
+            socket: 0,
+            core: 0,
+        };
+        Self {
+            cpus,
+            processors: (0..=u32::from(smt)).map(thread).collect(),
+            devices: Vec::new(),
+            is_described: true,
+        }
+    }
+
+    /// The PMU called `name`, or each of its numbered boxes.
+    pub fn devices_named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Device> {
+        (self.devices.iter()).filter(move |device| device.box_number(name).is_some())
+    }
+
+    /// The sockets that have a CPU online.
+    pub fn sockets(&self) -> BTreeSet<u32> {
+        self.processors.iter().map(|p| p.socket).collect()
+    }
+
+    /// The logical CPU of this number.
+    pub fn processor(&self, number: u32) -> Option<&Processor> {
+        self.processors.iter().find(|p| p.number == number)
+    }
+
+    /// The other hardware threads of a logical CPU's core.
+    pub fn siblings(&self, number: u32) -> Vec<u32> {
+        let place = self.processor(number).map(|p| (p.socket, p.core));
+        let on_core = (self.processors.iter()).filter(|p| Some((p.socket, p.core)) == place);
+        on_core.map(|p| p.number).filter(|&n| n != number).collect()
+    }
+
+    /// The NUMA node of a logical CPU.
+    pub fn numa_node(&self, number: u32) -> Option<u32> {
+        let entries = std::fs::read_dir(format!("{CPUS}/cpu{number}")).ok()?;
+        entries.flatten().find_map(|entry| {
+            let name = entry.file_name();
+            name.to_str()?.strip_prefix("node")?.parse().ok()
+        })
+    }
+
+    /// The value of one of perf's literals, such as `smt_on`, for a run on `cpu`.
+    pub fn literal(&self, name: &str, cpu: &Cpu, is_system_wide: bool) -> Option<f64> {
+        let cores: BTreeSet<_> = self.processors.iter().map(|p| (p.socket, p.core)).collect();
+        let die = |p: &Processor| read(format!("{CPUS}/cpu{}/topology/die_id", p.number));
+        Some(match name.to_lowercase().as_str() {
+            "smt_on" => f64::from(cpu.smt),
+            "core_wide" => f64::from(is_system_wide),
+            "num_cpus" | "num_cpus_online" => self.processors.len() as f64,
+            "num_cores" => cores.len() as f64,
+            "num_packages" => self.sockets().len() as f64,
+            "num_dies" => {
+                let dies = self.processors.iter().map(|p| (p.socket, die(p)));
+                dies.collect::<BTreeSet<_>>().len() as f64
+            }
+            "has_pmem" => f64::from(Path::new("/sys/firmware/acpi/tables/NFIT").exists()),
+            "system_tsc_freq" => crate::clock::ticks_per_second(),
+            "slots" => {
+                let slots = number(&cpu.pmu.as_ref()?.file("caps/slots")?);
+                slots.filter(|&slots| slots > 0)? as f64
+            }
+            _ => return None,
+        })
+    }
+}
+
+/// The CPUs that the kernel keeps free of ordinary threads.
+pub(crate) fn isolated_cpus() -> Vec<u32> {
+    cpu_list(&read(format!("{CPUS}/isolated")).unwrap_or_default())
+}
+
+/// A small file of the kernel's, without its line end.
+pub(crate) fn read(path: impl AsRef<Path>) -> Option<String> {
+    let bytes = std::fs::read(path).ok()?;
+    Some(String::from_utf8_lossy(&bytes).trim().into())
+}
+
+/// A decimal number, or a hexadecimal one after `0x`.
+pub(crate) fn number(text: &str) -> Option<u64> {
+    let text = text.trim();
+    match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
+}
+
+/// The CPUs of a list such as `0-3,8`.
+fn cpu_list(text: &str) -> Vec<u32> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.trim().parse().ok()?..=last.trim().parse::<u16>().ok()?.into())
+    };
+    text.split(',').filter_map(range).flatten().collect()
+}

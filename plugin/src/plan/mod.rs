@@ -1,0 +1,152 @@
+//! Fits a bundle to a CPU: which events its columns need there, and in which groups.
+
+mod definition;
+mod packing;
+mod resolve;
+
+use serde::{Deserialize, Serialize};
+
+pub use definition::{Definition, Formula, Input};
+
+use crate::bundle::{Binding, Bundle, CoreModel, Event, Grouping, Kind, Registry, Variable};
+use crate::error::{Code, Error};
+use crate::machine::{CoreKind, Cpu, Machine};
+
+/// The most events in one group.
+pub const MAX_GROUP: usize = 24;
+/// The most events in one bundle.
+pub const MAX_EVENTS: usize = 1024;
+
+/// A bundle as it is counted on one kind of core.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The kind of core.
+    pub core: CoreKind,
+    /// The columns, and what their names mean here.
+    pub definition: Definition,
+    /// Each event to count, once.
+    pub events: Vec<Event>,
+    /// Indexes of the events that are counted together. The first of each is its leader.
+    pub groups: Vec<Vec<usize>>,
+}
+
+impl Plan {
+    /// Whether a column that can be measured here uses a variable that passes `test`.
+    pub(crate) fn uses(&self, test: impl Fn(Variable) -> bool) -> bool {
+        let columns = self.definition.columns.iter();
+        let formulas = columns.filter_map(|column| self.definition.compile(&column.formula).ok());
+        (formulas.flat_map(|formula| formula.inputs))
+            .any(|input| matches!(input, Input::Variable(variable) if test(variable)))
+    }
+}
+
+/// Plans a bundle, and plans it again as a start finds out what the PMU really allows.
+#[derive(Clone, Debug)]
+pub struct Planner {
+    definition: Definition,
+    cpu: Cpu,
+    model: CoreModel,
+    held: packing::Held,
+}
+
+impl Planner {
+    /// A planner for `bundle` on one of the machine's kinds of core, or why it cannot run there.
+    pub fn new(
+        bundle: &Bundle,
+        kind: Kind,
+        machine: &Machine,
+        cpu: &Cpu,
+        registry: &Registry,
+    ) -> Result<Self, Error> {
+        let model = registry.model(cpu);
+        Ok(Self {
+            definition: resolve::resolve(bundle, kind, machine, cpu, &model)?,
+            cpu: cpu.clone(),
+            model,
+            held: packing::Held::default(),
+        })
+    }
+
+    /// The bundle's columns on this CPU.
+    pub fn definition(&self) -> &Definition {
+        &self.definition
+    }
+
+    /// The fewest groups that hold the events, with each column's in one group where they fit.
+    pub fn plan(&self) -> Result<Plan, Error> {
+        let mut events: Vec<Event> = Vec::new();
+        let mut wishes = Vec::new();
+        for column in &self.definition.columns {
+            let Ok(formula) = self.definition.compile(&column.formula) else {
+                continue;
+            };
+            let wish = formula.events().map(|event| intern(&mut events, event));
+            let wish: Vec<_> = wish.collect();
+            if column.grouping == Grouping::Together {
+                wishes.push(wish);
+            }
+            if events.len() > MAX_EVENTS {
+                let message = format!("it needs over {MAX_EVENTS} events; start a part of it");
+                return Err(Error::new(Code::Limit, message));
+            }
+        }
+        let thresholds = self.definition.columns.iter();
+        let thresholds = thresholds.filter_map(|column| column.threshold.as_ref());
+        for formula in thresholds.filter_map(|text| self.definition.compile(text).ok()) {
+            for event in formula.events() {
+                intern(&mut events, event);
+            }
+        }
+        let has_shares = events.iter().any(|e| e.counters.share_byte().is_some());
+        let slots = (self.model.slots.clone().filter(|_| has_shares)).map(|mut slots| {
+            (self.model.constrain)(&self.cpu, &mut slots);
+            intern(&mut events, &slots)
+        });
+        let pmu = packing::Capacity {
+            general: self.model.general_counters,
+            slots,
+            held: self.held,
+        };
+        Ok(Plan {
+            core: self.cpu.kind.clone(),
+            definition: self.definition.clone(),
+            groups: packing::pack(&events, &wishes, &pmu),
+            events,
+        })
+    }
+
+    /// Leaves one more counter to others, first the fixed one that a watchdog takes.
+    /// Returns false when there is none left to give up.
+    pub fn give_up_a_counter(&mut self) -> bool {
+        let mut cycles = Event::cycles();
+        (self.model.constrain)(&self.cpu, &mut cycles);
+        self.held.grow(cycles.counters, self.model.general_counters)
+    }
+
+    /// Goes on without an event that the kernel refused, if that leaves anything to measure.
+    pub(crate) fn exclude(&mut self, refused: &Event, reason: &str) -> bool {
+        let leads_shares = (self.model.slots.iter()).any(|s| s.counts_the_same_as(refused));
+        for binding in self.definition.bindings.values_mut() {
+            if matches!(binding, Binding::Event(event) if event.counts_the_same_as(refused)
+                || (leads_shares && event.counters.share_byte().is_some()))
+            {
+                *binding = Binding::Missing(reason.into());
+            }
+        }
+        self.definition.why_nothing_is_measured().is_none()
+    }
+}
+
+fn intern(events: &mut Vec<Event>, event: &Event) -> usize {
+    match events.iter().position(|e| e.counts_the_same_as(event)) {
+        Some(index) => {
+            events[index].always_advances |= event.always_advances;
+            index
+        }
+        None => {
+            events.push(event.clone());
+            events.len() - 1
+        }
+    }
+}

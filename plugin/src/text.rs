@@ -1,0 +1,46 @@
+//! Keeps other people's text harmless, and helps messages to name things.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+
+/// `text` with whatever could move a terminal's cursor or reorder a line spelt out as an escape.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_unsafe = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}')
+    };
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    let mut safe = String::new();
+    for c in text.chars() {
+        if is_unsafe(c) {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe.into()
+}
+
+/// The three of `names` that look most like `typed`.
+pub fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
+    let typed: String = typed.to_lowercase().chars().take(128).collect();
+    let likeness = |name: &str| {
+        let name = name.to_lowercase();
+        strsim::jaro_winkler(&typed, &name) + f64::from(name.contains(&typed))
+    };
+    let mut ranked: Vec<_> = (names.into_iter().map(|name| (likeness(name), name))).collect();
+    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+    ranked.into_iter().take(3).map(|(_, name)| name).collect()
+}
+
+/// The first few items, and the number of the rest.
+pub(crate) fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(12).map(|i| i.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
