@@ -1,0 +1,89 @@
+//! Statistics as JSON, and comparisons with the truth.
+
+use serde_json::Value;
+
+/// The answer to `show perfmon statistics json`.
+pub struct Statistics(pub Value);
+
+/// One row of it.
+#[derive(Clone, Copy)]
+pub struct Row<'a>(pub &'a Value);
+
+impl Statistics {
+    /// Parses the answer.
+    pub fn parse(text: &str) -> Self {
+        Self(serde_json::from_str(text).unwrap_or_else(|error| panic!("{error}: {text}")))
+    }
+
+    /// All the rows.
+    pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        self.0["rows"].as_array().expect("rows").iter().map(Row)
+    }
+
+    /// A worker's row for a node.
+    #[track_caller]
+    pub fn row(&self, instance: &str, node: &str) -> Row<'_> {
+        self.find(instance, Some(node))
+    }
+
+    /// A thread's or a system's row.
+    #[track_caller]
+    pub fn instance(&self, instance: &str) -> Row<'_> {
+        self.find(instance, None)
+    }
+
+    #[track_caller]
+    fn find(&self, instance: &str, node: Option<&str>) -> Row<'_> {
+        let wanted = |row: &Row| row.0["instance"] == instance && row.0["node"].as_str() == node;
+        match self.rows().find(wanted) {
+            Some(row) => row,
+            None => panic!("no row for {instance} {node:?} in {:#}", self.0),
+        }
+    }
+}
+
+impl Row<'_> {
+    /// A metric, which must be in the row, or `None` if it was not measured.
+    #[track_caller]
+    pub fn measured(self, name: &str) -> Option<f64> {
+        match self.0["metrics"].get(name) {
+            Some(value) => value.as_f64(),
+            None => panic!("no metric {name} in {:#}", self.0),
+        }
+    }
+
+    /// A metric that must have been measured.
+    #[track_caller]
+    pub fn metric(self, name: &str) -> f64 {
+        match self.measured(name) {
+            Some(value) => value,
+            None => panic!("{name} was not measured in {:#}", self.0),
+        }
+    }
+
+    /// A whole number beside the metrics, such as `calls`.
+    #[track_caller]
+    pub fn count(self, field: &str) -> u64 {
+        match self.0[field].as_u64() {
+            Some(value) => value,
+            None => panic!("no count {field} in {:#}", self.0),
+        }
+    }
+}
+
+/// Asserts that a metric is within `points` of the truth.
+#[track_caller]
+pub fn assert_within_points(row: Row, metric: &str, truth: f64, points: f64) {
+    let value = row.metric(metric);
+    assert!(
+        (value - truth).abs() <= points,
+        "{metric} is {value}, not {truth} ± {points}, in {}",
+        row.0
+    );
+}
+
+/// Asserts that a metric is within `percent` of the truth.
+#[track_caller]
+pub fn assert_within_percent(row: Row, metric: &str, truth: f64, percent: f64) {
+    assert_within_points(row, metric, truth, truth.abs() * percent / 100.0);
+}
