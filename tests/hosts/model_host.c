@@ -23,7 +23,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <time.h>
 
 enum { MAX_NODES = 32, MAX_WORKERS = 8, MAX_EVENTS = 64 };
 
@@ -86,19 +85,6 @@ static void await(sem_t *semaphore)
     while (sem_wait(semaphore)) {}
 }
 
-static uint64_t now_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000ull + now.tv_nsec;
-}
-
-static void spin(uint64_t ns)
-{
-    if (ns)
-        for (uint64_t end = now_ns() + ns; now_ns() < end;) {}
-}
-
 static void pin(pthread_t thread, uint64_t cpus)
 {
     cpu_set_t set;
@@ -151,7 +137,7 @@ static void dispatch(struct worker *worker, perfmon_worker_t *hook, size_t index
         sem_post(&done);
         await(&worker->wake);
     }
-    spin(node->spin_ns);
+    model_spin(node->spin_ns);
     model_work(half, node->n_events, ns / 2);
     perfmon_dispatch_end(hook, packets);
 

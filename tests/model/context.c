@@ -55,16 +55,19 @@ struct thread *this_thread(void)
     return self;
 }
 
+static uint64_t time_on(clockid_t clock, uint64_t if_gone)
+{
+    struct timespec now;
+    return clock_gettime(clock, &now) ? if_gone : now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
 /* Wall time for a CPU, and time on a CPU for a thread. It stops when the thread is gone. */
 static uint64_t read_clock(const struct context *context)
 {
     /* This is how the kernel numbers the clock of a thread's CPU time. */
     clockid_t clock = context->thread ? (clockid_t)(~(unsigned)context->thread->tid << 3 | 6)
                                       : CLOCK_MONOTONIC;
-    struct timespec now;
-    if (clock_gettime(clock, &now))
-        return context->clock;
-    return now.tv_sec * 1000000000ull + now.tv_nsec;
+    return time_on(clock, context->clock);
 }
 
 struct context *find_context(const struct pmu *pmu, struct thread *thread, int cpu)
@@ -144,6 +147,12 @@ void model_work(const struct model_count *counts, size_t n, uint64_t ns)
             advance(context, ns);
     }
     leave();
+}
+
+void model_spin(uint64_t ns)
+{
+    if (ns)
+        for (uint64_t end = time_on(CLOCK_MONOTONIC, 0) + ns; time_on(CLOCK_MONOTONIC, end) < end;) {}
 }
 
 void model_sleep(bool asleep)

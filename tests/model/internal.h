@@ -59,7 +59,7 @@ struct fault {
 
 struct machine {
     int cpus, sockets, paranoid, rdpmc;
-    uint64_t held, period, rotation_ns, page_limit;
+    uint64_t held, period, rotation_ns, trap_ns, page_limit;
     double scale;
     struct pmu pmus[MAX_PMUS];
     size_t n_pmus;

@@ -33,6 +33,9 @@ void model_become_worker(void);
 /* The calling worker ran for `ns`, and these events happened. */
 void model_work(const struct model_count *counts, size_t n, uint64_t ns);
 
+/* Burns real time, and counts nothing. */
+void model_spin(uint64_t ns);
+
 /* The calling thread leaves its CPU, or comes back to it. */
 void model_sleep(bool asleep);
 

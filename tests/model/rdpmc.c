@@ -71,7 +71,9 @@ static void on_fault(int number, siginfo_t *info, void *frame)
     uint64_t value = 0;
     enter();
     const char *fault = read_counter(registers[REG_RCX], &value);
+    uint64_t trap_ns = machine.trap_ns;
     leave();
+    model_spin(trap_ns);
     errno = saved_errno;
     if (fault) {
         fprintf(stderr, "PMU model: rdpmc %#x faults: %s\n", (unsigned)registers[REG_RCX], fault);

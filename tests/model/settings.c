@@ -7,6 +7,7 @@
  *   generic TYPE LOW HIGH MASK CONFIG        what a PERF_TYPE_HARDWARE event stands for
  *   rate TYPE CPU CONFIG CONFIG1 PER_SECOND
  *   read-cost CONFIG N      what each rdpmc or read adds to the reader's own counters
+ *   trap NS                 real time that each rdpmc takes, at least
  *   paranoid N | rdpmc N    as the kernel's settings
  *   held COUNTERS           core counters that somebody else has on every CPU
  *   period N                counts between overflow interrupts
@@ -172,6 +173,7 @@ static void apply(char *rest)
     else if (!strcmp(key, "generic")) add_rule(&named_pmu(&rest)->generic, &rest);
     else if (!strcmp(key, "rate")) add_rate(&rest);
     else if (!strcmp(key, "read-cost")) add_read_cost(&rest);
+    else if (!strcmp(key, "trap")) machine.trap_ns = number(&rest);
     else if (!strcmp(key, "paranoid")) machine.paranoid = (int)number(&rest);
     else if (!strcmp(key, "rdpmc")) machine.rdpmc = number(&rest);
     else if (!strcmp(key, "held")) set_held(number(&rest));

@@ -18,6 +18,7 @@ mod cpu;
 mod host;
 mod machine;
 mod node;
+mod pipeline;
 mod pmu;
 mod rig;
 mod statistics;
@@ -27,5 +28,9 @@ pub use cpu::Cpu;
 pub use host::{Disturbance, Host};
 pub use machine::Machine;
 pub use node::{Node, Truth};
+pub use pipeline::Mix;
 pub use rig::{Rig, build_with_model};
 pub use statistics::{Row, Statistics, assert_within_percent, assert_within_points};
+
+/// The config of retired instructions, on Intel and AMD alike.
+pub const INSTRUCTIONS: u64 = 0xc0;

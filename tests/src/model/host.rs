@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 /// What happens to a worker's counters in mid-dispatch. A zero means never.
 #[derive(Clone, Copy, Default)]
@@ -108,6 +109,20 @@ impl Host {
     #[track_caller]
     pub fn run(&mut self, rounds: u64) {
         self.ask(&format!("run {rounds}"));
+    }
+
+    /// Runs `rounds` at a time until the statistics are `enough`, and returns them.
+    #[track_caller]
+    pub fn run_until(&mut self, rounds: u64, enough: impl Fn(&Statistics) -> bool) -> Statistics {
+        let deadline = Instant::now() + Duration::from_secs(120);
+        loop {
+            self.run(rounds);
+            let statistics = self.statistics("");
+            if enough(&statistics) {
+                return statistics;
+            }
+            assert!(Instant::now() < deadline, "not enough: {}", statistics.0);
+        }
     }
 
     /// The workers dispatch until [`Host::finish`].
