@@ -124,6 +124,8 @@ pub struct Variant {
     pub cpus: String,
     /// Keyed by a [`Symbol`](crate::expr::Symbol)'s text, so `has_event(x)` can be bound too.
     pub bindings: Arc<BTreeMap<String, Binding>>,
+    /// The types of run that it is for.
+    pub kinds: Kinds,
     applies: Arc<dyn Fn(&Cpu) -> bool + Send + Sync>,
 }
 
@@ -133,6 +135,7 @@ impl Variant {
         Self {
             cpus: cpus.into(),
             bindings: Arc::default(),
+            kinds: Kinds::all(),
             applies: Arc::new(applies),
         }
     }

@@ -27,7 +27,8 @@ pub(super) fn resolve(
     cpu: &Cpu,
     model: &CoreModel,
 ) -> Result<Definition, Error> {
-    let applying = bundle.variants.iter().filter(|v| v.applies_to(cpu));
+    let applying = bundle.variants.iter();
+    let applying = applying.filter(|v| v.kinds.contains(kind.into()) && v.applies_to(cpu));
     let resolver = Resolver {
         bundle,
         kind,
