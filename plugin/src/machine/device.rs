@@ -86,6 +86,8 @@ impl Device {
     pub fn box_number(&self, family: &str) -> Option<u32> {
         match self.name.strip_prefix(family)? {
             "" => Some(0),
+            // `uncore_cha_1` is one box, and `uncore_cha_10` is not among its own.
+            digits if family.ends_with(char::is_numeric) && !digits.starts_with('_') => None,
             suffix => suffix.strip_prefix('_').unwrap_or(suffix).parse().ok(),
         }
     }
