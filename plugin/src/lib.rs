@@ -2,6 +2,7 @@
 #![allow(dead_code)]
 
 pub mod bundle;
+pub mod catalog;
 pub mod clock;
 mod error;
 pub mod expr;

@@ -15,12 +15,14 @@
 mod expand;
 mod operator;
 mod parse;
+mod token;
 
 use std::fmt;
 
 pub use expand::{ExpandError, Replacement};
 use operator::Operator;
 pub use parse::SyntaxError;
+pub(crate) use token::{escape, position_of, rename};
 
 /// The deepest nesting of parentheses, or of formulas that refer to formulas.
 pub const MAX_NESTING: usize = 128;

@@ -41,6 +41,9 @@ impl Operator {
         Some(match self {
             Self::Or if is_true(a) || is_true(b) => 1.0,
             Self::And if a == 0.0 || b == 0.0 => 0.0,
+            // perf hands on an infinite operand when the other one decides nothing.
+            Self::Or | Self::And if a.is_finite() && !both_finite => b,
+            Self::Or | Self::And if b.is_finite() && !both_finite => a,
             Self::Or | Self::Xor | Self::And if !both_finite => f64::NAN,
             Self::Or => 0.0,
             Self::And => 1.0,

@@ -2,12 +2,7 @@
 
 use std::str::FromStr;
 
-use winnow::ascii::{digit0, digit1, multispace0};
-use winnow::combinator::{alt, opt, peek, preceded, repeat};
-use winnow::error::EmptyError;
-use winnow::prelude::*;
-use winnow::token::{any, one_of, take_while};
-
+use super::token::{Token, is_keyword, next, unescape};
 use super::{Builder, Expr, MAX_NESTING, Operator, Step, Symbol};
 
 /// The longest formula, in bytes.
@@ -23,47 +18,6 @@ pub struct SyntaxError {
     pub position: usize,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Token<'a> {
-    Number(&'a str),
-    Word(&'a str),
-    Literal(&'a str),
-    Sign(char),
-    End,
-}
-
-fn number<'a>(input: &mut &'a str) -> Result<&'a str, EmptyError> {
-    let digits = alt(((digit1, opt(('.', digit0))).void(), ('.', digit1).void()));
-    (digits, opt(('e', opt('-'), digit1)))
-        .take()
-        .parse_next(input)
-}
-
-fn word<'a>(input: &mut &'a str) -> Result<&'a str, EmptyError> {
-    let plain = one_of(|c: char| c.is_ascii_alphanumeric() || "_.:@?".contains(c));
-    let escaped = preceded('\\', one_of(['-', ',', '=']));
-    repeat::<_, _, (), _, _>(1.., alt((plain, escaped)))
-        .take()
-        .parse_next(input)
-}
-
-fn token<'a>(input: &mut &'a str) -> Result<Token<'a>, EmptyError> {
-    // The longest match wins, and a number wins a tie: `1e3` is a number, `1e3x` a name.
-    let word_length = opt(peek(word)).parse_next(input)?.map_or(0, str::len);
-    let literal = take_while(1.., |c: char| {
-        c.is_ascii_alphanumeric() || "_.-".contains(c)
-    });
-    alt((
-        number
-            .verify(|text: &str| text.len() >= word_length)
-            .map(Token::Number),
-        word.map(Token::Word),
-        preceded('#', literal).map(Token::Literal),
-        any.map(Token::Sign),
-    ))
-    .parse_next(input)
-}
-
 struct Grammar<'a> {
     source: &'a str,
     rest: &'a str,
@@ -77,9 +31,9 @@ type Parsed = Result<usize, SyntaxError>;
 
 impl Grammar<'_> {
     fn advance(&mut self) {
-        let _: Result<_, EmptyError> = multispace0.parse_next(&mut self.rest);
+        self.rest = self.rest.trim_start();
         self.token_start = self.source.len() - self.rest.len();
-        self.token = token(&mut self.rest).unwrap_or(Token::End);
+        self.token = next(&mut self.rest);
     }
 
     fn error(&self, problem: String) -> SyntaxError {
@@ -136,15 +90,15 @@ impl Grammar<'_> {
         let mut waiting: Vec<(usize, Operator, u8)> = Vec::new();
         loop {
             let mut value = self.signed()?;
-            let next = match self.token {
+            let following = match self.token {
                 Token::Sign(sign) => Operator::infix(sign),
                 _ => None,
             };
-            let floor = next.map_or(0, |(_, strength)| strength);
+            let floor = following.map_or(0, |(_, strength)| strength);
             while let Some((left, operator, _)) = waiting.pop_if(|waiting| waiting.2 >= floor) {
                 value = self.builder.push(Step::Binary(operator, left, value));
             }
-            let Some((operator, strength)) = next else {
+            let Some((operator, strength)) = following else {
                 return Ok(value);
             };
             waiting.push((value, operator, strength));
@@ -208,7 +162,7 @@ impl Grammar<'_> {
             Token::Word("source_count") => return self.query(Symbol::SourceCount),
             Token::Word("has_event") => return self.query(Symbol::HasEvent),
             Token::Word("strcmp_cpuid_str") => return self.query(Symbol::CpuIdIs),
-            Token::Word(name) if name != "if" && name != "else" => {
+            Token::Word(name) if !is_keyword(name) => {
                 self.builder.push_symbol(Symbol::Name(unescape(name)))
             }
             Token::Literal(name) => self.builder.push_symbol(Symbol::Literal(name.into())),
@@ -233,10 +187,6 @@ impl Grammar<'_> {
 
 fn is_nonzero(digit: char) -> bool {
     ('1'..='9').contains(&digit)
-}
-
-fn unescape(name: &str) -> String {
-    name.replace('\\', "")
 }
 
 impl FromStr for Expr {

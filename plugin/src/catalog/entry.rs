@@ -1,0 +1,308 @@
+//! What a record means: an event's terms, or a metric's formula.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::file::{Origin, Record, fault};
+use crate::bundle::Counters;
+use crate::error::Error;
+use crate::expr::Expr;
+use crate::machine::{CoreKind, number};
+use crate::text;
+
+/// The fields that become a term of the same value, unless that is zero.
+const TERMS: [(&str, &str); 13] = [
+    ("umask", "umask"),
+    ("countermask", "cmask"),
+    ("edgedetect", "edge"),
+    ("invert", "inv"),
+    ("anythread", "any"),
+    ("portmask", "ch_mask"),
+    ("fcmask", "fc_mask"),
+    ("nodetype", "type"),
+    ("rdwrmask", "rdwrmask"),
+    ("enallcores", "enallcores"),
+    ("enallslices", "enallslices"),
+    ("sliceid", "sliceid"),
+    ("threadmask", "threadmask"),
+];
+
+/// The names whose records hold a placeholder, and what perf's loader counts for them.
+const PLACEHOLDERS: [(&str, &str); 6] = [
+    ("inst_retired.any", "event=0xc0"),
+    ("inst_retired.any_p", "event=0xc0"),
+    ("cpu_clk_unhalted.ref", "event=0,umask=3"),
+    ("cpu_clk_unhalted.thread", "event=0x3c"),
+    ("cpu_clk_unhalted.core", "event=0x3c"),
+    ("cpu_clk_unhalted.thread_any", "event=0x3c,any=1"),
+];
+
+/// Whose event or metric it is.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Unit {
+    /// Every core's, or those of one kind.
+    Core(Option<CoreKind>),
+    /// A family of PMUs in sysfs.
+    Uncore(String),
+}
+
+impl Unit {
+    fn named(unit: Option<&str>) -> Self {
+        let unit = unit.unwrap_or("cpu").to_lowercase();
+        let family = match unit.as_str() {
+            "cpu" | "core" | "default_core" => return Self::Core(None),
+            "cpu_core" => return Self::Core(Some(CoreKind::Performance)),
+            "cpu_atom" => return Self::Core(Some(CoreKind::Efficient)),
+            "cbo" => "uncore_cbox",
+            "sbo" => "uncore_sbox",
+            "qpi ll" => "uncore_qpi",
+            "upi ll" => "uncore_upi",
+            "imph-u" => "uncore_arb",
+            "l3pmc" => "amd_l3",
+            "dfpmc" => "amd_df",
+            "umcpmc" => "amd_umc",
+            whole
+                if ["uncore_", "amd_", "arm_", "ali_", "hisi_", "imx"]
+                    .iter()
+                    .any(|start| whole.starts_with(start)) =>
+            {
+                whole
+            }
+            other => return Self::Uncore(format!("uncore_{other}")),
+        };
+        Self::Uncore(family.into())
+    }
+
+    /// A hybrid CPU with its small cores turned off is uniform, and has the big cores' events.
+    pub fn serves(&self, kind: &CoreKind) -> bool {
+        match self {
+            Self::Core(Some(CoreKind::Performance)) if *kind == CoreKind::Uniform => true,
+            Self::Core(Some(own)) => own == kind,
+            _ => true,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct EventEntry {
+    pub name: String,
+    pub about: String,
+    pub unit: Unit,
+    /// As in sysfs: `event=0x3c,umask=1`.
+    pub terms: String,
+    pub counters: Counters,
+    pub origin: Origin,
+}
+
+/// When a metric's events may not share a group.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Ungrouped {
+    Never,
+    Always,
+    WithWatchdog,
+    WithSmt,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct MetricEntry {
+    pub name: String,
+    pub about: String,
+    pub unit: Unit,
+    pub formula: String,
+    pub expr: Expr,
+    pub threshold: Option<String>,
+    pub scale: f64,
+    pub scale_unit: String,
+    pub groups: Vec<String>,
+    pub ungrouped: Ungrouped,
+    pub origin: Origin,
+}
+
+impl MetricEntry {
+    /// The start of a message about it.
+    pub fn place(&self) -> String {
+        text::printable(&format!("{}, metric {}", self.origin, self.name)).into()
+    }
+}
+
+/// The contents of some files.
+#[derive(Default)]
+pub(super) struct Entries {
+    pub events: Vec<Arc<EventEntry>>,
+    pub metrics: Vec<Arc<MetricEntry>>,
+    /// By the group's name in lower case.
+    pub group_titles: BTreeMap<String, String>,
+}
+
+impl Entries {
+    pub fn add(&mut self, record: Record) -> Result<(), Error> {
+        let (event_name, metric_name) = (record.get("eventname"), record.get("metricname"));
+        if let Some(name) = event_name {
+            let place = |problem| fault(format!("{}, event {name}", record.origin), problem);
+            let event = event(name, &record).map_err(place)?;
+            self.events.push(Arc::new(event));
+        }
+        if let Some(name) = metric_name {
+            let place = |problem| fault(format!("{}, metric {name}", record.origin), problem);
+            let metric = metric(name, &record).map_err(place)?;
+            self.metrics.push(Arc::new(metric));
+        }
+        if event_name.or(metric_name).is_some() {
+            return Ok(());
+        }
+        for (field, problem) in [
+            ("metricexpr", "a MetricExpr needs a MetricName"),
+            ("eventcode", "an EventCode needs an EventName"),
+        ] {
+            if record.get(field).is_some() {
+                return Err(fault(record.origin, problem));
+            }
+        }
+        if record.origin.file.ends_with("metricgroups.json") {
+            let titles = record.fields.into_iter();
+            (self.group_titles).extend(titles.map(|(group, title)| (group, one_line(&title))));
+        }
+        Ok(())
+    }
+}
+
+fn one_line(text: &str) -> String {
+    text::printable(&text.split_whitespace().collect::<Vec<_>>().join(" ")).into()
+}
+
+/// A bundle's name is one word of a command.
+fn one_word(text: &str) -> String {
+    one_line(text).replace(' ', "_")
+}
+
+fn about(record: &Record) -> String {
+    let text = (record.get("briefdescription")).or(record.get("publicdescription"));
+    one_line(text.unwrap_or_default())
+}
+
+fn event(name: &str, record: &Record) -> Result<EventEntry, String> {
+    // A list, as in "0xB7, 0xBB", offers the same event on another register.
+    let value = |key: &str| match record.get(key).and_then(|list| list.split(',').next()) {
+        None => Ok(0),
+        Some(text) => number(text).ok_or_else(|| {
+            format!("its {key} is '{text}'; write a decimal number, or 0x and hexadecimal digits")
+        }),
+    };
+    let unit = Unit::named(record.get("unit"));
+    let code = value("eventcode")? | value("extsel")? << 8;
+    let mut terms = if record.get("configcode").is_some() {
+        format!("config={:#x}", value("configcode")?)
+    } else if record.get("eventidcode").is_some() {
+        format!("eventid={:#x}", value("eventidcode")?)
+    } else if ["eventcode", "umask"]
+        .iter()
+        .any(|k| record.get(k).is_some())
+        || record.get("counter").is_some()
+        || record.get("unit").is_some()
+    {
+        format!("event={code:#x}")
+    } else {
+        return Err("it has no EventCode".into());
+    };
+    for (key, term) in TERMS {
+        let mut value_of_term = value(key)?;
+        // Intel's own lists keep the high bits apart, and repeat two other fields there.
+        if key == "umask" && value("portmask")? | value("fcmask")? == 0 {
+            value_of_term |= value("umaskext")? << 8;
+        }
+        if value_of_term != 0 {
+            terms += &format!(",{term}={value_of_term:#x}");
+        }
+    }
+    if let Some(filter) = record.get("filter").filter(|text| text.contains('=')) {
+        terms += &format!(",{filter}");
+    }
+    match value("msrindex")? {
+        0 => {}
+        0x1a6 | 0x1a7 => terms += &format!(",offcore_rsp={:#x}", value("msrvalue")?),
+        0x3f6 => terms += &format!(",ldlat={:#x}", value("msrvalue")?),
+        0x3f7 => terms += &format!(",frontend={:#x}", value("msrvalue")?),
+        // No PMU has this term, so only the metrics that use the event are lost.
+        other => terms += &format!(",msr_{other:#x}={:#x}", value("msrvalue")?),
+    }
+    let mut counters = counters(record.get("counter"), &unit, code, value("umask")?);
+    if let Some((_, real)) = (PLACEHOLDERS.iter()).find(|(n, _)| n.eq_ignore_ascii_case(name)) {
+        (terms, counters) = (real.to_string(), Counters::GENERAL);
+    }
+    Ok(EventEntry {
+        name: one_word(name),
+        about: about(record),
+        unit,
+        terms,
+        counters,
+        origin: record.origin.clone(),
+    })
+}
+
+/// The `Counter` field: a list of general counters, or some spelling of a fixed one.
+fn counters(field: Option<&str>, unit: &Unit, code: u64, umask: u64) -> Counters {
+    let Some(field) = field else {
+        return Counters::GENERAL;
+    };
+    let bit = |text: &str| 1u32.checked_shl(text.trim().parse().ok()?);
+    let mask = (field.split(',')).try_fold(0, |mask, text| Some(mask | bit(text)?));
+    match (unit, mask) {
+        // Free-running counters are numbered after a box's four general ones.
+        (Unit::Uncore(_), Some(mask)) if mask & 0xf == 0 => Counters::fixed(mask.trailing_zeros()),
+        (_, Some(mask)) => Counters::general(mask),
+        (Unit::Uncore(_), None) => Counters::fixed(0),
+        // The files number fixed counters from 0 or from 1, but the mask always counts from 1.
+        (Unit::Core(_), None) if code == 0 && (1..=16).contains(&umask) => {
+            Counters::fixed(umask as u32 - 1)
+        }
+        (Unit::Core(_), None) => Counters::GENERAL,
+    }
+}
+
+fn metric(name: &str, record: &Record) -> Result<MetricEntry, String> {
+    let parse = |field: &str, text: &str| {
+        (text.parse::<Expr>()).map_err(|error| format!("in its {field}: {error}"))
+    };
+    // A space for a space keeps positions true, and lets a formula print on one line.
+    let flat = |text: &str| text.replace(char::is_whitespace, " ");
+    let formula = record.get("metricexpr").ok_or("it has no MetricExpr")?;
+    let threshold = record.get("metricthreshold");
+    if let Some(text) = threshold {
+        parse("MetricThreshold", text)?;
+    }
+    let (scale, scale_unit) = scale_and_unit(record.get("scaleunit").unwrap_or_default())?;
+    let groups = record.get("metricgroup").unwrap_or_default().split(';');
+    let constraint = record.get("metricconstraint").map(str::to_uppercase);
+    Ok(MetricEntry {
+        name: one_word(name),
+        about: about(record),
+        unit: Unit::named(record.get("unit")),
+        expr: parse("MetricExpr", formula)?,
+        formula: flat(formula),
+        threshold: threshold.map(flat),
+        scale,
+        scale_unit: one_line(scale_unit),
+        groups: groups.map(one_word).filter(|g| !g.is_empty()).collect(),
+        ungrouped: match constraint.as_deref() {
+            Some("NO_GROUP_EVENTS") => Ungrouped::Always,
+            Some("NO_GROUP_EVENTS_NMI" | "NO_NMI_WATCHDOG") => Ungrouped::WithWatchdog,
+            Some("NO_GROUP_EVENTS_SMT") => Ungrouped::WithSmt,
+            // The planner splits a group that does not open, so a newer constraint does no harm.
+            _ => Ungrouped::Never,
+        },
+        origin: record.origin.clone(),
+    })
+}
+
+/// Splits `6.1e-5MiB` after its longest start that is a number.
+fn scale_and_unit(text: &str) -> Result<(f64, &str), String> {
+    let numeric = (text.bytes().take(64)).take_while(|byte| b"0123456789.eE+-".contains(byte));
+    let mut ends = (1..=numeric.count()).rev();
+    let split = ends.find_map(|end| Some((text[..end].parse::<f64>().ok()?, &text[end..])));
+    match split.unwrap_or((1.0, text)) {
+        (scale, unit) if scale.is_normal() && !unit.starts_with(',') => Ok((scale, unit)),
+        _ => Err(format!(
+            "its ScaleUnit is '{text}'; write a factor and a unit, such as 100% or 0.5MB"
+        )),
+    }
+}

@@ -1,0 +1,119 @@
+//! The bundle behind `perfmon start events`.
+
+use std::collections::BTreeMap;
+
+use super::bundles::variant;
+use super::lookup::{Failure, Lookup, Spelling};
+use super::{Catalog, Tables};
+use crate::bundle::{Binding, Bundle, Column, Event, Kind, Kinds, Rows};
+use crate::error::{Code, Error};
+use crate::machine::Machine;
+use crate::plan::MAX_EVENTS;
+use crate::text;
+
+/// A bundle that counts each event of a list such as `page-faults,r01c2,cpu/event=0xc2,umask=1/`.
+pub fn events_bundle(
+    list: &str,
+    catalog: Option<&Catalog>,
+    machine: &Machine,
+) -> Result<Bundle, Error> {
+    let names = split(list)?;
+    let bare: Vec<_> = machine.cpus.iter().map(Tables::new).collect();
+    let cores = catalog.map_or(&bare, |catalog| &catalog.cores).iter();
+    let lookups: Vec<_> = cores.map(|tables| Lookup::new(tables, machine)).collect();
+    let mut bindings = vec![BTreeMap::new(); lookups.len()];
+    let on_threads = Kinds::NODE | Kinds::THREAD;
+    let mut columns = vec![
+        Column::new("calls", "Calls", "calls").about("Dispatches that returned packets."),
+        Column::new("packets", "Packets", "packets").about("Packets that they returned."),
+    ];
+    columns = (columns.into_iter().map(|c| c.decimals(0).only(on_threads))).collect();
+    let mut follows_threads = true;
+
+    for (number, &name) in names.iter().enumerate() {
+        let found: Vec<_> = lookups.iter().map(|lookup| lookup.event(name)).collect();
+        let Some(event) = found.iter().flatten().next() else {
+            return Err(refusal(name, found, &lookups));
+        };
+        follows_threads &= event.pmu.follows_threads();
+        let label = label(name);
+        let mut word = (label.to_lowercase()).replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        word = word.trim_matches('_').into();
+        while bindings[0].contains_key(&format!("{word}:count")) {
+            word += &format!("_{}", number + 1);
+        }
+        let key = format!("{word}:count");
+        for (bindings, found) in bindings.iter_mut().zip(found) {
+            let missing = |_| Binding::Missing(format!("this kind of core has no event {label}"));
+            bindings.insert(key.clone(), found.map_or_else(missing, Binding::Event));
+        }
+        for (each, header, divisor, kinds) in [
+            ("packet", "Packet", "packets", on_threads),
+            ("second", "Second", "duration_time", Kinds::SYSTEM),
+        ] {
+            let (name, header) = (format!("{word}_per_{each}"), format!("{label}/{header}"));
+            let column = Column::new(&name, &header, &format!("{key} / {divisor}"));
+            let about = format!("The count of {label} for each {each}.");
+            columns.push(column.decimals(3).about(&about).only(kinds));
+        }
+    }
+    let types: &[Kind] = match follows_threads {
+        true => &[Kind::Node, Kind::Thread, Kind::System],
+        false => &[Kind::System],
+    };
+    let variants = lookups.iter().zip(bindings);
+    Ok(Bundle::default()
+        .name("events")
+        .title("the events that were asked for")
+        .types(types.iter().copied())
+        .rows(Rows::Machine)
+        .columns(columns)
+        .variants(variants.map(|(lookup, map)| variant(&lookup.tables.cpu, Kinds::all(), map))))
+}
+
+/// Splits at the commas outside `pmu/.../`, and drops repeats.
+fn split(list: &str) -> Result<Vec<&str>, Error> {
+    let mut is_inside = false;
+    let pieces = list.split(|c| {
+        is_inside ^= c == '/' || c == '@';
+        c == ',' && !is_inside
+    });
+    let mut names = Vec::new();
+    for name in pieces.map(str::trim).filter(|name| !name.is_empty()) {
+        if names.len() == MAX_EVENTS {
+            let message = format!("that is over {MAX_EVENTS} events; start a part of them");
+            return Err(Error::new(Code::Limit, message));
+        }
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    if names.is_empty() {
+        let message = "name at least one event, as in `perfmon start events cycles,r01c2`";
+        return Err(Error::new(Code::Invalid, message));
+    }
+    Ok(names)
+}
+
+/// The event as typed, or what its `name=` term says.
+fn label(name: &str) -> String {
+    let terms = Spelling::of(name).ok().and_then(|spelling| spelling.terms);
+    let given = (terms.unwrap_or_default().split(',')).find_map(|t| t.trim().strip_prefix("name="));
+    text::printable(given.unwrap_or(name).trim_end_matches('/')).into()
+}
+
+fn refusal(name: &str, found: Vec<Result<Event, Failure>>, lookups: &[Lookup]) -> Error {
+    for failure in found {
+        if let Err(Failure::Refused(reason)) = failure {
+            return Error::new(Code::Invalid, reason);
+        }
+    }
+    let known: BTreeMap<_, _> = lookups.iter().flat_map(Lookup::listed).collect();
+    let nearest = text::nearest(name, known.keys().map(String::as_str)).join(", ");
+    let message = format!(
+        "unknown event '{}'; the nearest names are: {nearest}\n\
+         `perfmon catalog WORD` searches them, and `perfmon load metrics PATH` adds a vendor's",
+        text::printable(name)
+    );
+    Error::new(Code::Invalid, message)
+}
