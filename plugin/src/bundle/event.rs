@@ -61,6 +61,9 @@ impl Counters {
     /// Every general counter.
     pub const GENERAL: Self = Self::general(u32::MAX);
 
+    /// Every counter that is not a general one.
+    pub const SPECIAL: Self = Self(!Self::GENERAL.0);
+
     /// The general counters whose bits are set in `mask`.
     pub const fn general(mask: u32) -> Self {
         Self(mask as u64)

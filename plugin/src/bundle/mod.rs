@@ -175,6 +175,9 @@ pub struct Bundle {
     pub legend: String,
     /// The rows of a system bundle.
     pub rows: Rows,
+    /// Whether the footer lists each Ethernet device with its row, from
+    /// [`nic_stacks`](crate::machine::pci::nic_stacks).
+    pub lists_nics: bool,
     /// In the table's order.
     pub columns: Vec<Column>,
     /// Tests of each row.
@@ -211,6 +214,12 @@ impl Bundle {
     /// Sets the rows of a system bundle.
     pub fn rows(mut self, rows: Rows) -> Self {
         self.rows = rows;
+        self
+    }
+
+    /// Sets whether the footer lists the Ethernet devices.
+    pub fn lists_nics(mut self, lists_nics: bool) -> Self {
+        self.lists_nics = lists_nics;
         self
     }
 

@@ -3,6 +3,7 @@
 mod cpu_id;
 mod cpuinfo;
 mod device;
+pub mod pci;
 
 use std::collections::BTreeSet;
 use std::fmt;
