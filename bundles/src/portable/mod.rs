@@ -1,6 +1,9 @@
-//! Bundles for any CPU.
+//! Bundles for the CPUs of every vendor.
 
+pub mod branch_mispred;
+pub mod cache_hierarchy;
 pub mod context_switches;
+pub mod idle;
 pub mod inst_and_clock;
 pub mod page_faults;
 pub mod runtime;

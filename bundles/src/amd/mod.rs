@@ -1,0 +1,3 @@
+//! Bundles for AMD CPUs.
+
+pub mod swpf;

@@ -1,0 +1,169 @@
+//! Intel's counters, and the events that Linux confines to some of them.
+
+use perfmon_plugin::bundle::{CoreModel, Counters, Event, Pmu, Register};
+use perfmon_plugin::machine::Cpu;
+
+use super::Core::{self, *};
+use super::NO_COUNTER;
+
+const CYCLES: u64 = 0x003c;
+const INSTRUCTIONS: u64 = 0x00c0;
+const PRECISE_INSTRUCTIONS: u64 = 0x0100;
+const REFERENCE_CYCLES: u64 = 0x0300;
+const SLOTS: u64 = 0x0400;
+const GENERIC_REFERENCE_CYCLES: u64 = 9;
+const ANY_THREAD: u64 = 1 << 21;
+
+pub fn model(cpu: &Cpu) -> CoreModel {
+    let general_counters = match Core::of(cpu) {
+        Some(core) if core <= Skylake && cpu.smt => 4,
+        Some(Tremont) => 4,
+        Some(Gracemont) => 6,
+        Some(LionCove | CougarCove) => 10,
+        _ => 8,
+    };
+    let mut model = CoreModel::new("an unknown Intel CPU", "intel-core", general_counters);
+    model.slots = has_slots(cpu).then(|| Event::core("slots", SLOTS).always_advances());
+    model.constrain = constrain;
+    model
+}
+
+/// A hypervisor may hide the counter, and a CPU that is not known here may have it.
+fn has_slots(cpu: &Cpu) -> bool {
+    match &cpu.pmu {
+        Some(pmu) => pmu.file("events/slots").is_some(),
+        None => super::cores(SunnyCove..=CoyoteCove)(cpu),
+    }
+}
+
+fn constrain(cpu: &Cpu, event: &mut Event) {
+    let code = match (&event.pmu, event.config) {
+        (Pmu::Generic, GENERIC_REFERENCE_CYCLES) => Some(REFERENCE_CYCLES),
+        _ => super::code(event, CYCLES, INSTRUCTIONS),
+    };
+    let Some(code) = code.map(|code| code & !ANY_THREAD) else {
+        return;
+    };
+    let core = Core::of(cpu);
+    let (select, umask) = (code as u8, (code >> 8) as u8);
+    let allowed = if select == 0 {
+        pseudo_event_counter(cpu, code)
+    } else {
+        let general = core.map_or(u32::MAX, |core| general_counters(core, select, umask));
+        let fixed = fixed_counter(core, code).map_or(NO_COUNTER, Counters::fixed);
+        Counters::general(general).or(fixed)
+    };
+    super::allow(event, allowed);
+    event.always_advances |= matches!(code, CYCLES | INSTRUCTIONS | SLOTS);
+    if event.config1 != 0 {
+        event.register = event.register.or(register(select));
+    }
+}
+
+/// Event 0 is no event: its unit mask names a fixed counter, or a byte of PERF_METRICS.
+fn pseudo_event_counter(cpu: &Cpu, code: u64) -> Counters {
+    let umask = u32::from((code >> 8) as u8);
+    match (code, Core::of(cpu)) {
+        (PRECISE_INSTRUCTIONS, Some(SandyBridge | IvyBridge | Haswell | Broadwell | Skylake)) => {
+            NO_COUNTER
+        }
+        (PRECISE_INSTRUCTIONS | REFERENCE_CYCLES, _) => Counters::fixed(umask - 1),
+        (SLOTS, _) if has_slots(cpu) => Counters::fixed(3),
+        (0x0500 | 0x0600 | 0x0700, Some(Skymont | Darkmont | ArcticWolf) | None) => {
+            Counters::fixed(umask - 1)
+        }
+        (0x8400 | 0x8500 | 0x8600 | 0x8700, Some(SunnyCove)) => NO_COUNTER,
+        (0x8000..=0x8700, _) if has_slots(cpu) => Counters::slots_share(umask - 0x80),
+        _ => NO_COUNTER,
+    }
+}
+
+/// The fixed counter that can stand in for a general one. An edge or a threshold rules it out.
+fn fixed_counter(core: Option<Core>, code: u64) -> Option<u32> {
+    match (code, core) {
+        (INSTRUCTIONS, _) | (0x01c0, Some(SunnyCove)) => Some(0),
+        (CYCLES, _) => Some(1),
+        (0x013c, Some(core)) if core >= GoldenCove && core != Tremont => Some(2),
+        (0x0073, Some(Skymont | Darkmont | ArcticWolf)) => Some(4),
+        (0x019c, Some(Skymont | Darkmont | ArcticWolf)) => Some(5),
+        (0x02c2, Some(Skymont | Darkmont | ArcticWolf)) => Some(6),
+        _ => None,
+    }
+}
+
+/// The mask of general counters that can count an event.
+fn general_counters(core: Core, select: u8, umask: u8) -> u32 {
+    const ALL: u32 = u32::MAX;
+    const LOW_FOUR: u32 = 0xf;
+    let only = |counter: u32| 1 << counter;
+    match core {
+        SandyBridge => match (select, umask) {
+            (0x48, _) | (0xa3, 0x02 | 0x06) => only(2),
+            (0xc0, 0x01) => only(1),
+            (0xcd, _) => only(3),
+            (0xa3, 0x04 | 0x05) | (0xd0..=0xd3, _) => LOW_FOUR,
+            _ => ALL,
+        },
+        IvyBridge => match (select, umask) {
+            (0x48, 0x01) | (0xa3, 0x08 | 0x0c) => only(2),
+            (0xc0, 0x01) => only(1),
+            (0x79, 0x02) | (0x9c, 0x01) | (0xa3, 0x02 | 0x04..=0x06) => LOW_FOUR,
+            (0xd0..=0xd3, _) => LOW_FOUR,
+            _ => ALL,
+        },
+        Haswell => match (select, umask) {
+            (0x48, 0x01) | (0xa3, 0x08 | 0x0c) => only(2),
+            (0xc0, 0x01) => only(1),
+            (0xcd, _) => only(3),
+            (0xa3, 0x04) | (0xd0..=0xd3, _) => LOW_FOUR,
+            _ => ALL,
+        },
+        Broadwell => match (select, umask) {
+            (0x48, 0x01) => only(2),
+            (0xa3, _) if umask & 0x08 != 0 => only(2),
+            (0xc0, 0x01) => only(3),
+            (0xcd | 0xd0..=0xd2, _) => LOW_FOUR,
+            _ => ALL,
+        },
+        Skylake => match (select, umask) {
+            (0xc0, 0x01) => only(1),
+            (0xc6 | 0xcd | 0xd0..=0xd2, _) => LOW_FOUR,
+            _ => ALL,
+        },
+        SunnyCove => match (select, umask) {
+            (0xa3, 0x04 | 0x10 | 0x14) => ALL,
+            (0x03..=0x0a | 0x1f..=0x28 | 0x32 | 0x48..=0x56 | 0x60..=0x8b, _) => LOW_FOUR,
+            (0xa3 | 0xa8..=0xb0 | 0xb7..=0xbd | 0xd0..=0xe6 | 0xef..=0xf4, _) => LOW_FOUR,
+            _ => ALL,
+        },
+        GoldenCove | RedwoodCove => match (select, umask) {
+            (0x2e | 0x3c, _) => ALL,
+            (0xa4, 0x04 | 0x08) | (0xcd, 0x02) | (0xce, _) => only(0),
+            (0x01..=0x8f | 0xd0..=0xdf, _) | (0xa3, 0x01 | 0x02 | 0x08) => LOW_FOUR,
+            _ => ALL,
+        },
+        LionCove | CougarCove | CoyoteCove => match (select, umask) {
+            (0xd0, 0x87) => ALL,
+            (0xa4, 0x04 | 0x08) => only(0),
+            (0x48 | 0x75, 0x01) | (0xa3, 0x08 | 0x0c) => only(2),
+            (0xa4, 0x10) | (0xb1, 0x01) => only(3),
+            (0xcd, 0x01) => !0x3,
+            (0xcd, 0x02) => 0x3,
+            (0x20 | 0xd0..=0xdf, _) | (0x2a | 0x2b, 0x01) | (0xe0, 0x00) => LOW_FOUR,
+            _ => ALL,
+        },
+        _ => ALL,
+    }
+}
+
+/// The register that an event with a `config1` loads.
+fn register(select: u8) -> Option<Register> {
+    let (name, copies) = match select {
+        // The kernel moves an offcore event to whichever of the two is free.
+        0x2a | 0x2b | 0xb7 | 0xbb => ("offcore_rsp", 2),
+        0xcd | 0xd0 => ("ldlat", 1),
+        0xad | 0xc2 | 0xc6 => ("frontend", 1),
+        _ => return None,
+    };
+    Some(Register { name, copies })
+}
