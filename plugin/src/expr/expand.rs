@@ -33,21 +33,85 @@ pub enum ExpandError {
     TooLarge,
 }
 
-struct Expansion<'a> {
-    replacement: &'a mut dyn FnMut(&Symbol) -> Replacement,
-    builder: Builder,
-    done: BTreeMap<Symbol, usize>,
-    path: Vec<String>,
+/// A formula that another refers to, while its own symbols are being replaced.
+struct Reference {
+    symbol: Symbol,
+    expr: Expr,
+    /// How many of its symbols are done.
+    progress: usize,
 }
 
-impl Expansion<'_> {
-    fn expression(&mut self, expr: &Expr) -> Result<usize, ExpandError> {
-        let symbols = expr.symbols.iter().map(|symbol| self.symbol(symbol));
-        let symbols = symbols.collect::<Result<Vec<_>, _>>()?;
+#[derive(Default)]
+struct Expansion {
+    builder: Builder,
+    /// The step that took each symbol's place.
+    done: BTreeMap<Symbol, usize>,
+    /// The open references. They wait here, not on the stack, which is small in VPP.
+    path: Vec<Reference>,
+}
+
+impl Expansion {
+    /// Replaces `symbol`, and all that it leads to.
+    fn replace(
+        &mut self,
+        symbol: &Symbol,
+        replacement: &mut dyn FnMut(&Symbol) -> Replacement,
+    ) -> Result<(), ExpandError> {
+        self.visit(symbol.clone(), replacement)?;
+        while let Some(open) = self.path.last_mut() {
+            if let Some(symbol) = open.expr.symbols.get(open.progress).cloned() {
+                open.progress += 1;
+                self.visit(symbol, replacement)?;
+            } else if let Some(finished) = self.path.pop() {
+                let step = self.append(&finished.expr)?;
+                self.done.insert(finished.symbol, step);
+            }
+        }
+        Ok(())
+    }
+
+    fn visit(
+        &mut self,
+        symbol: Symbol,
+        replacement: &mut dyn FnMut(&Symbol) -> Replacement,
+    ) -> Result<(), ExpandError> {
+        if self.done.contains_key(&symbol) {
+            return Ok(());
+        }
+        let step = match replacement(&symbol) {
+            Replacement::Keep => self.builder.push_symbol(symbol.clone()),
+            Replacement::Constant(value) => self.builder.push(Step::Number(value)),
+            Replacement::Formula(text) => return self.open(symbol, &text),
+        };
+        self.done.insert(symbol, step);
+        Ok(())
+    }
+
+    fn open(&mut self, symbol: Symbol, text: &str) -> Result<(), ExpandError> {
+        if let Some(start) = self.path.iter().position(|outer| outer.symbol == symbol) {
+            let cycle = self.path[start..].iter().map(|outer| &outer.symbol);
+            let names = cycle.chain([&symbol]).map(Symbol::to_string);
+            return Err(ExpandError::Cycle(names.collect()));
+        }
+        if self.path.len() == MAX_NESTING {
+            return Err(ExpandError::TooLarge);
+        }
+        let expr =
+            (text.parse()).map_err(|error| ExpandError::Syntax(symbol.to_string(), error))?;
+        self.path.push(Reference {
+            symbol,
+            expr,
+            progress: 0,
+        });
+        Ok(())
+    }
+
+    /// Copies the steps of a formula whose symbols are all done, and gives its result.
+    fn append(&mut self, expr: &Expr) -> Result<usize, ExpandError> {
         let mut moved = Vec::with_capacity(expr.steps.len());
         for step in &expr.steps {
             moved.push(match *step {
-                Step::Symbol(symbol) => symbols[symbol],
+                Step::Symbol(symbol) => self.done[&expr.symbols[symbol]],
                 step => self.fold(step.with_operands(|operand| moved[operand])),
             });
         }
@@ -56,35 +120,6 @@ impl Expansion<'_> {
         }
         let result = moved.last().copied();
         Ok(result.unwrap_or_else(|| self.builder.push(Step::Number(f64::NAN))))
-    }
-
-    fn symbol(&mut self, symbol: &Symbol) -> Result<usize, ExpandError> {
-        if let Some(&step) = self.done.get(symbol) {
-            return Ok(step);
-        }
-        let step = match (self.replacement)(symbol) {
-            Replacement::Keep => self.builder.push_symbol(symbol.clone()),
-            Replacement::Constant(value) => self.builder.push(Step::Number(value)),
-            Replacement::Formula(text) => self.reference(symbol.to_string(), &text)?,
-        };
-        self.done.insert(symbol.clone(), step);
-        Ok(step)
-    }
-
-    fn reference(&mut self, name: String, text: &str) -> Result<usize, ExpandError> {
-        if let Some(start) = self.path.iter().position(|outer| *outer == name) {
-            return Err(ExpandError::Cycle([&self.path[start..], &[name]].concat()));
-        }
-        if self.path.len() == MAX_NESTING {
-            return Err(ExpandError::TooLarge);
-        }
-        let expr = text
-            .parse()
-            .map_err(|error| ExpandError::Syntax(name.clone(), error))?;
-        self.path.push(name);
-        let step = self.expression(&expr)?;
-        self.path.pop();
-        Ok(step)
     }
 
     fn fold(&mut self, step: Step) -> usize {
@@ -136,13 +171,11 @@ impl Expr {
         &self,
         mut replacement: impl FnMut(&Symbol) -> Replacement,
     ) -> Result<Self, ExpandError> {
-        let mut expansion = Expansion {
-            replacement: &mut replacement,
-            builder: Builder::default(),
-            done: BTreeMap::new(),
-            path: Vec::new(),
-        };
-        let result = expansion.expression(self)?;
+        let mut expansion = Expansion::default();
+        for symbol in &self.symbols {
+            expansion.replace(symbol, &mut replacement)?;
+        }
+        let result = expansion.append(self)?;
         Ok(expansion.builder.expr.needed_for(result))
     }
 

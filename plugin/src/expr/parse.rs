@@ -23,8 +23,21 @@ struct Grammar<'a> {
     rest: &'a str,
     token: Token<'a>,
     token_start: usize,
-    depth: usize,
     builder: Builder,
+}
+
+/// The unfinished parts of a formula, or of one pair of its parentheses.
+#[derive(Default)]
+struct Level {
+    function: Option<Operator>,
+    /// Whether a minus sign stands before it.
+    is_negative: bool,
+    /// A function's first argument, or the `A` of an `A if C` that has not reached its `else`.
+    first: Option<usize>,
+    /// Each left operand, with its operator and how tightly that binds.
+    operators: Vec<(usize, Operator, u8)>,
+    /// Each `A if C else`, which chain to the right.
+    branches: Vec<(usize, usize)>,
 }
 
 type Parsed = Result<usize, SyntaxError>;
@@ -64,87 +77,106 @@ impl Grammar<'_> {
         Err(self.unexpected(&format!("'{sign}'")))
     }
 
-    /// `A if C else B`, which chains to the right.
-    fn conditional(&mut self) -> Parsed {
-        let mut branches = Vec::new();
-        let mut value = self.infix()?;
-        while self.accept(Token::Word("if")) {
-            branches.push((value, self.infix()?));
-            if !self.accept(Token::Word("else")) {
-                return Err(self.unexpected("'else'"));
-            }
-            value = self.infix()?;
-        }
-        for (then, condition) in branches.into_iter().rev() {
-            value = self.builder.push(Step::If {
-                then,
-                condition,
-                otherwise: value,
-            });
-        }
-        Ok(value)
-    }
-
-    /// Operators wait on a list, so that only parentheses use the stack, which is small in VPP.
-    fn infix(&mut self) -> Parsed {
-        let mut waiting: Vec<(usize, Operator, u8)> = Vec::new();
+    /// Open parentheses wait on a list, not on the stack, which is small in VPP.
+    fn formula(&mut self) -> Result<(), SyntaxError> {
+        let (mut level, mut outer_levels) = (Level::default(), Vec::new());
         loop {
-            let mut value = self.signed()?;
-            let following = match self.token {
-                Token::Sign(sign) => Operator::infix(sign),
-                _ => None,
-            };
-            let floor = following.map_or(0, |(_, strength)| strength);
-            while let Some((left, operator, _)) = waiting.pop_if(|waiting| waiting.2 >= floor) {
-                value = self.builder.push(Step::Binary(operator, left, value));
+            let mut is_negative = false;
+            while self.accept(Token::Sign('-')) {
+                is_negative = !is_negative;
             }
-            let Some((operator, strength)) = following else {
-                return Ok(value);
-            };
-            waiting.push((value, operator, strength));
-            self.advance();
+            if let Some(inner) = self.opening(is_negative, outer_levels.len())? {
+                outer_levels.push(std::mem::replace(&mut level, inner));
+                continue;
+            }
+            let leaf = self.leaf()?;
+            let mut operand = self.signed(leaf, is_negative);
+            while let Some(value) = self.after_operand(&mut level, operand)? {
+                let Some(outer) = outer_levels.pop() else {
+                    return Ok(());
+                };
+                self.expect(')')?;
+                operand = self.signed(value, level.is_negative);
+                level = outer;
+            }
         }
     }
 
-    fn signed(&mut self) -> Parsed {
-        let mut negative = false;
-        while self.accept(Token::Sign('-')) {
-            negative = !negative;
-        }
-        let value = match self.token {
-            Token::Sign('(') => self.nested(None),
-            Token::Word("min") => self.nested(Some(Operator::Min)),
-            Token::Word("max") => self.nested(Some(Operator::Max)),
-            Token::Word("d_ratio") => self.nested(Some(Operator::Ratio)),
-            _ => self.leaf(),
-        }?;
-        Ok(if negative {
+    fn signed(&mut self, value: usize, is_negative: bool) -> usize {
+        if is_negative {
             self.builder.push(Step::Negate(value))
         } else {
             value
-        })
+        }
     }
 
-    /// Parentheses, or a function of two values.
-    fn nested(&mut self, function: Option<Operator>) -> Parsed {
-        if self.depth == MAX_NESTING {
+    /// Takes a parenthesis, or the start of a function of two values, if that comes next.
+    fn opening(&mut self, is_negative: bool, depth: usize) -> Result<Option<Level>, SyntaxError> {
+        let function = match self.token {
+            Token::Sign('(') => None,
+            Token::Word("min") => Some(Operator::Min),
+            Token::Word("max") => Some(Operator::Max),
+            Token::Word("d_ratio") => Some(Operator::Ratio),
+            _ => return Ok(None),
+        };
+        if depth == MAX_NESTING {
             return Err(self.error(format!("parentheses nest deeper than {MAX_NESTING}")));
         }
-        self.depth += 1;
         self.advance();
-        let value = match function {
-            None => self.conditional()?,
-            Some(operator) => {
-                self.expect('(')?;
-                let left = self.infix()?;
-                self.expect(',')?;
-                let right = self.infix()?;
-                self.builder.push(Step::Binary(operator, left, right))
-            }
+        if function.is_some() {
+            self.expect('(')?;
+        }
+        Ok(Some(Level {
+            function,
+            is_negative,
+            ..Level::default()
+        }))
+    }
+
+    /// The value of the whole level if it ends here, or none if another operand must follow.
+    fn after_operand(
+        &mut self,
+        level: &mut Level,
+        mut value: usize,
+    ) -> Result<Option<usize>, SyntaxError> {
+        let following = match self.token {
+            Token::Sign(sign) => Operator::infix(sign),
+            _ => None,
         };
-        self.expect(')')?;
-        self.depth -= 1;
-        Ok(value)
+        let floor = following.map_or(0, |(_, strength)| strength);
+        while let Some((left, operator, _)) = level.operators.pop_if(|open| open.2 >= floor) {
+            value = self.builder.push(Step::Binary(operator, left, value));
+        }
+        if let Some((operator, strength)) = following {
+            level.operators.push((value, operator, strength));
+            self.advance();
+            return Ok(None);
+        }
+        match (level.function, level.first.take()) {
+            (Some(function), Some(left)) => {
+                return Ok(Some(self.builder.push(Step::Binary(function, left, value))));
+            }
+            (Some(_), None) => {
+                self.expect(',')?;
+                level.first = Some(value);
+            }
+            (None, Some(then)) if self.accept(Token::Word("else")) => {
+                level.branches.push((then, value));
+            }
+            (None, Some(_)) => return Err(self.unexpected("'else'")),
+            (None, None) if self.accept(Token::Word("if")) => level.first = Some(value),
+            (None, None) => {
+                while let Some((then, condition)) = level.branches.pop() {
+                    value = self.builder.push(Step::If {
+                        then,
+                        condition,
+                        otherwise: value,
+                    });
+                }
+                return Ok(Some(value));
+            }
+        }
+        Ok(None)
     }
 
     fn leaf(&mut self) -> Parsed {
@@ -198,14 +230,13 @@ impl FromStr for Expr {
             rest: source,
             token: Token::End,
             token_start: 0,
-            depth: 0,
             builder: Builder::default(),
         };
         if source.len() > MAX_LENGTH {
             return Err(grammar.error(format!("the formula is longer than {MAX_LENGTH} bytes")));
         }
         grammar.advance();
-        grammar.conditional()?;
+        grammar.formula()?;
         if grammar.token != Token::End {
             return Err(grammar.unexpected("an operator"));
         }
