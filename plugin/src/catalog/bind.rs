@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::entry::MetricEntry;
 use super::file::fault;
 use super::lookup::{Failure, Lookup, Spelling};
-use super::tree::Pattern;
+use super::tree::cpu_id_matches;
 use crate::bundle::{Binding, Mode, Pmu, Variable};
 use crate::error::{Code, Error};
 use crate::expr::{self, Expr, MAX_NESTING, Replacement, Symbol};
@@ -239,8 +239,7 @@ impl<'a> Binder<'a> {
                 return Some((boxes(name).unwrap_or(1).max(1) as f64).into());
             }
             Symbol::CpuIdIs(text) => {
-                let covers = |pattern: Pattern| pattern.covers(&self.lookup.tables.cpu.id);
-                return Some(f64::from(Pattern::new(text).is_ok_and(covers)).into());
+                return Some(f64::from(cpu_id_matches(text, &self.lookup.tables.cpu.id)).into());
             }
         };
         let in_both_modes = name.strip_suffix(BOTH_MODES);

@@ -37,6 +37,8 @@ pub fn events_bundle(
         };
         follows_threads &= event.pmu.follows_threads();
         let label = label(name);
+        let scale = lookups.iter().find_map(|lookup| lookup.scale(event));
+        let (scale, unit) = scale.unwrap_or((1.0, String::new()));
         let mut word = (label.to_lowercase()).replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         word = word.trim_matches('_').into();
         while bindings[0].contains_key(&format!("{word}:count")) {
@@ -54,7 +56,8 @@ pub fn events_bundle(
             let (name, header) = (format!("{word}_per_{each}"), format!("{label}/{header}"));
             let column = Column::new(&name, &header, &format!("{key} / {divisor}"));
             let about = format!("The count of {label} for each {each}.");
-            columns.push(column.decimals(3).about(&about).only(kinds));
+            let column = column.scale(scale).unit(&unit).decimals(3);
+            columns.push(column.about(&about).only(kinds));
         }
     }
     let types: &[Kind] = match follows_threads {

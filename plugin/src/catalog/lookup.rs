@@ -203,6 +203,19 @@ impl<'a> Lookup<'a> {
         Ok(event)
     }
 
+    /// The factor and unit that sysfs gives an event, such as joules for a count of energy.
+    /// As in perf, they apply to an event that is shown by itself, and not within a metric.
+    pub fn scale(&self, event: &Event) -> Option<(f64, String)> {
+        let (spelling, source) = (Spelling::of(&event.name).ok()?, self.source(&event.pmu));
+        let mut words = spelling.terms.unwrap_or(spelling.head).split(',');
+        let file = words.find_map(|word| source.events.get(&word.trim().to_lowercase()))?;
+        let note = |ending: &str| source.device?.file(&format!("events/{file}.{ending}"));
+        Some((
+            note("scale")?.parse().ok()?,
+            note("unit").unwrap_or_default(),
+        ))
+    }
+
     /// The PMU of a loaded event.
     pub fn owner(&self, name: &str) -> Option<Pmu> {
         Some(pmu_of(self.tables.events.get(&name.to_lowercase())?))

@@ -28,6 +28,7 @@ use std::path::{Path, PathBuf};
 pub use event_list::events_bundle;
 use lookup::{Failure, Lookup};
 use tables::Tables;
+pub use tree::cpu_id_matches;
 
 use crate::bundle::{Bundle, Event, Registry};
 use crate::error::Error;

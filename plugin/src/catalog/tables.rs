@@ -8,9 +8,21 @@ use super::entry::{Entries, EventEntry, MetricEntry, Unit};
 use super::file::{Record, fault, read_records};
 use super::lookup::Lookup;
 use super::tree::{Pattern, Selection};
-use crate::bundle::{Binding, Event, Registry};
+use crate::bundle::{Event, Registry};
 use crate::error::Error;
 use crate::machine::{Cpu, Machine};
+
+/// What sysfs calls the bytes of Intel's PERF_METRICS register, in order.
+const SHARES: [&str; 8] = [
+    "retiring",
+    "bad-spec",
+    "fe-bound",
+    "be-bound",
+    "heavy-ops",
+    "br-mispredict",
+    "fetch-lat",
+    "mem-bound",
+];
 
 /// All keys are in lower case.
 #[derive(Clone)]
@@ -68,7 +80,7 @@ impl Tables {
         notes
     }
 
-    /// Takes Intel's `topdown-*` from the built-in bundles, and Arm's common events from the files.
+    /// Takes Intel's `topdown-*` from the core's model, and Arm's common events from the files.
     pub fn stand_in_for_sysfs(
         &mut self,
         standard: &Entries,
@@ -78,23 +90,19 @@ impl Tables {
         if self.cpu.pmu.is_some() {
             return;
         }
-        let variants = registry.bundles().flat_map(|bundle| &bundle.variants);
-        let mut seen = Vec::new();
-        for variant in variants.filter(|variant| variant.applies_to(&self.cpu)) {
-            if seen.contains(&Arc::as_ptr(&variant.bindings)) {
-                continue;
-            }
-            seen.push(Arc::as_ptr(&variant.bindings));
-            for binding in variant.bindings.values() {
-                if let Binding::Event(event) = binding
-                    && event.name.starts_with("topdown-")
-                {
-                    self.stand_ins.insert(event.name.clone(), event.clone());
+        let model = registry.model(&self.cpu);
+        if let Some(slots) = model.slots {
+            // The model knows which codes are bytes of the register, so ask it about each mask.
+            for umask in 0..=0xff {
+                let mut event = Event::core("", umask << 8);
+                (model.constrain)(&self.cpu, &mut event);
+                let byte = event.counters.share_byte();
+                if let Some(share) = byte.and_then(|byte| SHARES.get(byte as usize)) {
+                    self.stand_ins.insert(format!("topdown-{share}"), event);
                 }
             }
+            self.stand_ins.insert("slots".into(), slots);
         }
-        let slots = registry.model(&self.cpu).slots;
-        self.stand_ins.extend(slots.map(|e| ("slots".into(), e)));
 
         let mut architected = Self::new(&self.cpu);
         architected.add(standard);

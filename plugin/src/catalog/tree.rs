@@ -172,6 +172,11 @@ impl Model {
     }
 }
 
+/// perf's `strcmp_cpuid_str`: whether a mapfile's row with `pattern` would be for this CPU.
+pub fn cpu_id_matches(pattern: &str, id: &CpuId) -> bool {
+    Pattern::new(pattern).is_ok_and(|pattern| pattern.covers(id))
+}
+
 /// A set of CPU ids or PMU identifiers, as a mapfile, `Compat` or `strcmp_cpuid_str` writes it.
 pub(super) struct Pattern {
     regex: Regex,

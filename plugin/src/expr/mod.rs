@@ -116,6 +116,15 @@ impl Expr {
     }
 }
 
+impl From<Symbol> for Expr {
+    fn from(symbol: Symbol) -> Self {
+        Self {
+            steps: vec![Step::Symbol(0)],
+            symbols: vec![symbol],
+        }
+    }
+}
+
 /// Appends steps to an expression, and keeps its symbols unique.
 #[derive(Default)]
 struct Builder {

@@ -3,12 +3,14 @@
 //!
 //! `cargo run --release -p perfmon-tests --bin check_tree -- PATH`
 
+mod codes;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::Instant;
 
-use perfmon_plugin::bundle::{Binding, Event, Kind, Pmu, Registry};
+use perfmon_plugin::bundle::{Kind, Registry};
 use perfmon_plugin::catalog::Catalog;
 use perfmon_plugin::machine::Machine;
 use perfmon_plugin::plan::Planner;
@@ -19,9 +21,6 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 const MOST_MILLISECONDS: f64 = 200.0;
 const MOST_MEBIBYTES: f64 = 64.0;
 const LEAST_SHARE: f64 = 0.95;
-
-/// Built-in events whose code differs from the tree's on purpose: name, code and reason.
-const EXPLAINED: &[(&str, u64, &str)] = &[];
 
 /// Each model's folder, with the CPU ids that its rows are the first to match.
 fn models(tree: &Path) -> Result<BTreeMap<String, Vec<String>>> {
@@ -131,49 +130,6 @@ fn kind_of(reason: &str) -> String {
         .into()
 }
 
-/// Each built-in event of the machine's CPUs, and how its code compares with the tree's.
-fn compare(catalog: &Catalog, machine: &Machine, registry: &Registry) -> Vec<(String, String)> {
-    let listed = catalog.events(machine);
-    let code = |event: &Event| {
-        (
-            event.pmu.clone(),
-            event.config,
-            event.config1,
-            event.config2,
-        )
-    };
-    let mut verdicts = Vec::new();
-    for (cpu, bundle) in (machine.cpus.iter()).flat_map(|c| registry.bundles().map(move |b| (c, b)))
-    {
-        let mut bindings = BTreeMap::new();
-        for variant in bundle.variants.iter().rev().filter(|v| v.applies_to(cpu)) {
-            bindings.extend(variant.bindings.iter());
-        }
-        for binding in bindings.into_values() {
-            let Binding::Event(built_in) = binding else {
-                continue;
-            };
-            if matches!(built_in.pmu, Pmu::Generic | Pmu::Software) {
-                continue;
-            }
-            let named = |name: &str| name.eq_ignore_ascii_case(&built_in.name);
-            let twin = listed.iter().find(|e| e.core == cpu.kind && named(&e.name));
-            let excuse = EXPLAINED
-                .iter()
-                .find(|e| named(e.0) && e.1 == built_in.config);
-            let verdict = match (twin.map(|twin| &twin.event), excuse) {
-                (Some(Ok(loaded)), _) if code(loaded) == code(built_in) => "equal".into(),
-                (_, Some((.., reason))) => format!("explained: {reason}"),
-                (Some(Ok(loaded)), _) => format!("DIFFERENT from {loaded}"),
-                (Some(Err(reason)), _) => format!("DIFFERENT: {reason}"),
-                (None, _) => "not in the tree under that name".into(),
-            };
-            verdicts.push((verdict, built_in.to_string()));
-        }
-    }
-    verdicts
-}
-
 fn check(tree: &str, registry: &Registry) -> Result<bool> {
     let (mut total, mut passes) = (Tally::default(), true);
     let mut verdicts = BTreeMap::<_, BTreeSet<_>>::new();
@@ -192,7 +148,7 @@ fn check(tree: &str, registry: &Registry) -> Result<bool> {
             if !catalog.summary().sources[0].ends_with(&folder) {
                 return Err(format!("{id} did not load {folder}").into());
             }
-            for (verdict, event) in compare(&catalog, &machine, registry) {
+            for (verdict, event) in codes::compare(&catalog, &machine, registry, &folder) {
                 verdicts
                     .entry(verdict)
                     .or_default()
@@ -229,7 +185,7 @@ fn check(tree: &str, registry: &Registry) -> Result<bool> {
         println!("built-in events, {verdict}: {}", events.len());
         passes &= !verdict.starts_with("DIFFERENT");
         let mut folders = BTreeMap::<_, Vec<&str>>::new();
-        for (event, folder) in events.iter().filter(|_| verdict != "equal") {
+        for (event, folder) in events.iter().filter(|_| !verdict.starts_with("equal")) {
             folders
                 .entry(event)
                 .or_default()
