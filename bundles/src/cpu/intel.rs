@@ -121,7 +121,6 @@ fn general_counters(core: Core, select: u8, umask: u8) -> u32 {
         Broadwell => match (select, umask) {
             (0x48, 0x01) => only(2),
             (0xa3, _) if umask & 0x08 != 0 => only(2),
-            (0xc0, 0x01) => only(3),
             (0xcd | 0xd0..=0xd2, _) => LOW_FOUR,
             _ => ALL,
         },
@@ -144,6 +143,7 @@ fn general_counters(core: Core, select: u8, umask: u8) -> u32 {
         },
         LionCove | CougarCove | CoyoteCove => match (select, umask) {
             (0xd0, 0x87) => ALL,
+            (0x46, 0x04 | 0x08) if core == CoyoteCove => LOW_FOUR,
             (0xa4, 0x04 | 0x08) => only(0),
             (0x48 | 0x75, 0x01) | (0xa3, 0x08 | 0x0c) => only(2),
             (0xa4, 0x10) | (0xb1, 0x01) => only(3),

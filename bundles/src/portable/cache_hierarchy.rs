@@ -34,6 +34,7 @@ perfmon_plugin::bundle! {
             demand_fills(Zen3, "ls_dmnd_fills_from_sys", 0x5f),
             demand_fills(Zen4, "ls_dmnd_fills_from_sys", 0xdf),
             demand_fills(Zen5, "ls_dmnd_fills_from_sys", 0xdf),
+            demand_fills(Zen6, "ls_dmnd_fills_from_sys", 0xdf),
         ],
     }
     on "Intel from Sandy Bridge-EP to Nova Lake" if core(SandyBridge) => {
@@ -81,10 +82,13 @@ perfmon_plugin::bundle! {
         l3_hits = Event::core("MEM_LOAD_UOPS_RETIRED.L3_HIT", 0x1cd1),
         l3_misses = "max(0, l2_misses - l3_hits)",
     }
-    on "Zen1 to Zen5" if cores(Zen1..=Zen5) => {
+    on "Zen1 to Zen6" if core(Zen6) => {
+        accesses = Event::core("ls_dispatch.pure_ld", 0x0129),
+    }
+    on "Zen1 to Zen6" if cores(Zen1..=Zen5) => {
         accesses = Event::core("ls_dispatch.ld_dispatch", 0x0129),
     }
-    on "Zen1 to Zen5" if core(Zen1) => {
+    on "Zen1 to Zen6" if core(Zen1) => {
         l1_misses = Event::core("ls_mab_alloc.loads", 0x0141),
     }
     on "Arm" if any_arm => {
@@ -112,7 +116,7 @@ perfmon_plugin::bundle! {
 /// AMD counts fills of L1 by their source, a bit each: the lowest is L2, the next is L3.
 fn demand_fills(zen: Core, name: &str, sources: u64) -> Variant {
     let fills = |mask: u64| Event::core(&format!("{name}:u{mask:#04x}"), mask << 8 | 0x43);
-    Variant::new("Zen1 to Zen5", core(zen))
+    Variant::new("Zen1 to Zen6", core(zen))
         .bind("l1_misses", fills(sources))
         .bind("l2_misses", fills(sources & !0b01))
         .bind("l3_misses", fills(sources & !0b11))

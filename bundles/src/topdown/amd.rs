@@ -6,17 +6,20 @@ use crate::cpu::{Core::*, core, cores};
 
 perfmon_plugin::bundle! {
     pub fn slots() {}
-    on "Zen4 and Zen5" if core(Zen4) => {
+    on "Zen4 to Zen6" if core(Zen4) => {
         width = 6.0,
         starved = Event::core("de_no_dispatch_per_slot.no_ops_from_frontend:c6", 0x1_0600_01a0),
         restarts = Event::core("resyncs_or_nc_redirects", 0x0096),
     }
-    on "Zen4 and Zen5" if core(Zen5) => {
-        width = 8.0,
-        starved = Event::core("de_no_dispatch_per_slot.no_ops_from_frontend:c8", 0x1_0800_01a0),
+    on "Zen4 to Zen6" if core(Zen5) => {
         restarts = Event::core("bp_redirects.resync", 0x019f),
     }
-    on "Zen4 and Zen5" if cores(Zen4..=Zen5) => {
+    on "Zen4 to Zen6" if cores(Zen5..=Zen6) => {
+        width = 8.0,
+        starved = Event::core("de_no_dispatch_per_slot.no_ops_from_frontend:c8", 0x1_0800_01a0),
+        restarts = Event::core("bp_fe_redir.resync", 0x019f),
+    }
+    on "Zen4 to Zen6" if cores(Zen4..=Zen6) => {
         cycles = Event::core("ls_not_halted_cyc", 0x0076),
         dispatched = Event::core("de_src_op_disp.all", 0x07aa),
         retired = Event::core("ex_ret_ops", 0x00c1),
