@@ -9,7 +9,6 @@ use crate::bundle::{Counters, Event, Pmu};
 const ATTEMPTS: usize = 64;
 /// The general counters of an uncore box.
 const BOX_COUNTERS: u32 = 4;
-const EVEN_COUNTERS: u64 = 0x5555_5555;
 
 /// Counters that someone else is thought to hold.
 #[derive(Clone, Copy, Debug, Default)]
@@ -60,6 +59,8 @@ pub(super) fn usable(counters: Counters, general: u32) -> u64 {
 struct Packer<'a> {
     events: &'a [Event],
     masks: Vec<u64>,
+    /// The core's general counters that are not held.
+    general: u64,
     slots: Option<usize>,
 }
 
@@ -73,6 +74,7 @@ pub(super) fn pack(events: &[Event], wishes: &[Vec<usize>], pmu: &Capacity) -> V
     let packer = Packer {
         events,
         masks: events.iter().map(mask).collect(),
+        general: pmu.held.leaves(usable(Counters::GENERAL, pmu.general)),
         slots: pmu.slots,
     };
     let mut items = packer.items(wishes);
@@ -181,17 +183,26 @@ impl Packer<'_> {
     }
 
     fn counters_suffice(&self, group: &BTreeSet<usize>) -> bool {
-        let mut masks = Vec::new();
-        for &event in group {
-            let mask = self.masks[event];
-            if self.events[event].is_paired {
-                masks.extend([mask & EVEN_COUNTERS, mask & !EVEN_COUNTERS]);
-            } else {
-                masks.push(mask);
-            }
-        }
-        let mut owners = [None; 64];
-        (0..masks.len()).all(|event| assign(event, &masks, &mut owners, &mut 0))
+        let masks = |is_paired: bool| -> Vec<u64> {
+            let members = group.iter();
+            let members = members.filter(|&&event| self.events[event].is_paired == is_paired);
+            members.map(|&event| self.masks[event]).collect()
+        };
+        self.can_place(&masks(true), &masks(false), 0)
+    }
+
+    /// Tries each place for the pairs, which are few, and matches the others to what is left.
+    fn can_place(&self, pairs: &[u64], singles: &[u64], taken: u64) -> bool {
+        let Some((&mask, other_pairs)) = pairs.split_first() else {
+            let mut owners = [None; 64];
+            return (0..singles.len()).all(|e| assign(e, singles, &mut owners, &mut { taken }));
+        };
+        let free = self.general & !taken;
+        let starts = (0..32)
+            .step_by(2)
+            .filter(|counter| mask >> counter & 1 == 1);
+        let mut places = starts.map(|counter| 0b11 << counter);
+        places.any(|p| p & !free == 0 && self.can_place(other_pairs, singles, taken | p))
     }
 }
 
