@@ -1,0 +1,11 @@
+//! The built-in bundles, planned for CPUs that are only described.
+
+mod case;
+mod counters;
+mod cpus;
+mod formulas;
+mod manual;
+mod plans;
+mod power;
+mod topdown;
+mod vendors;
