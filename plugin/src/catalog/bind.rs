@@ -7,7 +7,7 @@ use super::entry::MetricEntry;
 use super::file::fault;
 use super::lookup::{Failure, Lookup, Spelling};
 use super::tree::cpu_id_matches;
-use crate::bundle::{Binding, Mode, Pmu, Variable};
+use crate::bundle::{Binding, Event, Mode, Pmu, Variable};
 use crate::error::{Code, Error};
 use crate::expr::{self, Expr, MAX_NESTING, Replacement, Symbol};
 
@@ -25,7 +25,8 @@ bitflags::bitflags! {
         const OTHER_INPUT = 1 << 2;
         const TIME_STAMPS = 1 << 3;
         const CPU_COUNT = 1 << 4;
-        const KERNEL_ALONE = 1 << 5;
+        /// An event that counts in the kernel whatever the user starts.
+        const KERNEL = 1 << 5;
         /// An event in a branch that does not apply.
         const EXCLUDED_EVENT = 1 << 6;
     }
@@ -95,7 +96,7 @@ impl<'a> Binder<'a> {
         other: &MetricEntry,
         depth: usize,
     ) -> Result<(), Error> {
-        let place = || located(metric, name);
+        let place = || metric.place_of(name);
         if let Some(start) = self.path.iter().position(|m| m.name == other.name) {
             let names = self.path[start..].iter().chain([&other]);
             let names: Vec<_> = names.map(|metric| metric.name.as_str()).collect();
@@ -141,6 +142,12 @@ impl<'a> Binder<'a> {
             bound.needs |= needs;
             bound.problem = bound.problem.or(problem);
         }
+        let threshold = metric.threshold.as_deref().unwrap_or_default();
+        let threshold: Expr = threshold.parse().unwrap_or_default();
+        self.bind_all(&threshold, metric);
+        for symbol in threshold.symbols() {
+            self.problem_with(&symbol.to_string(), metric);
+        }
         self.bound.insert(&metric.name, bound.clone());
         bound
     }
@@ -165,8 +172,8 @@ impl<'a> Binder<'a> {
             _ => Needs::UNCORE,
         };
         match self.bindings.get(name) {
-            Some(Binding::Event(event)) if event.mode == Mode::Kernel => {
-                of_pmu(&event.pmu) | Needs::KERNEL_ALONE
+            Some(Binding::Event(event)) if counts_in_kernel(event) => {
+                of_pmu(&event.pmu) | Needs::KERNEL
             }
             Some(Binding::Event(event)) => of_pmu(&event.pmu),
             Some(Binding::Missing(_)) => {
@@ -286,6 +293,11 @@ impl<'a> Binder<'a> {
     }
 }
 
+/// The msr PMU cannot leave the kernel out.
+fn counts_in_kernel(event: &Event) -> bool {
+    event.mode == Mode::Kernel || matches!(&event.pmu, Pmu::Named(name) if name == "msr")
+}
+
 fn is_time_stamps(name: &str) -> bool {
     name.eq_ignore_ascii_case("tsc") || name.eq_ignore_ascii_case("msr@tsc@")
 }
@@ -294,20 +306,9 @@ fn is_tool_event(name: &str) -> bool {
     name == "user_time" || name == "system_time"
 }
 
-/// The file, the metric, and where its formulas use `name`.
-fn located(metric: &MetricEntry, name: &str) -> String {
-    let threshold = metric.threshold.as_deref().unwrap_or_default();
-    let within = |field: &str, text: &str| {
-        let position = expr::position_of(text, name)?;
-        Some(format!(", at character {position} of its {field}"))
-    };
-    let position = within("MetricExpr", &metric.formula).or(within("MetricThreshold", threshold));
-    metric.place() + &position.unwrap_or_default()
-}
-
 fn unknown_event(metric: &MetricEntry, name: &str) -> String {
     format!(
         "{}: unknown event {name}; neither the kernel nor a loaded file defines it",
-        located(metric, name)
+        metric.place_of(name)
     )
 }

@@ -156,7 +156,7 @@ impl Shared {
         let needs = bound.needs;
         let mut prepare = |text: Option<&str>| {
             let mut text = text.map_or_else(|| binder.formula(metric), String::from);
-            if needs.contains(Needs::KERNEL_ALONE) {
+            if needs.contains(Needs::KERNEL) {
                 text = binder.in_both_modes(&text);
             }
             binder.bind_all(&text.parse::<Expr>().unwrap_or_default(), metric);

@@ -1,12 +1,12 @@
 //! What a record means: an event's terms, or a metric's formula.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::file::{Origin, Record, fault};
 use crate::bundle::Counters;
 use crate::error::Error;
-use crate::expr::Expr;
+use crate::expr::{self, Expr};
 use crate::machine::{CoreKind, number};
 use crate::text;
 
@@ -37,6 +37,12 @@ const PLACEHOLDERS: [(&str, &str); 6] = [
     ("cpu_clk_unhalted.thread_any", "event=0x3c,any=1"),
 ];
 
+/// Whether sysfs has a PMU under this very name, and not after `uncore_`.
+pub(super) fn is_whole_name(pmu: &str) -> bool {
+    let starts = "uncore_ amd_ arm_ ali_ cstate_ hisi_ hv_ imx nest_";
+    ["msr", "power", "software"].contains(&pmu) || starts.split(' ').any(|s| pmu.starts_with(s))
+}
+
 /// Whose event or metric it is.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Unit {
@@ -61,13 +67,7 @@ impl Unit {
             "l3pmc" => "amd_l3",
             "dfpmc" => "amd_df",
             "umcpmc" => "amd_umc",
-            whole
-                if ["uncore_", "amd_", "arm_", "ali_", "hisi_", "imx"]
-                    .iter()
-                    .any(|start| whole.starts_with(start)) =>
-            {
-                whole
-            }
+            whole if is_whole_name(whole) => whole,
             other => return Self::Uncore(format!("uncore_{other}")),
         };
         Self::Uncore(family.into())
@@ -116,12 +116,35 @@ pub(super) struct MetricEntry {
     pub groups: Vec<String>,
     pub ungrouped: Ungrouped,
     pub origin: Origin,
+    /// The field and the character where each name first stands.
+    positions: OnceLock<BTreeMap<String, (&'static str, usize)>>,
 }
 
 impl MetricEntry {
     /// The start of a message about it.
     pub fn place(&self) -> String {
         text::printable(&format!("{}, metric {}", self.origin, self.name)).into()
+    }
+
+    /// The start of a message about a name in its formulas.
+    pub fn place_of(&self, name: &str) -> String {
+        let positions = self.positions.get_or_init(|| {
+            let threshold = self.threshold.as_deref().unwrap_or_default();
+            let fields = [
+                ("MetricThreshold", threshold),
+                ("MetricExpr", &self.formula),
+            ];
+            let mut positions = BTreeMap::new();
+            for (field, text) in fields {
+                let names = expr::names(text).into_iter().rev();
+                positions.extend(names.map(|(span, name)| (name, (field, span.start + 1))));
+            }
+            positions
+        });
+        match positions.get(name) {
+            Some((field, at)) => format!("{}, at character {at} of its {field}", self.place()),
+            None => self.place(),
+        }
     }
 }
 
@@ -290,6 +313,7 @@ fn metric(name: &str, record: &Record) -> Result<MetricEntry, String> {
             // The planner splits a group that does not open, so a newer constraint does no harm.
             _ => Ungrouped::Never,
         },
+        positions: OnceLock::new(),
         origin: record.origin.clone(),
     })
 }

@@ -4,17 +4,12 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::entry::{EventEntry, Unit};
+use super::entry::{EventEntry, Unit, is_whole_name};
 use super::format::Format;
 use super::{Tables, generic};
 use crate::bundle::{Counters, Event, Mode, Pmu};
 use crate::machine::{CoreKind, Device, Machine};
 use crate::text;
-
-/// PMUs that sysfs names without `uncore_`, for a machine that lacks them.
-const UNPREFIXED: [&str; 10] = [
-    "uncore_", "amd_", "arm_", "cstate_", "hv_", "imx", "nest_", "ali_", "msr", "power",
-];
 
 /// Why a name gives no event.
 #[derive(Clone, Debug)]
@@ -85,6 +80,7 @@ impl<'a> Lookup<'a> {
         let source = sources.entry(pmu.clone()).or_insert_with(|| {
             let (device, family) = match pmu {
                 Pmu::Named(family) => (self.device(family), Some(family.as_str())),
+                Pmu::Software => (None, Some("software")),
                 _ => (self.tables.cpu.pmu.as_ref(), None),
             };
             let listed = device.map(|device| std::fs::read_dir(device.path().join("events")));
@@ -156,8 +152,7 @@ impl<'a> Lookup<'a> {
             _ => {
                 let prefixed = format!("uncore_{name}");
                 let is_whole = self.device(&name).is_some()
-                    || (self.device(&prefixed).is_none()
-                        && UNPREFIXED.iter().any(|start| name.starts_with(start)));
+                    || (self.device(&prefixed).is_none() && is_whole_name(&name));
                 return Ok(Pmu::Named(if is_whole { name } else { prefixed }));
             }
         };
@@ -270,8 +265,8 @@ impl<'a> Lookup<'a> {
                     let remedy = "it takes bare metal and the PMU's driver";
                     return Err(format!("the kernel has no {family} PMU: {remedy}").into());
                 } else {
-                    let is_plain = pmu == Pmu::Core && terms.is_empty();
-                    let generic = generic::named(name).filter(|_| is_plain);
+                    let is_plain = |e: &Event| e.pmu.can_share_group(&pmu) && terms.is_empty();
+                    let generic = generic::named(name).filter(is_plain);
                     return generic.ok_or(Failure::Unknown);
                 }
             }
@@ -293,6 +288,7 @@ impl<'a> Lookup<'a> {
 fn pmu_of(entry: &EventEntry) -> Pmu {
     match &entry.unit {
         Unit::Core(_) => Pmu::Core,
+        Unit::Uncore(family) if family == "software" => Pmu::Software,
         Unit::Uncore(family) => Pmu::Named(family.clone()),
     }
 }

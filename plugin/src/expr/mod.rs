@@ -22,7 +22,7 @@ use std::fmt;
 pub use expand::{ExpandError, Replacement};
 use operator::Operator;
 pub use parse::SyntaxError;
-pub(crate) use token::{escape, position_of, rename};
+pub(crate) use token::{escape, names, rename};
 
 /// The deepest nesting of parentheses, or of formulas that refer to formulas.
 pub const MAX_NESTING: usize = 128;

@@ -70,7 +70,7 @@ pub(crate) fn escape(name: &str) -> String {
 }
 
 /// Each name that stands for a value, with its place in `formula`.
-fn names(formula: &str) -> Vec<(Range<usize>, String)> {
+pub(crate) fn names(formula: &str) -> Vec<(Range<usize>, String)> {
     let (mut rest, mut names, mut is_argument) = (formula, Vec::new(), false);
     loop {
         rest = rest.trim_start();
@@ -83,12 +83,6 @@ fn names(formula: &str) -> Vec<(Range<usize>, String)> {
             _ => {}
         }
     }
-}
-
-/// Where `formula` first uses `name`, in characters from 1.
-pub(crate) fn position_of(formula: &str, name: &str) -> Option<usize> {
-    let (place, _) = names(formula).into_iter().find(|(_, n)| n == name)?;
-    Some(formula[..place.start].chars().count() + 1)
 }
 
 /// `formula` with new text in the place of some of its names.

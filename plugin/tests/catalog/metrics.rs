@@ -81,6 +81,15 @@ fn what_cannot_be_measured_has_a_reason_and_spoils_nothing_else() {
 }
 
 #[test]
+fn a_threshold_that_can_never_hold_is_reported() {
+    let mut record = metric("m", "cycles");
+    record["MetricThreshold"] = "m > 1 & mm > 1".into();
+    let catalog = Bench::new(SERVER).catalog(record);
+    let parts = ["character 9 of its MetricThreshold", "unknown event mm"];
+    assert_mentions(&catalog.summary().notes[0], &parts);
+}
+
+#[test]
 fn a_kernel_share_is_of_a_whole_that_includes_the_kernel() {
     let bench = Bench::new(SERVER);
     let catalog = bench.catalog(json!([

@@ -15,11 +15,7 @@ const EXPLAINED: &[(&str, &str, &str)] = &[
     ("", "BR_INST_RETIRED.NEAR_TAKEN", NEWER),
     ("alderlake", "MEM_LOAD_UOPS_RETIRED.L", NEWER),
     ("alderlaken", "MEM_LOAD_UOPS_RETIRED.L", NEWER),
-    (
-        "",
-        "L2I_CACHE",
-        "Arm's architecture defines it, and the tree leaves it out",
-    ),
+    ("", "L2I_CACHE", DRIVER),
     ("power9", "PM_LD_MISS_L1_ALT", DRIVER),
     (
         "power10",
