@@ -23,6 +23,16 @@ pub enum Code {
     Internal = -8,
 }
 
+impl Code {
+    /// A number that a newer host may send is taken for [`Self::Internal`].
+    pub(crate) fn from_number(number: i32) -> Self {
+        use Code::*;
+        let codes = [Invalid, State, Unsupported, Permission, Limit, Busy, System];
+        let known = codes.into_iter().find(|&code| code as i32 == number);
+        known.unwrap_or(Internal)
+    }
+}
+
 /// A failure, with its cause and remedy in words.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]

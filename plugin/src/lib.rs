@@ -1,14 +1,71 @@
-//! The library that a dataplane links to measure its graph nodes with hardware counters.
-#![allow(dead_code)]
+//! Tells which graph node of a dataplane is slow, and why.
+//!
+//! A worker calls a hook before and after each dispatch of a node. The hook reads the worker's
+//! counters and adds the difference to that node. A *bundle* names the events to count and the
+//! columns to derive from them; the crate `perfmon-bundles` has the built-in ones.
+//!
+//! ```
+//! use perfmon_plugin::Perfmon;
+//! use perfmon_plugin::bundle::{Column, Kind, Registry};
+//!
+//! perfmon_plugin::bundle! {
+//!     fn time() {
+//!         name: "time",
+//!         title: "time for each packet",
+//!         types: [Kind::Node],
+//!         columns: [Column::new("ns_per_packet", "ns/Packet", "1e9 * busy_time / packets")],
+//!     }
+//! }
+//!
+//! let mut registry = Registry::default();
+//! registry.add(time())?;
+//! let perfmon = Perfmon::new(registry);
+//! let lookup = perfmon.register_node("ip4-lookup")?;
+//! let mut worker = perfmon.attach_worker("w0")?;
+//!
+//! perfmon.command("perfmon start bundle time")?;
+//! worker.begin(lookup);
+//! // The node handles its packets here.
+//! worker.end(256);
+//! assert!(perfmon.command("show perfmon statistics")?.contains("ip4-lookup"));
+//! # Ok::<(), perfmon_plugin::Error>(())
+//! ```
+//!
+//! Data moves one way, and [`commands`] drive it from outside:
+//!
+//! | Step | Here | In the kernel |
+//! |---|---|---|
+//! | [`bundle`] | An [`Event`](bundle::Event), and formulas in [`expr`] | A `perf_event_attr` |
+//! | [`plan`] | The events in groups, for this [`machine`] | What fits the PMU at once |
+//! | counters | Each group, open on a worker's thread | Descriptors, and a mapped page for each |
+//! | probe | The hook of a [`Worker`] | `rdpmc` or `mrs`, or else `read` |
+//! | [`snapshot`] | Each worker's sums at one moment | |
+//! | [`metrics`] | The formulas' values, with coverage and error bounds | |
+//! | [`report`] | A table, JSON or CSV | |
+#![deny(unsafe_code)]
 
 pub mod bundle;
 pub mod catalog;
 pub mod clock;
+pub mod commands;
+mod counters;
 mod error;
 pub mod expr;
+mod host;
 pub mod machine;
+pub mod metrics;
 pub mod plan;
+mod probe;
+pub mod report;
+mod run;
+pub mod snapshot;
+pub mod socket;
+#[allow(unsafe_code)]
 mod sys;
 pub mod text;
 
+pub use counters::{Permissions, Privilege};
 pub use error::{Code, Error};
+pub use host::{MAX_NAME, MAX_NODES, MAX_WORKERS, NodeId, Perfmon, Worker};
+#[doc(hidden)]
+pub use probe::Hook;

@@ -44,3 +44,26 @@ pub(crate) fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
         more => format!("{} and {more} more", shown.join(", ")),
     }
 }
+
+/// The columns that prose is wrapped to.
+const WIDTH: usize = 100;
+
+/// Appends `text` as lines that fit a terminal: the first at `indent`, the rest `hang` further in.
+pub fn wrap(out: &mut String, text: &str, indent: usize, hang: usize) {
+    let mut used = indent;
+    out.extend(std::iter::repeat_n(' ', indent));
+    for (number, word) in text.trim_end().split(' ').enumerate() {
+        let length = word.chars().count();
+        if number > 0 && used + 1 + length > WIDTH {
+            used = indent + hang;
+            out.push('\n');
+            out.extend(std::iter::repeat_n(' ', used));
+        } else if number > 0 {
+            used += 1;
+            out.push(' ');
+        }
+        used += length;
+        out.push_str(word);
+    }
+    out.push('\n');
+}

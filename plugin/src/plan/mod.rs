@@ -32,6 +32,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The descriptors that it takes on each thread, CPU or box.
+    pub(crate) fn descriptors(&self) -> usize {
+        self.groups.iter().map(Vec::len).sum()
+    }
+
     /// Whether a column that can be measured here uses a variable that passes `test`.
     pub(crate) fn uses(&self, test: impl Fn(Variable) -> bool) -> bool {
         let columns = self.definition.columns.iter();
@@ -71,6 +76,12 @@ impl Planner {
     /// The bundle's columns on this CPU.
     pub fn definition(&self) -> &Definition {
         &self.definition
+    }
+
+    /// Whether it counts anything on the core's own PMU.
+    pub(crate) fn needs_the_core(&self) -> bool {
+        let mut bindings = self.definition.bindings.values();
+        bindings.any(|binding| matches!(binding, Binding::Event(event) if event.pmu.is_core()))
     }
 
     /// The fewest groups that hold the events, with each column's in one group where they fit.

@@ -60,7 +60,7 @@ pub fn ticks() -> u64 {
 /// # Safety
 /// A mapped page of this thread's own event must allow user reads and name that counter.
 #[inline(always)]
-pub(super) unsafe fn read_counter(number: u32) -> u64 {
+pub(crate) unsafe fn read_counter(number: u32) -> u64 {
     #[cfg(target_arch = "x86_64")]
     {
         let (low, high): (u64, u64);

@@ -1,3 +1,18 @@
 //! The system calls, the mapped page and the assembly, behind a safe interface.
 
 pub(crate) mod cpu;
+pub(crate) mod memory;
+pub(crate) mod page;
+pub(crate) mod perf;
+pub(crate) mod process;
+pub(crate) mod thread;
+
+use std::io;
+
+/// The result of a call that returns -1 and sets `errno` when it fails.
+fn checked<T: Default + PartialOrd>(result: T) -> io::Result<T> {
+    if result < T::default() {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(result)
+}

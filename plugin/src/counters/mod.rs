@@ -1,0 +1,16 @@
+//! Opens a plan's groups, and reads them.
+
+mod failure;
+mod group;
+mod pair;
+mod permissions;
+mod totals;
+mod trial;
+
+pub(crate) use failure::{Failure, reserve_descriptors};
+pub(crate) use group::{Encoder, Group};
+pub(crate) use pair::{Distrust, Pair};
+pub(crate) use permissions::descriptors_open;
+pub use permissions::{Permissions, Privilege};
+pub(crate) use totals::Totals;
+pub(crate) use trial::{Proven, prove};

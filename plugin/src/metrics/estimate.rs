@@ -1,0 +1,305 @@
+//! The value of an event or a variable for a whole row, from the part of it that was counted.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Remark, Subject};
+use crate::bundle::{Kind, Variable};
+use crate::plan::Plan;
+use crate::snapshot::{Header, Instance, Node, Part, Tally};
+
+/// Where one input of a formula comes from.
+pub(super) enum Source {
+    Event {
+        /// For each group to take it from, its place there.
+        places: Vec<Option<usize>>,
+        always_advances: bool,
+    },
+    Variable(Variable),
+}
+
+impl Source {
+    pub fn event(plan: &Plan, event: usize, is_wanted: impl Fn(&[usize]) -> bool) -> Self {
+        let place = |group: &Vec<usize>| {
+            let place = group.iter().position(|&member| member == event);
+            place.filter(|_| is_wanted(group))
+        };
+        Self::Event {
+            places: plan.groups.iter().map(place).collect(),
+            always_advances: plan.events[event].always_advances,
+        }
+    }
+
+    /// Its place among a tally's counts. The clock is last.
+    fn place_in(&self, tally: &Tally) -> Option<usize> {
+        match self {
+            Self::Event { places, .. } => *places.get(tally.group)?,
+            Self::Variable(_) => tally.counts.len().checked_sub(1),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Estimate {
+    pub value: f64,
+    pub coverage: f64,
+    pub samples: u64,
+    /// Whether it came out below zero, and was raised to it.
+    pub was_raised: bool,
+}
+
+impl Estimate {
+    pub fn exact(value: f64) -> Self {
+        Self {
+            value,
+            coverage: 1.0,
+            samples: u64::MAX,
+            was_raised: false,
+        }
+    }
+
+    /// A result is as doubtful as its weakest input.
+    pub fn weaken_to(&mut self, input: &Self) {
+        self.coverage = self.coverage.min(input.coverage);
+        self.samples = self.samples.min(input.samples);
+        self.was_raised |= input.was_raised;
+    }
+}
+
+/// Tallies, summed for one of their counts.
+#[derive(Default)]
+struct Pool {
+    samples: u64,
+    packets: f64,
+    weight: f64,
+    weighted_packets: f64,
+    count: f64,
+    own: f64,
+}
+
+pub(super) struct Estimator {
+    pub kind: Kind,
+    seconds: f64,
+    ticks_per_second: f64,
+    is_raw: bool,
+}
+
+impl Estimator {
+    pub fn new(header: &Header, is_raw: bool) -> Self {
+        Self {
+            kind: header.kind,
+            seconds: header.seconds,
+            ticks_per_second: header.ticks_per_second,
+            is_raw,
+        }
+    }
+
+    /// `left_out` is a replicate to do without.
+    pub fn estimate(
+        &self,
+        source: &Source,
+        subject: Subject,
+        left_out: Option<u8>,
+    ) -> Result<Estimate, Remark> {
+        match (source, subject) {
+            (Source::Variable(Variable::DurationTime), _) => Ok(Estimate::exact(self.seconds)),
+            (_, Subject::Node(instance, node)) => self.of_node(source, instance, node, left_out),
+            (Source::Variable(variable), Subject::Whole(all)) => self.of_whole(*variable, all),
+            (
+                Source::Event {
+                    places,
+                    always_advances,
+                },
+                Subject::Whole(all),
+            ) => {
+                let estimate = self.counted_by_kernel(places, all)?;
+                let calls: u64 = all.iter().filter_map(busiest).map(|node| node.calls).sum();
+                match *always_advances && estimate.value < calls as f64 {
+                    true => Err(Remark::Stuck),
+                    false => Ok(estimate),
+                }
+            }
+        }
+    }
+
+    fn pool(&self, source: &Source, node: &Node, is_wanted: impl Fn(Part) -> bool) -> Pool {
+        let mut pool = Pool::default();
+        for tally in node.tallies.iter().filter(|tally| is_wanted(tally.part)) {
+            let place = source.place_in(tally);
+            let Some((count, own)) = place.and_then(|p| tally.counts.get(p).zip(tally.own.get(p)))
+            else {
+                continue;
+            };
+            pool.samples = pool.samples.saturating_add(tally.samples);
+            pool.packets += tally.packets as f64;
+            pool.weight += tally.weight;
+            pool.weighted_packets += tally.weighted_packets;
+            pool.count += count;
+            pool.own += if self.is_raw { 0.0 } else { *own };
+        }
+        pool
+    }
+
+    fn of_node(
+        &self,
+        source: &Source,
+        instance: &Instance,
+        node: &Node,
+        left_out: Option<u8>,
+    ) -> Result<Estimate, Remark> {
+        let variable = match source {
+            Source::Variable(variable) if !variable.needs_clock() => {
+                return Ok(Estimate::exact(match variable {
+                    Variable::Calls => node.calls as f64,
+                    Variable::Packets => node.packets as f64,
+                    Variable::EmptyPolls => node.empty_polls as f64,
+                    Variable::WorkerTime => instance.seconds,
+                    _ => 1.0,
+                }));
+            }
+            Source::Variable(Variable::BusyTime) if node.calls == 0 => {
+                return Ok(Estimate::exact(0.0));
+            }
+            Source::Variable(variable) => Some(*variable),
+            Source::Event { .. } => None,
+        };
+        let is_kept = |part| matches!(part, Part::Replicate(number) if Some(number) != left_out);
+        let pool = self.pool(source, node, is_kept);
+        if pool.samples == 0 || pool.weighted_packets <= 0.0 {
+            return Err(instance
+                .problem
+                .as_deref()
+                .map_or(Remark::NoSamples, unavailable));
+        }
+        if matches!(
+            source,
+            Source::Event {
+                always_advances: true,
+                ..
+            }
+        ) && pool.count < pool.weight
+        {
+            return Err(Remark::Stuck);
+        }
+        let less_own = |ticks: Option<f64>| Some(ticks? - pool.own / pool.weight);
+        let net = match variable {
+            Some(Variable::CallTimeP50) => less_own(node.times.quantile(0.5)),
+            Some(Variable::CallTimeP99) => less_own(node.times.quantile(0.99)),
+            Some(Variable::CallTimeMax) => less_own(Some(node.times.longest as f64)),
+            _ => Some((pool.count - pool.own) * (node.packets as f64 / pool.weighted_packets)),
+        };
+        let net = net.ok_or(Remark::NoSamples)?;
+        Ok(Estimate {
+            value: net.max(0.0) / variable.map_or(1.0, |_| self.ticks_per_second),
+            coverage: (pool.packets / node.packets as f64).min(1.0),
+            samples: pool.samples,
+            was_raised: net < 0.0 && pool.own > 0.0,
+        })
+    }
+
+    pub fn per_empty_poll(&self, source: &Source, plan: &Plan, node: &Node) -> Option<f64> {
+        let tally = node.tallies.first()?;
+        let events = match self.kind {
+            Kind::Node => plan.groups.get(tally.group).map_or(0, Vec::len),
+            _ => 0,
+        };
+        let unit = match source {
+            Source::Variable(_) if tally.counts.len() > events => self.ticks_per_second,
+            Source::Variable(_) => return None,
+            Source::Event { .. } => 1.0,
+        };
+        let pool = self.pool(source, node, |part| part == Part::Empty);
+        (pool.weight > 0.0).then(|| (pool.count - pool.own).max(0.0) / pool.weight / unit)
+    }
+
+    fn of_whole(&self, variable: Variable, all: &[Instance]) -> Result<Estimate, Remark> {
+        let mut total = Estimate::exact(0.0);
+        for instance in all {
+            total.value += match variable {
+                Variable::Units => {
+                    let units = instance.readings.iter().map(|reading| reading.unit);
+                    units.collect::<BTreeSet<_>>().len() as f64
+                }
+                _ if !instance.is_worker || variable.needs_histogram() => {
+                    return Err(Remark::NotForThisRow);
+                }
+                Variable::Calls => busiest(instance).map_or(0.0, |node| node.calls as f64),
+                Variable::Packets => busiest(instance).map_or(0.0, |node| node.packets as f64),
+                Variable::WorkerTime => instance.seconds,
+                _ => {
+                    let mut sum = 0.0;
+                    for node in &instance.nodes {
+                        let part =
+                            self.of_node(&Source::Variable(variable), instance, node, None)?;
+                        total.coverage = total.coverage.min(part.coverage);
+                        sum += part.value;
+                    }
+                    sum
+                }
+            };
+        }
+        Ok(total)
+    }
+
+    /// Scales each thread, CPU or box by its own running time, and sums them.
+    fn counted_by_kernel(
+        &self,
+        places: &[Option<usize>],
+        all: &[Instance],
+    ) -> Result<Estimate, Remark> {
+        let mut total = Estimate::exact(0.0);
+        for instance in all {
+            if instance.is_worker && self.kind == Kind::System {
+                return Err(Remark::NotForThisRow);
+            }
+            // For each unit: the count, and the time running and enabled.
+            let mut units = BTreeMap::<u32, [f64; 3]>::new();
+            for reading in &instance.readings {
+                let place = places.get(reading.group).copied().flatten();
+                let Some(&count) = place.and_then(|place| reading.counts.get(place)) else {
+                    continue;
+                };
+                if reading.is_lost {
+                    return Err(unavailable(
+                        "not counted: the kernel would not give its counts",
+                    ));
+                }
+                let [sum, running, enabled] = units.entry(reading.unit).or_default();
+                *sum += count as f64;
+                *running += reading.running_ns as f64;
+                *enabled = enabled.max(reading.enabled_ns as f64);
+            }
+            if units.is_empty() {
+                return Err(instance
+                    .problem
+                    .as_deref()
+                    .map_or(Remark::NotForThisRow, unavailable));
+            }
+            for [count, running, enabled] in units.into_values() {
+                // A thread's times only advance while it runs, so one that slept counted 0.
+                if enabled == 0.0 && self.kind == Kind::Thread {
+                    continue;
+                }
+                if running == 0.0 {
+                    return Err(Remark::NeverRan);
+                }
+                let whole = match self.kind {
+                    Kind::System => self.seconds * 1e9,
+                    _ => enabled,
+                };
+                total.value += count * (whole / running);
+                total.coverage = total.coverage.min(running / enabled);
+            }
+        }
+        Ok(total)
+    }
+}
+
+fn unavailable(reason: &str) -> Remark {
+    Remark::Unavailable(reason.into())
+}
+
+/// A packet passes many nodes, so a thread's packets are those of the node that handled the most.
+fn busiest(instance: &Instance) -> Option<&Node> {
+    // Of equals, the first: usually the input node.
+    instance.nodes.iter().rev().max_by_key(|node| node.packets)
+}

@@ -1,0 +1,54 @@
+//! Hands an order from a command to a worker. Neither ever waits for the other.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::sync::{Arc, AtomicCell, AtomicIsize, AtomicU32};
+
+/// No bundle runs, and the hook does nothing.
+pub(crate) const IDLE: isize = 0;
+/// Between two dispatches of a run.
+pub(crate) const READY: isize = 1;
+/// Idle, but an order is waiting.
+pub(crate) const WOKEN: isize = -1;
+
+/// The two words of a hook that make its inline path call into the library.
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct Signals {
+    /// One of the states above, or the open dispatch. Others only change it from idle to woken.
+    pub open: AtomicIsize,
+    /// Node ids below this take the inline path. Others only set it to zero.
+    pub limit: AtomicU32,
+}
+
+/// Holds the latest order that the worker has not taken.
+pub(crate) struct Mailbox<T>(AtomicCell<Option<Arc<T>>>);
+
+impl<T> Mailbox<T> {
+    pub fn new() -> Self {
+        Self(AtomicCell::new(None))
+    }
+
+    /// Leaves an order, which the worker takes before its next dispatch, in place of any other.
+    pub fn post(&self, order: Arc<T>, signals: &Signals) {
+        drop(self.0.swap(Some(order)));
+        signals.limit.store(0, Relaxed);
+        let _ = signals.open.compare_exchange(IDLE, WOKEN, Relaxed, Relaxed);
+    }
+
+    /// For the worker, between dispatches. `obey` returns the new limit, or none to go idle.
+    pub fn collect(&self, signals: &Signals, mut obey: impl FnMut(Option<Arc<T>>) -> Option<u32>) {
+        let mut order = self.0.swap(None);
+        loop {
+            let limit = obey(order);
+            signals.limit.store(limit.unwrap_or(0), Relaxed);
+            signals.open.store(limit.map_or(IDLE, |_| READY), Relaxed);
+            // Those stores may have overwritten a signal. If this swap finds nothing, then any
+            // post's swap comes after it, and so its signals come after those stores.
+            order = self.0.swap(None);
+            if order.is_none() {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! A worker's groups, of which one at a time is on the PMU.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use crate::counters::{Failure, Group};
+use crate::snapshot::REPLICATES;
+
+/// Only the worker turns it. A command may halt it at any moment.
+#[derive(Debug)]
+pub(crate) struct Rotation {
+    groups: Vec<Group>,
+    /// This round's order of groups.
+    order: Vec<AtomicUsize>,
+    /// Turns since the start.
+    turns: AtomicUsize,
+    next_turn: AtomicU64,
+    is_halted: AtomicBool,
+}
+
+impl Rotation {
+    /// Puts the first group on the PMU. There is at least one.
+    pub fn start(groups: Vec<Group>) -> Result<Self, Failure> {
+        groups[0].enable()?;
+        Ok(Self {
+            order: (0..groups.len()).map(AtomicUsize::new).collect(),
+            groups,
+            turns: AtomicUsize::new(0),
+            next_turn: AtomicU64::new(0),
+            is_halted: AtomicBool::new(false),
+        })
+    }
+
+    /// Frees the counters for others, though the worker may hold on to the descriptors for a while.
+    pub fn halt(&self) {
+        self.is_halted.store(true, SeqCst);
+        self.groups.iter().for_each(Group::disable);
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.is_halted.load(SeqCst)
+    }
+
+    pub fn has_several(&self) -> bool {
+        self.groups.len() > 1
+    }
+
+    /// The index of the group that is on the PMU.
+    pub fn current(&self) -> usize {
+        self.order[self.turns.load(Relaxed) % self.groups.len()].load(Relaxed)
+    }
+
+    pub fn group(&self, index: usize) -> &Group {
+        &self.groups[index]
+    }
+
+    /// Samples of one turn are alike if the traffic has phases, so a whole round is one replicate.
+    pub fn replicate(&self) -> u8 {
+        (self.turns.load(Relaxed) / self.groups.len() % REPLICATES) as u8
+    }
+
+    pub fn is_due(&self, now: u64) -> bool {
+        self.has_several() && now >= self.next_turn.load(Relaxed)
+    }
+
+    pub fn schedule(&self, next_turn: u64) {
+        self.next_turn.store(next_turn, Relaxed);
+    }
+
+    /// Moves on to the next group. Each round has a new order, so that no node keeps missing one.
+    pub fn turn(&self, random: &mut fastrand::Rng) {
+        let before = self.current();
+        let turns = self.turns.load(Relaxed) + 1;
+        let place = turns % self.groups.len();
+        let drawn = &self.order[random.usize(place..self.groups.len())];
+        let after = drawn.swap(self.order[place].load(Relaxed), Relaxed);
+        self.order[place].store(after, Relaxed);
+        self.turns.store(turns, Relaxed);
+        if after == before {
+            return;
+        }
+        self.groups[before].disable();
+        // If this fails, the group's samples are dropped as off the PMU.
+        let _ = self.groups[after].enable();
+        if self.is_halted() {
+            self.groups[after].disable();
+        }
+    }
+}

@@ -1,0 +1,359 @@
+//! What `show perfmon bundle` and `show perfmon source` print.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+
+use serde_json::{Value, json};
+
+use super::list::outline;
+use crate::bundle::{Binding, Bundle, Event, Kind, Pmu, Registry};
+use crate::counters::Privilege;
+use crate::error::{Code, Error};
+
+use crate::machine::{Cpu, Machine};
+use crate::plan::{Definition, Input, Plan, Planner};
+use crate::text::{self, printable};
+
+/// The registry's bundles as one machine sees them.
+pub(crate) struct Describer<'a> {
+    registry: &'a Registry,
+    machine: &'a Machine,
+    /// For each level of privilege, whether this process has it.
+    privileges: [Result<(), String>; 3],
+}
+
+impl<'a> Describer<'a> {
+    pub fn new(registry: &'a Registry, machine: &'a Machine) -> Self {
+        let levels = [Privilege::User, Privilege::Kernel, Privilege::Cpus];
+        Self {
+            registry,
+            machine,
+            privileges: levels.map(|level| {
+                if machine.is_described {
+                    Ok(())
+                } else {
+                    level.check()
+                }
+            }),
+        }
+    }
+
+    fn planner(&self, bundle: &Bundle, kind: Kind, cpu: &Cpu) -> Result<Planner, Error> {
+        Planner::new(bundle, kind, self.machine, cpu, self.registry)
+    }
+
+    /// Why a start of the bundle would fail, as far as can be told without opening its events.
+    pub fn obstacle(&self, bundle: &Bundle) -> Option<String> {
+        let kind = bundle.types[0];
+        let on = |cpu| -> Result<(), String> {
+            let planner = self
+                .planner(bundle, kind, cpu)
+                .map_err(|error| error.to_string())?;
+            let definition = planner.definition();
+            let formulas =
+                (definition.columns.iter()).filter_map(|c| definition.compile(&c.formula).ok());
+            let needs =
+                formulas
+                    .flat_map(|formula| formula.inputs)
+                    .filter_map(|input| match input {
+                        Input::Event(event) => Some(Some(Privilege::for_event(&event, kind))),
+                        Input::Variable(variable) => variable.needs_clock().then_some(None),
+                    });
+            (needs.min().flatten()).map_or(Ok(()), |least| self.privileges[least as usize].clone())
+        };
+        let results: Vec<_> = self.machine.cpus.iter().map(on).collect();
+        results.into_iter().reduce(Result::or)?.err()
+    }
+
+    /// A sentence that names the bundles that can start.
+    pub fn runnable(&self) -> String {
+        let runnable = self
+            .registry
+            .bundles()
+            .filter(|b| self.obstacle(b).is_none());
+        let names = text::some_of(runnable.map(|bundle| printable(&bundle.name)));
+        format!("these bundles run here: {names}")
+    }
+
+    fn source_of(&self, event: &Event, cpu: &Cpu) -> String {
+        match &event.pmu {
+            Pmu::Software => "linux".into(),
+            Pmu::Named(name) if name.starts_with("uncore_") => "intel-uncore".into(),
+            Pmu::Named(name) => printable(name).into(),
+            Pmu::Core | Pmu::Generic => self.registry.model(cpu).source.into(),
+        }
+    }
+
+    fn source(&self, bundle: &Bundle) -> String {
+        let cpu = &self.machine.cpus[0];
+        let own = self.planner(bundle, bundle.types[0], cpu).ok();
+        let own = own
+            .iter()
+            .flat_map(|planner| planner.definition().bindings.values());
+        let any = bundle
+            .variants
+            .iter()
+            .flat_map(|variant| variant.bindings.values());
+        let first = own.chain(any).find_map(as_event);
+        first.map_or("clock".into(), |event| self.source_of(event, cpu))
+    }
+
+    pub fn list(&self) -> String {
+        let bundles = || self.registry.bundles();
+        let width = bundles()
+            .map(|b| b.name.len() + 2)
+            .max()
+            .unwrap_or(0)
+            .clamp(20, 36);
+        let mut out = format!(
+            "{:width$}{:20}{:20}Description\n",
+            "Name", "Type(s)", "Source"
+        );
+        let mut is_any_marked = false;
+        for bundle in bundles() {
+            let is_marked = self.obstacle(bundle).is_some();
+            is_any_marked |= is_marked;
+            let (name, mark) = (
+                printable(&bundle.name),
+                if is_marked { " [unavailable]" } else { "" },
+            );
+            let (types, source, title) =
+                (types(bundle), self.source(bundle), printable(&bundle.title));
+            let _ = writeln!(
+                out,
+                "{name:0$} {types:19} {source:19} {title}{mark}",
+                width - 1
+            );
+        }
+        if is_any_marked {
+            out += "\n`show perfmon bundle NAME` says why one is unavailable, and what would fix it.\n";
+        }
+        out
+    }
+
+    pub fn json<'b>(&self, bundles: impl Iterator<Item = &'b Bundle>) -> String {
+        let bundles = bundles.map(|bundle| {
+            let kind = bundle.types[0];
+            let columns = bundle
+                .columns
+                .iter()
+                .filter(|c| c.kinds.contains(kind.into()));
+            json!({
+                "name": bundle.name,
+                "types": bundle.types,
+                "source": self.source(bundle),
+                "title": bundle.title,
+                "unavailable": self.obstacle(bundle),
+                "metrics": columns.map(|column| column.name.as_str()).collect::<Value>(),
+            })
+        });
+        format!(
+            "{}\n",
+            json!({"format": 1, "bundles": bundles.collect::<Value>()})
+        )
+    }
+
+    /// One bundle in full: its metrics, its events and their groups.
+    pub fn bundle(&self, bundle: &Bundle, verbose: bool) -> String {
+        let mut out = self.heading(bundle);
+        if let Some(obstacle) = self.obstacle(bundle) {
+            let _ = writeln!(out, "unavailable: {}", printable(&obstacle));
+        }
+        let mut previous: Option<Plan> = None;
+        for cpu in &self.machine.cpus {
+            let name = self.registry.model(cpu).name;
+            let _ = writeln!(
+                out,
+                "cpu: {name} ({}, SMT {})",
+                cpu.id,
+                if cpu.smt { "on" } else { "off" }
+            );
+            for &kind in &bundle.types {
+                let plan = self
+                    .planner(bundle, kind, cpu)
+                    .and_then(|planner| planner.plan())
+                    .ok();
+                let is_new = |plan: &Plan| {
+                    previous.as_ref().is_none_or(|p| {
+                        p.core != plan.core || p.definition.columns != plan.definition.columns
+                    })
+                };
+                match plan {
+                    Some(plan) if is_new(&plan) => {
+                        let _ = writeln!(out, "metrics for type {kind}:");
+                        write_metrics(&mut out, &plan.definition, verbose);
+                        write_events(&mut out, &plan);
+                        previous = Some(plan);
+                    }
+                    None if kind == bundle.types[0] => {
+                        let columns = bundle
+                            .columns
+                            .iter()
+                            .filter(|c| c.kinds.contains(kind.into()));
+                        let names: Vec<_> = columns.map(|column| printable(&column.name)).collect();
+                        text::wrap(&mut out, &format!("metrics: {}", names.join(", ")), 0, 2);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        out
+    }
+
+    pub fn heading(&self, bundle: &Bundle) -> String {
+        let (name, title) = (printable(&bundle.name), printable(&bundle.title));
+        let (source, types) = (self.source(bundle), types(bundle));
+        format!("name: {name}\ndescription: {title}\nsource: {source}\ntypes: {types}\n")
+    }
+
+    /// The events that the bundles use on this machine's CPUs, by source.
+    pub fn sources(&self, name: Option<&str>, verbose: bool) -> Result<String, Error> {
+        let mut sources = BTreeMap::<String, BTreeSet<String>>::new();
+        for cpu in &self.machine.cpus {
+            let variants = self.registry.bundles().flat_map(|bundle| &bundle.variants);
+            let mut seen = BTreeSet::new();
+            // Loaded bundles share one large variant.
+            let variants = variants
+                .filter(|v| v.applies_to(cpu) && seen.insert(std::sync::Arc::as_ptr(&v.bindings)));
+            for event in variants
+                .flat_map(|v| v.bindings.values())
+                .filter_map(as_event)
+            {
+                let events = sources.entry(self.source_of(event, cpu)).or_default();
+                events.insert(printable(&event.to_string()).into());
+            }
+        }
+        if let Some(typed) = name {
+            let names = text::some_of(sources.keys());
+            let wanted = typed.to_lowercase();
+            let is_exact = sources.contains_key(&wanted);
+            sources.retain(|name, _| *name == wanted || (!is_exact && name.starts_with(&wanted)));
+            if sources.len() != 1 {
+                let message = format!(
+                    "unknown source '{}'; name one of: {names}",
+                    printable(typed)
+                );
+                return Err(Error::new(Code::Invalid, message));
+            }
+        }
+        let is_full = verbose || name.is_some();
+        let mut out = String::new();
+        if !is_full {
+            let _ = writeln!(out, "{:20}{:9} Description", "Name", "NumEvents");
+        }
+        for (name, events) in sources {
+            let description = match name.as_str() {
+                "linux" => "Linux kernel performance counters",
+                "msr" => "free-running counters of the CPU",
+                "arm" | "power" => "counters of the CPU's cores",
+                _ if name.ends_with("uncore") => "counters outside the cores, for each socket",
+                _ if name.ends_with("core") => "counters of the CPU's cores",
+                _ => "counters of a PMU in sysfs",
+            };
+            if is_full {
+                let _ = writeln!(out, "name: {name}\ndescription: {description}\nEvents:");
+                events
+                    .iter()
+                    .for_each(|event| text::wrap(&mut out, event, 2, 2));
+            } else {
+                let _ = writeln!(out, "{name:20}{:9} {description}", events.len());
+            }
+        }
+        Ok(out)
+    }
+}
+
+fn as_event(binding: &Binding) -> Option<&Event> {
+    match binding {
+        Binding::Event(event) => Some(event),
+        _ => None,
+    }
+}
+
+fn types(bundle: &Bundle) -> String {
+    let names: Vec<_> = bundle.types.iter().map(Kind::to_string).collect();
+    names.join(",")
+}
+
+fn write_metrics(out: &mut String, definition: &Definition, verbose: bool) {
+    let mut line = |indent, line: &str| text::wrap(out, &printable(line), indent, 4);
+    let mut section = None;
+    for (index, depth) in outline(&definition.columns) {
+        let column = &definition.columns[index];
+        if let Some(new) = column
+            .section
+            .as_ref()
+            .filter(|&new| section.replace(new) != Some(new))
+        {
+            line(1, &format!("{new}:"));
+        }
+        let indent = 2 + 2 * depth.min(16);
+        let scale = if column.scale == 1.0 {
+            String::new()
+        } else {
+            format!(", times {}", column.scale)
+        };
+        let unit = if column.unit.is_empty() {
+            String::new()
+        } else {
+            format!(", in {}", column.unit)
+        };
+        line(
+            indent,
+            &format!("{} = {}{scale}{unit}", column.name, column.formula),
+        );
+        if column.header != column.name || !column.about.is_empty() {
+            let header = if column.header == column.name {
+                String::new()
+            } else {
+                format!("{}: ", column.header)
+            };
+            line(indent + 4, &format!("{header}{}", column.about));
+        }
+        if verbose && !column.high.is_empty() {
+            line(indent + 4, &format!("If high: {}", column.high));
+        }
+        if let Some(threshold) = column.threshold.as_ref().filter(|_| verbose) {
+            line(indent + 4, &format!("Marked if: {threshold}"));
+        }
+        if let Err(reason) = definition.compile(&column.formula) {
+            line(indent + 4, &format!("Not measured: {reason}"));
+        }
+    }
+    let is_restated = |name: &str, text: &str| {
+        definition
+            .columns
+            .iter()
+            .any(|c| c.name == name && c.formula == text)
+    };
+    let terms = definition
+        .bindings
+        .iter()
+        .filter_map(|(name, binding)| match binding {
+            Binding::Formula(text) if !is_restated(name, text) => Some(format!("{name} = {text}")),
+            Binding::Constant(value) => Some(format!("{name} = {value}")),
+            Binding::Event(event) if event.name != *name => {
+                Some(format!("{name} = {}", event.name))
+            }
+            _ => None,
+        });
+    for (number, term) in terms.enumerate() {
+        if number == 0 {
+            line(0, "where:");
+        }
+        line(2, &term);
+    }
+}
+
+pub(crate) fn write_events(out: &mut String, plan: &Plan) {
+    for (number, event) in plan.events.iter().enumerate() {
+        let _ = writeln!(out, "event {number}: {}", printable(&event.to_string()));
+    }
+    for (number, group) in plan.groups.iter().enumerate() {
+        let names: Vec<_> = group
+            .iter()
+            .map(|&event| printable(&plan.events[event].name))
+            .collect();
+        text::wrap(out, &format!("group {number}: {}", names.join(", ")), 0, 4);
+    }
+}

@@ -1,0 +1,158 @@
+//! Statistics as JSON. Fields may be added; none is ever renamed or removed.
+
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+
+use super::{Report, Row};
+use crate::bundle::Kind;
+use crate::snapshot::Drops;
+
+const FORMAT: u32 = 1;
+
+/// Writes a sequence or an object straight from an iterator, in its order, with no copy between.
+struct Sequence<F>(F);
+struct Object<F>(F);
+
+impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for Sequence<F> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0())
+    }
+}
+
+impl<F, I, K, V> Serialize for Object<F>
+where
+    F: Fn() -> I,
+    I: Iterator<Item = (K, V)>,
+    K: Serialize,
+    V: Serialize,
+{
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0())
+    }
+}
+
+#[derive(Serialize)]
+struct Document<'a, Rows> {
+    format: u32,
+    bundle: &'a str,
+    #[serde(rename = "type")]
+    kind: Kind,
+    #[serde(flatten)]
+    run: Value,
+    rows: Rows,
+}
+
+pub(super) fn render(report: &Report) -> serde_json::Result<String> {
+    let header = &report.header;
+    let columns = report.columns.iter().map(|column| {
+        json!({
+            "name": column.name,
+            "header": column.header,
+            "unit": column.unit,
+            "formula": column.formula,
+            "parent": column.parent,
+        })
+    });
+    let instances = report.instances.iter().map(|instance| {
+        json!({
+            "name": instance.name,
+            "index": instance.index,
+            "core": header.plans[instance.plan].core.to_string(),
+            "seconds": instance.seconds,
+            "place": instance.place,
+            "overhead_percent": report.overhead_percent(instance),
+            "misuse": instance.misuse,
+            "problem": instance.problem,
+        })
+    });
+    let document = Document {
+        format: FORMAT,
+        bundle: &header.bundle,
+        kind: header.kind,
+        run: json!({
+            "title": header.title,
+            "running": header.is_running,
+            "seconds": header.seconds,
+            "sampling": header.sampling,
+            "kernel": header.includes_kernel,
+            "raw": report.query.raw,
+            "read_method": header.read_method,
+            "cpu": {"id": header.cpu_id, "name": header.cpu_name},
+            "groups": header.plans.iter().map(|plan| plan.groups.len()).max(),
+            "columns": columns.collect::<Value>(),
+            "instances": instances.collect::<Value>(),
+            "notes": report.notes(),
+        }),
+        rows: Sequence(|| report.rows.iter().map(|row| JsonRow(report, row))),
+    };
+    Ok(serde_json::to_string(&document)? + "\n")
+}
+
+struct JsonRow<'a>(&'a Report, &'a Row);
+
+impl Serialize for JsonRow<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        use serde::ser::SerializeMap;
+        let Self(report, row) = *self;
+        let instance = &report.instances[row.instance];
+        let names = || report.columns.iter().map(|column| &column.name);
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("instance", &instance.name)?;
+        if let Some(index) = instance.index {
+            map.serialize_entry("index", &index)?;
+        }
+        if report.header.plans.len() > 1 {
+            map.serialize_entry("core", &report.header.plans[instance.plan].core.to_string())?;
+        }
+        if let Some(node) = &row.node {
+            map.serialize_entry("node", node)?;
+        }
+        map.serialize_entry("calls", &instance.is_worker.then_some(row.calls))?;
+        map.serialize_entry("packets", &instance.is_worker.then_some(row.packets))?;
+        map.serialize_entry(
+            "empty_polls",
+            &instance.is_worker.then_some(row.empty_polls),
+        )?;
+        if row.node.is_some() {
+            map.serialize_entry("measured", &row.measured)?;
+            map.serialize_entry("dropped", &row.drops.total())?;
+            if row.drops != Drops::default() {
+                map.serialize_entry("drops", &row.drops)?;
+            }
+        }
+        let values = || names().zip((0..).map(|column| row.value(column)));
+        map.serialize_entry("metrics", &Object(values))?;
+        if let Some(detail) = &row.detail {
+            let events = || report.event_names(instance);
+            map.serialize_entry("coverage", &Object(|| names().zip(&detail.coverage)))?;
+            map.serialize_entry(
+                "error_bounds",
+                &Object(|| names().zip(&detail.error_bounds)),
+            )?;
+            map.serialize_entry("counts", &Object(|| events().zip(&detail.totals)))?;
+            if row.node.is_some() && row.empty_polls > 0 {
+                let counts = Object(|| events().zip(&detail.empty_poll_counts));
+                map.serialize_entry("empty_poll_counts", &counts)?;
+                map.serialize_entry("empty_poll_ns", &detail.empty_poll_seconds.map(|s| s * 1e9))?;
+            }
+        }
+        let by_column = || {
+            row.remarks
+                .chunk_by(|a, b| a.0 == b.0)
+                .map(|all| (all[0].0, all))
+        };
+        let name = |column: usize| &report.columns[column].name;
+        let reasons = || {
+            let missing = by_column().filter(|&(column, _)| row.value(column).is_none());
+            missing.map(|(column, all)| (name(column), all[0].1.text()))
+        };
+        let flags = || {
+            let shown = by_column().filter(|&(column, _)| row.value(column).is_some());
+            shown.map(|(column, all)| (name(column), Sequence(|| all.iter().map(|r| r.1.key()))))
+        };
+        map.serialize_entry("reasons", &Object(reasons))?;
+        map.serialize_entry("flags", &Object(flags))?;
+        map.serialize_entry("warnings", &row.warnings)?;
+        map.end()
+    }
+}

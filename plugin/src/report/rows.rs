@@ -1,0 +1,267 @@
+//! Chooses, merges and evaluates the rows that a query asks for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use wildmatch::WildMatch;
+
+use super::{Format, Report};
+use crate::bundle::{Kind, Variable};
+use crate::error::{Code, Error};
+use crate::metrics::{Evaluator, Remark, Subject};
+use crate::snapshot::{Drops, Instance, Node};
+
+/// One line of the table.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Row {
+    /// Its index in [`Report::instances`].
+    pub instance: usize,
+    /// None for a thread or system row.
+    pub node: Option<Arc<str>>,
+    /// Dispatches that returned packets.
+    pub calls: u64,
+    /// Their packets.
+    pub packets: u64,
+    /// Dispatches that returned none.
+    pub empty_polls: u64,
+    /// The calls that were measured.
+    pub measured: u64,
+    /// Samples that were thrown away.
+    pub drops: Drops,
+    /// The lowest coverage of any of its values, from 0 to 1.
+    pub least_coverage: f32,
+    /// Reasons and flags, each with its column.
+    pub remarks: Box<[(usize, Remark)]>,
+    /// The bundle's checks that it fails.
+    pub warnings: Box<[Arc<str>]>,
+    /// For `verbose`, `raw` and JSON.
+    pub detail: Option<Box<Detail>>,
+    /// NaN where there is no value.
+    values: Box<[f64]>,
+}
+
+impl Row {
+    /// The value of [`Report::columns`]' column of this index, in its displayed unit.
+    pub fn value(&self, column: usize) -> Option<f64> {
+        self.values.get(column).copied().filter(|v| !v.is_nan())
+    }
+
+    /// Whether that column has this remark.
+    pub fn has(&self, column: usize, remark: &Remark) -> bool {
+        self.remarks
+            .iter()
+            .any(|(c, r)| *c == column && r == remark)
+    }
+}
+
+/// How far a row can be trusted, and what it was made from.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Detail {
+    /// For each column, from 0 to 1.
+    pub coverage: Vec<Option<f64>>,
+    /// For each column, at 95%.
+    pub error_bounds: Vec<Option<f64>>,
+    /// For each event, scaled to the whole row.
+    pub totals: Vec<Option<f64>>,
+    /// For each event, what one empty poll counts.
+    pub empty_poll_counts: Vec<Option<f64>>,
+    /// The seconds that one empty poll takes.
+    pub empty_poll_seconds: Option<f64>,
+}
+
+struct Filler<'a> {
+    report: &'a mut Report,
+    /// For each plan: its evaluator, and where it has each of the report's columns.
+    plans: Vec<(Evaluator, Vec<Option<usize>>)>,
+    nodes: Option<WildMatch>,
+    shows_idle_nodes: bool,
+}
+
+pub(super) fn fill(report: &mut Report, all: impl Iterator<Item = Instance>) -> Result<(), Error> {
+    let (header, query) = (&report.header, report.query.clone());
+    if query.node.is_some() && header.kind != Kind::Node {
+        let message = format!("a {} run has no nodes: leave out `node`", header.kind);
+        return Err(Error::new(Code::Invalid, message));
+    }
+    let plans = header.plans.iter().map(|plan| {
+        let own = plan.definition.columns.iter().map(|column| &column.name);
+        let own: BTreeMap<_, _> = own.zip(0..).collect();
+        let places = report.columns.iter().map(|c| own.get(&c.name).copied());
+        (Evaluator::new(header, plan, query.raw), places.collect())
+    });
+    let counts_polls = header
+        .plans
+        .iter()
+        .any(|plan| plan.uses(|v| v == Variable::EmptyPolls));
+    let (kind, sums_system_rows) = (header.kind, header.sums_system_rows);
+    let mut filler = Filler {
+        plans: plans.collect(),
+        nodes: query.node.as_deref().map(WildMatch::new_case_insensitive),
+        shows_idle_nodes: counts_polls || query.verbose || query.format != Format::Text,
+        report,
+    };
+    let workers = query.worker.as_deref().map(WildMatch::new_case_insensitive);
+    let is_wanted = |name: &str| workers.as_ref().is_none_or(|glob| glob.matches(name));
+
+    // Kinds of core count different things, so each has a sum of its own.
+    let mut sums = BTreeMap::<(bool, usize), Vec<Instance>>::new();
+    let mut after_sums = Vec::new();
+    for instance in all {
+        if instance.plan >= filler.plans.len() {
+            return Err(Error::new(
+                Code::Invalid,
+                "a row follows a plan that the run does not have",
+            ));
+        }
+        let key = (instance.is_worker, instance.plan);
+        if query.merged {
+            if is_wanted(&instance.name) {
+                add_to_sum(sums.entry(key).or_default(), instance, kind, filler.report);
+            }
+            continue;
+        }
+        if !instance.is_worker && sums_system_rows && is_wanted("all") {
+            sums.entry(key).or_default().push(instance.clone());
+        }
+        match (
+            is_wanted(&instance.name),
+            instance.is_worker && kind == Kind::System,
+        ) {
+            (true, true) => after_sums.push(instance),
+            (true, false) => filler.add(&[instance], None),
+            (false, _) => {}
+        }
+    }
+    for ((is_worker, _), parts) in sums {
+        let name = if is_worker && kind == Kind::System {
+            "workers"
+        } else {
+            "all"
+        };
+        filler.add(&parts, Some(name));
+    }
+    for instance in after_sums {
+        filler.add(&[instance], None);
+    }
+    Ok(())
+}
+
+fn add_to_sum(parts: &mut Vec<Instance>, instance: Instance, kind: Kind, report: &mut Report) {
+    if let Some(problem) = &instance.problem {
+        report.header.notes.push(format!("{instance}: {problem}"));
+    }
+    if kind != Kind::Node {
+        return parts.push(instance);
+    }
+    if parts.is_empty() {
+        parts.push(Instance {
+            is_worker: true,
+            plan: instance.plan,
+            ..Instance::default()
+        });
+    }
+    parts[0].merge(instance);
+}
+
+impl Filler<'_> {
+    /// Adds the rows of one instance, or with `sum_name`, of a sum of several.
+    fn add(&mut self, parts: &[Instance], sum_name: Option<&str>) {
+        let [first, ..] = parts else { return };
+        let mut label = Instance {
+            name: sum_name.unwrap_or(&first.name).into(),
+            is_worker: first.is_worker,
+            plan: first.plan,
+            ..Instance::default()
+        };
+        if sum_name.is_none() {
+            (label.index, label.place) = (first.index, first.place.clone());
+            label.problem = first.problem.clone();
+        }
+        for part in parts {
+            label.seconds += part.seconds;
+            label.overhead_ticks += part.overhead_ticks;
+            label.misuse.add(&part.misuse);
+        }
+        self.report.instances.push(label);
+
+        if self.report.header.kind != Kind::Node {
+            let mut row = self.evaluate(first.plan, Subject::Whole(parts));
+            let count = |variable| {
+                self.plans[first.plan]
+                    .0
+                    .variable(variable, Subject::Whole(parts))
+            };
+            [row.calls, row.packets, row.empty_polls] =
+                [Variable::Calls, Variable::Packets, Variable::EmptyPolls]
+                    .map(|variable| count(variable).unwrap_or(0.0) as u64);
+            return self.report.rows.push(row);
+        }
+        for node in &first.nodes {
+            let is_wanted = self
+                .nodes
+                .as_ref()
+                .is_none_or(|glob| glob.matches(&node.name));
+            if is_wanted && (node.calls > 0 || self.shows_idle_nodes) {
+                self.add_node(first, node);
+            }
+        }
+    }
+
+    fn add_node(&mut self, instance: &Instance, node: &Node) {
+        let mut row = Row {
+            node: Some(node.name.clone()),
+            calls: node.calls,
+            packets: node.packets,
+            empty_polls: node.empty_polls,
+            measured: node.measured(),
+            drops: node.drops,
+            ..self.evaluate(instance.plan, Subject::Node(instance, node))
+        };
+        if let Some(detail) = row.detail.as_mut().filter(|_| node.empty_polls > 0) {
+            let cost = |event| self.plans[instance.plan].0.empty_poll_cost(event, node);
+            detail.empty_poll_counts = (0..detail.totals.len()).map(Some).map(cost).collect();
+            detail.empty_poll_seconds = cost(None);
+        }
+        self.report.rows.push(row);
+    }
+
+    fn evaluate(&mut self, plan: usize, subject: Subject) -> Row {
+        let (evaluator, places) = &mut self.plans[plan];
+        let mut detail = (self.report.query.wants_details()).then(Box::<Detail>::default);
+        let (mut values, mut remarks) = (Vec::with_capacity(places.len()), Vec::new());
+        let mut least_coverage = 1f64;
+        for (column, place) in places.iter().enumerate() {
+            let figure = place.map(|place| evaluator.figure(place, subject, detail.is_some()));
+            let mut figure = figure.unwrap_or_default();
+            if place.is_none() {
+                figure
+                    .remarks
+                    .push(Remark::Unavailable("this kind of core lacks it".into()));
+            }
+            values.push(figure.value.unwrap_or(f64::NAN));
+            least_coverage = least_coverage.min(figure.coverage.unwrap_or(1.0));
+            remarks.extend(figure.remarks.into_iter().map(|remark| (column, remark)));
+            if let Some(detail) = &mut detail {
+                detail.coverage.push(figure.coverage);
+                detail.error_bounds.push(figure.error_bound);
+            }
+        }
+        if let Some(detail) = &mut detail {
+            let events = 0..self.report.header.plans[plan].events.len();
+            detail.totals = events
+                .map(|event| evaluator.total(event, subject))
+                .collect();
+        }
+        Row {
+            instance: self.report.instances.len() - 1,
+            values: values.into(),
+            least_coverage: least_coverage as f32,
+            remarks: remarks.into(),
+            warnings: evaluator.warnings(subject).into(),
+            detail,
+            ..Row::default()
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The rows of a system bundle, and the CPUs and uncore boxes that count for each.
+
+use std::collections::BTreeMap;
+
+use super::Setup;
+use crate::bundle::{Pmu, Rows};
+use crate::counters::{Failure, Totals};
+use crate::machine::Device;
+use crate::snapshot::Instance;
+use crate::sys::perf::Target;
+
+/// A CPU, socket or box, or the whole machine.
+pub(super) struct SystemRow {
+    name: String,
+    core: usize,
+    /// The groups to open for it.
+    openings: Vec<Opening>,
+    pub totals: Totals,
+}
+
+struct Opening {
+    group: usize,
+    /// Its index among the machine's.
+    device: Option<usize>,
+    cpu: u32,
+}
+
+pub(super) fn rows(setup: &Setup) -> Vec<SystemRow> {
+    let machine = &setup.machine;
+    let mut rows = BTreeMap::new();
+    for (index, core) in setup.cores.iter().enumerate() {
+        let encoder = setup.encoder(core);
+        let is_own =
+            |&cpu: &u32| !setup.is_hybrid || (encoder.cpu.pmu.iter()).all(|pmu| pmu.serves(cpu));
+        let own_cpus: Vec<_> = machine
+            .processors
+            .iter()
+            .map(|p| p.number)
+            .filter(is_own)
+            .collect();
+        let mut place = |cpu: u32, box_number: u32, opening: Option<Opening>| {
+            let socket = machine
+                .processor(cpu)
+                .map_or(0, |processor| processor.socket);
+            let (order, name) = match setup.bundle.rows {
+                Rows::Cpu => ((cpu, 0), format!("cpu{cpu}")),
+                Rows::Socket => ((socket, 0), format!("socket{socket}")),
+                Rows::Box(label) => (
+                    (socket, box_number),
+                    format!("{label}{socket}/{box_number}"),
+                ),
+                Rows::Machine => ((0, 0), "all".into()),
+            };
+            let row = rows.entry((order, index)).or_insert_with(|| SystemRow {
+                name,
+                core: index,
+                openings: Vec::new(),
+                totals: Totals::default(),
+            });
+            row.openings.extend(opening);
+        };
+        // The rows keep their places when their events are missing.
+        if setup.bundle.rows == Rows::Cpu && core.proven.plan.groups.is_empty() {
+            own_cpus.iter().for_each(|&cpu| place(cpu, 0, None));
+        }
+        for (group, members) in core.proven.plan.groups.iter().enumerate() {
+            let leader = &core.proven.plan.events[members[0]];
+            let mut devices: Vec<Option<&Device>> =
+                encoder.devices(leader).into_iter().map(Some).collect();
+            devices.resize(devices.len().max(1), None);
+            for device in devices {
+                let box_number = match (&leader.pmu, device) {
+                    (Pmu::Named(family), Some(device)) => device.box_number(family).unwrap_or(0),
+                    _ => 0,
+                };
+                // An uncore box opened on any other CPU would be counted many times over.
+                let cpus = device
+                    .and_then(|device| device.cpumask.as_ref())
+                    .unwrap_or(&own_cpus);
+                let device = machine
+                    .devices
+                    .iter()
+                    .position(|known| Some(known) == device);
+                for &cpu in cpus {
+                    place(cpu, box_number, Some(Opening { group, device, cpu }));
+                }
+            }
+        }
+    }
+    rows.into_values().collect()
+}
+
+impl SystemRow {
+    pub fn descriptors(&self, setup: &Setup) -> usize {
+        let groups = &setup.cores[self.core].proven.plan.groups;
+        self.openings
+            .iter()
+            .map(|opening| groups[opening.group].len())
+            .sum()
+    }
+
+    pub fn open(&mut self, setup: &Setup) -> Result<(), Failure> {
+        let core = &setup.cores[self.core];
+        let plan = &core.proven.plan;
+        let mut units = BTreeMap::new();
+        for &Opening { group, device, cpu } in &self.openings {
+            let next = units.len() as u32;
+            let unit = *units.entry((device, cpu)).or_insert(next);
+            let device = device.map(|device| &setup.machine.devices[device]);
+            let opened = setup.encoder(core).open(
+                plan,
+                &plan.groups[group],
+                device,
+                Target::Cpu(cpu),
+                false,
+            )?;
+            self.totals.add(opened, group, unit);
+        }
+        Ok(())
+    }
+
+    pub fn instance(&self, seconds: f64) -> Instance {
+        Instance {
+            name: self.name.clone(),
+            plan: self.core,
+            seconds,
+            readings: self.totals.readings(),
+            ..Instance::default()
+        }
+    }
+}

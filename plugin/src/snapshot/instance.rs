@@ -1,0 +1,180 @@
+//! The totals of one worker, CPU, socket or uncore box.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Node, Sign};
+use crate::text::printable;
+
+/// What the kernel counted for one group on one thread, CPU or box.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Reading {
+    /// The plan's group.
+    pub group: usize,
+    /// Tells an instance's CPUs or boxes apart.
+    pub unit: u32,
+    /// How long it wanted to count.
+    pub enabled_ns: u64,
+    /// How long it did.
+    pub running_ns: u64,
+    /// Whether the kernel would not give the counts.
+    pub is_lost: bool,
+    /// For each of the group's events.
+    pub counts: Vec<u64>,
+}
+
+impl Reading {
+    pub(crate) fn is_of_the_same(&self, other: &Self) -> bool {
+        (self.group, self.unit) == (other.group, other.unit)
+    }
+
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.combine(other, Sign::Plus);
+    }
+
+    fn combine(&mut self, other: &Self, sign: Sign) {
+        sign.whole(&mut self.enabled_ns, other.enabled_ns);
+        sign.whole(&mut self.running_ns, other.running_ns);
+        self.is_lost |= other.is_lost;
+        for (count, &other) in self.counts.iter_mut().zip(&other.counts) {
+            sign.whole(count, other);
+        }
+    }
+}
+
+/// Wrong calls of the hook, which has no way to return an error.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Misuse {
+    /// Begins with an id that was never registered.
+    pub unknown_nodes: u64,
+    /// Begins that another begin followed.
+    pub unfinished: u64,
+    /// Ends with no begin.
+    pub stray_ends: u64,
+}
+
+impl Misuse {
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.combine(other, Sign::Plus);
+    }
+
+    fn combine(&mut self, other: &Self, sign: Sign) {
+        sign.whole(&mut self.unknown_nodes, other.unknown_nodes);
+        sign.whole(&mut self.unfinished, other.unfinished);
+        sign.whole(&mut self.stray_ends, other.stray_ends);
+    }
+}
+
+/// Where a worker runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Place {
+    /// The CPU that it last ran on.
+    pub cpu: u32,
+    /// Whether it may run on no other.
+    pub is_pinned: bool,
+    /// That CPU's NUMA node.
+    pub numa_node: Option<u32>,
+    /// The other hardware threads of that core.
+    pub smt_siblings: Vec<u32>,
+}
+
+/// The totals of one worker, CPU, socket or uncore box.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Instance {
+    /// For a worker, as the host gave it. It may hold any character.
+    pub name: String,
+    /// A worker's number.
+    pub index: Option<u32>,
+    /// Whether it is a worker or a sum of workers.
+    pub is_worker: bool,
+    /// Which of the header's plans it follows.
+    pub plan: usize,
+    /// How long it took part.
+    pub seconds: f64,
+    /// Where a worker runs.
+    pub place: Option<Place>,
+    /// Why its counters are missing.
+    pub problem: Option<String>,
+    /// Wrong calls of its hook.
+    pub misuse: Misuse,
+    /// Its time in the measuring parts of the hook.
+    pub overhead_ticks: f64,
+    /// The nodes that it dispatched.
+    pub nodes: Vec<Node>,
+    /// The counts of a thread or system bundle.
+    pub readings: Vec<Reading>,
+}
+
+impl Instance {
+    /// Whether both stand for the same worker, CPU, socket or box.
+    pub fn is_the_same_as(&self, other: &Self) -> bool {
+        (self.index, self.is_worker, self.plan) == (other.index, other.is_worker, other.plan)
+            && self.name == other.name
+    }
+
+    /// Adds the totals of another stretch of time.
+    pub fn add(&mut self, other: &Self) {
+        self.combine(other, Sign::Plus);
+    }
+
+    /// Takes away the totals that it had earlier.
+    pub fn subtract(&mut self, earlier: &Self) {
+        self.combine(earlier, Sign::Minus);
+    }
+
+    /// Adds another worker.
+    pub(crate) fn merge(&mut self, mut other: Self) {
+        other.nodes.iter_mut().for_each(Node::scale_to_all_packets);
+        self.add(&other);
+    }
+
+    pub(crate) fn add_nodes(&mut self, nodes: Vec<Node>) {
+        if self.nodes.is_empty() {
+            self.nodes = nodes;
+        } else {
+            self.combine_nodes(&nodes, Sign::Plus);
+        }
+    }
+
+    fn combine(&mut self, other: &Self, sign: Sign) {
+        sign.real(&mut self.seconds, other.seconds);
+        sign.real(&mut self.overhead_ticks, other.overhead_ticks);
+        self.misuse.combine(&other.misuse, sign);
+        self.combine_nodes(&other.nodes, sign);
+        for reading in &other.readings {
+            let own = self.readings.iter_mut().find(|r| r.is_of_the_same(reading));
+            match (own, sign) {
+                (Some(own), _) => own.combine(reading, sign),
+                (None, Sign::Plus) => self.readings.push(reading.clone()),
+                (None, Sign::Minus) => {}
+            }
+        }
+    }
+
+    fn combine_nodes(&mut self, others: &[Node], sign: Sign) {
+        let names = self.nodes.iter().map(|node| node.name.clone());
+        let places: HashMap<_, usize> = names.zip(0..).collect();
+        for other in others {
+            match (places.get(&other.name), sign) {
+                (Some(&place), _) => self.nodes[place].combine(other, sign),
+                (None, Sign::Plus) => self.nodes.push(other.clone()),
+                (None, Sign::Minus) => {}
+            }
+        }
+        (self.nodes).retain(|node| node.calls > 0 || node.empty_polls > 0);
+    }
+}
+
+impl fmt::Display for Instance {
+    /// As VPP names a thread: `name (index)`.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", printable(&self.name))?;
+        self.index.map_or(Ok(()), |index| write!(f, " ({index})"))
+    }
+}

@@ -1,0 +1,143 @@
+//! The totals of a run at one moment, with all that it takes to evaluate them on another machine.
+//!
+//! Every figure is a sum, so snapshots of several workers add, and two of one run subtract.
+//! Recordings store these types: a new field needs a default, and an old one keeps its meaning.
+
+mod histogram;
+mod instance;
+mod node;
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use histogram::Histogram;
+pub(crate) use histogram::{BUCKETS, bucket_of};
+pub use instance::{Instance, Misuse, Place, Reading};
+pub use node::{BATCH_CLASSES, Drops, Node, Part, REPLICATES, Tally, batch_class};
+
+use crate::bundle::Kind;
+use crate::plan::Plan;
+
+/// Which dispatches are measured.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Sampling {
+    /// One in this many on average, for each node.
+    Every(u32),
+    /// As many as fit in this percentage of each worker's time.
+    Budget(f64),
+}
+
+impl Sampling {
+    /// The largest N of `every N`.
+    pub const MAX_EVERY: u32 = 1_000_000;
+}
+
+impl fmt::Display for Sampling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Every(mean) => write!(f, "every {mean}"),
+            Self::Budget(percent) => write!(f, "budget {percent}"),
+        }
+    }
+}
+
+/// What is true of a whole run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Header {
+    /// Changes whenever the totals start from zero again, and differs between hosts.
+    pub run: u64,
+    /// The bundle's name.
+    pub bundle: String,
+    /// The table's title.
+    pub title: String,
+    /// The text under the table.
+    pub legend: String,
+    /// What the rows stand for.
+    pub kind: Kind,
+    /// Whether a last row is to sum the system rows.
+    pub sums_system_rows: bool,
+    /// Whether the totals still grow.
+    pub is_running: bool,
+    /// The wall time that the totals cover.
+    pub seconds: f64,
+    /// None if the hook measures nothing.
+    pub sampling: Option<Sampling>,
+    /// Whether kernel mode is counted.
+    pub includes_kernel: bool,
+    /// How the counts were read: `rdpmc`, `mrs`, `read` or `clock`, or several joined by `+`.
+    pub read_method: String,
+    /// The CPU's id, in perf's form.
+    pub cpu_id: String,
+    /// Its generation.
+    pub cpu_name: String,
+    /// The rate of the clock that times dispatches.
+    pub ticks_per_second: f64,
+    /// One for each kind of core.
+    pub plans: Vec<Arc<Plan>>,
+    /// What the user should know about the run.
+    pub notes: Vec<String>,
+}
+
+/// The totals of a run at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// The run.
+    pub header: Header,
+    /// Its CPUs, sockets or boxes, and then its workers.
+    pub instances: Vec<Instance>,
+}
+
+impl Snapshot {
+    /// A snapshot from its parts.
+    pub fn new(header: Header, instances: Vec<Instance>) -> Self {
+        Self { header, instances }
+    }
+
+    /// What was counted after `earlier`: everything, if the totals were zeroed in between.
+    pub fn since(&self, earlier: &Self) -> Self {
+        let mut interval = self.clone();
+        if earlier.header.run != self.header.run {
+            return interval;
+        }
+        interval.header.seconds -= earlier.header.seconds;
+        for instance in &mut interval.instances {
+            if let Some(before) = earlier
+                .instances
+                .iter()
+                .find(|i| i.is_the_same_as(instance))
+            {
+                instance.subtract(before);
+            }
+        }
+        interval
+    }
+}
+
+/// Whether one set of totals is added to another or taken from it.
+#[derive(Clone, Copy)]
+enum Sign {
+    Plus,
+    Minus,
+}
+
+impl Sign {
+    fn whole(self, total: &mut u64, other: u64) {
+        *total = match self {
+            Self::Plus => total.saturating_add(other),
+            Self::Minus => total.saturating_sub(other),
+        };
+    }
+
+    fn real(self, total: &mut f64, other: f64) {
+        match self {
+            Self::Plus => *total += other,
+            Self::Minus => *total -= other,
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! One node's totals on one worker.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Histogram, Sign};
+
+/// The samples are dealt into this many parts, whose spread gives the error bound.
+pub const REPLICATES: usize = 8;
+/// Batches of 1, 2, up to 4, up to 8 and so on to 256 packets, and larger ones.
+pub const BATCH_CLASSES: usize = 10;
+
+/// The class of a batch of this many packets.
+pub fn batch_class(packets: u32) -> u8 {
+    let doublings = u32::BITS - packets.saturating_sub(1).leading_zeros();
+    doublings.min(BATCH_CLASSES as u32 - 1) as u8
+}
+
+/// Which of a node's measured dispatches a [`Tally`] holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Part {
+    /// Those that returned no packet.
+    Empty,
+    /// A share of those that did. The replicates together hold each once.
+    Replicate(u8),
+    /// Those of one [`batch_class`], again. Only a run started with `sizes` has these.
+    Batch(u8),
+}
+
+/// The sums of some measured dispatches. A sample counts for each dispatch that it stands for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Tally {
+    /// The group that was on the PMU.
+    pub group: usize,
+    /// Which dispatches.
+    pub part: Part,
+    /// The dispatches that were measured.
+    pub samples: u64,
+    /// Their packets.
+    pub packets: u64,
+    /// The dispatches that they stand for.
+    pub weight: f64,
+    /// The packets that they stand for.
+    pub weighted_packets: f64,
+    /// For each of the group's events, and last for the clock if the bundle uses it.
+    pub counts: Vec<f64>,
+    /// How much of each count is the hook's own.
+    pub own: Vec<f64>,
+}
+
+impl Tally {
+    fn combine(&mut self, other: &Self, sign: Sign) {
+        sign.whole(&mut self.samples, other.samples);
+        sign.whole(&mut self.packets, other.packets);
+        sign.real(&mut self.weight, other.weight);
+        sign.real(&mut self.weighted_packets, other.weighted_packets);
+        let counts = self.counts.iter_mut().zip(&other.counts);
+        for (total, &other) in counts.chain(self.own.iter_mut().zip(&other.own)) {
+            sign.real(total, other);
+        }
+    }
+}
+
+/// Dispatches whose readings were thrown away. Their calls and packets still count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Drops {
+    /// The kernel moved, reloaded or reset a counter, as it does when it preempts the worker.
+    pub moved: u64,
+    /// The group was off the PMU.
+    pub off_pmu: u64,
+    /// A system call failed.
+    pub unreadable: u64,
+}
+
+impl Drops {
+    /// For any reason.
+    pub fn total(&self) -> u64 {
+        (self.moved.saturating_add(self.off_pmu)).saturating_add(self.unreadable)
+    }
+
+    /// Adds another's.
+    pub fn add(&mut self, other: &Self) {
+        self.combine(other, Sign::Plus);
+    }
+
+    fn combine(&mut self, other: &Self, sign: Sign) {
+        sign.whole(&mut self.moved, other.moved);
+        sign.whole(&mut self.off_pmu, other.off_pmu);
+        sign.whole(&mut self.unreadable, other.unreadable);
+    }
+}
+
+/// One node's totals.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Node {
+    /// As the host registered it. It may hold any character.
+    pub name: Arc<str>,
+    /// Dispatches that returned packets, exactly.
+    pub calls: u64,
+    /// Their packets, exactly.
+    pub packets: u64,
+    /// Dispatches that returned none, exactly.
+    pub empty_polls: u64,
+    /// Samples that were lost.
+    pub drops: Drops,
+    /// The samples.
+    pub tallies: Vec<Tally>,
+    /// The calls' times, if the bundle uses them.
+    #[serde(default, skip_serializing_if = "Histogram::is_empty")]
+    pub times: Histogram,
+}
+
+impl Node {
+    /// The calls that were measured.
+    pub fn measured(&self) -> u64 {
+        let replicates = (self.tallies.iter()).filter(|t| matches!(t.part, Part::Replicate(_)));
+        replicates.fold(0, |sum, tally| sum.saturating_add(tally.samples))
+    }
+
+    pub(crate) fn add_tally(&mut self, tally: Tally) {
+        match self.tally_like(&tally) {
+            Some(own) => own.combine(&tally, Sign::Plus),
+            None => self.tallies.push(tally),
+        }
+    }
+
+    fn tally_like(&mut self, other: &Tally) -> Option<&mut Tally> {
+        (self.tallies.iter_mut()).find(|own| own.group == other.group && own.part == other.part)
+    }
+
+    pub(super) fn combine(&mut self, other: &Self, sign: Sign) {
+        sign.whole(&mut self.calls, other.calls);
+        sign.whole(&mut self.packets, other.packets);
+        sign.whole(&mut self.empty_polls, other.empty_polls);
+        self.drops.combine(&other.drops, sign);
+        self.times.combine(&other.times, sign);
+        for tally in &other.tallies {
+            match (self.tally_like(tally), sign) {
+                (Some(own), _) => own.combine(tally, sign),
+                (None, Sign::Plus) => self.tallies.push(tally.clone()),
+                (None, Sign::Minus) => {}
+            }
+        }
+        self.tallies.retain(|tally| tally.samples > 0);
+    }
+
+    /// Scales each group's samples to all of the node's packets. In a sum of workers, one that
+    /// lost many samples then weighs as much as its traffic does.
+    pub(super) fn scale_to_all_packets(&mut self) {
+        let mut seen = std::collections::BTreeMap::<usize, f64>::new();
+        for tally in self
+            .tallies
+            .iter()
+            .filter(|t| matches!(t.part, Part::Replicate(_)))
+        {
+            *seen.entry(tally.group).or_default() += tally.weighted_packets;
+        }
+        for tally in self.tallies.iter_mut().filter(|t| t.part != Part::Empty) {
+            let Some(seen) = seen.get(&tally.group).filter(|&&seen| seen > 0.0) else {
+                continue;
+            };
+            let weights = [&mut tally.weight, &mut tally.weighted_packets];
+            for sum in tally.counts.iter_mut().chain(&mut tally.own).chain(weights) {
+                *sum *= self.packets as f64 / seen;
+            }
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! An event's user page, which says whether and where user space may read its counter.
+//!
+//! The kernel adds to the page's lock whenever it moves, stops or reloads the counter. So the
+//! difference of two raw readings is exact if the lock has not changed since before the first.
+
+use std::io;
+use std::mem::offset_of;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, compiler_fence};
+
+use memmap2::{MmapOptions, MmapRaw};
+use perf_event_open_sys::bindings::perf_event_mmap_page as Layout;
+
+use super::perf::Descriptor;
+use super::{cpu, process};
+
+const CAP_USER_RDPMC: u64 = if cfg!(target_endian = "little") {
+    1 << 2
+} else {
+    1 << 61
+};
+
+/// The mapping. Its fields change at any time, so they are only ever read as atomics.
+#[derive(Debug)]
+pub(crate) struct UserPage(MmapRaw);
+
+/// A counter that the page named while its lock had this value.
+#[derive(Clone, Copy)]
+pub(crate) struct Counter<'page> {
+    page: &'page UserPage,
+    pub lock: u32,
+    pub number: u32,
+    /// The bits that the counter has.
+    pub mask: u64,
+}
+
+impl UserPage {
+    pub fn map(event: &Descriptor) -> io::Result<Self> {
+        let mut options = MmapOptions::new();
+        let mapping = options
+            .len(process::page_size())
+            .map_raw_read_only(&event.0);
+        let page = Self(mapping?);
+        // The first touch faults, and should not do so on a worker.
+        std::hint::black_box(page.lock());
+        Ok(page)
+    }
+
+    fn field<Atomic>(&self, offset: usize) -> &Atomic {
+        // SAFETY: each caller names an aligned field of the kernel's layout, which lies within
+        // the page, and an atomic of its size. Relaxed loads are allowed on read-only memory.
+        unsafe { &*self.0.as_ptr().add(offset).cast() }
+    }
+
+    pub fn lock_word(&self) -> &AtomicU32 {
+        self.field(offset_of!(Layout, lock))
+    }
+
+    /// The kernel writes the page on the measured thread's own CPU, so compiler fences suffice.
+    #[inline]
+    pub fn lock(&self) -> u32 {
+        compiler_fence(SeqCst);
+        let lock = self.lock_word().load(Relaxed);
+        compiler_fence(SeqCst);
+        lock
+    }
+
+    pub fn allows_user_read(&self) -> bool {
+        let capabilities: &AtomicU64 = self.field(offset_of!(Layout, __bindgen_anon_1));
+        cpu::HAS_USER_READ && capabilities.load(Relaxed) & CAP_USER_RDPMC != 0
+    }
+
+    /// The event's counter, if it is on the PMU and may be read. For the measured thread only.
+    #[inline]
+    pub fn counter(&self) -> Option<Counter<'_>> {
+        let lock = self.lock();
+        let index: &AtomicU32 = self.field(offset_of!(Layout, index));
+        let width: &AtomicU16 = self.field(offset_of!(Layout, pmc_width));
+        let number = index.load(Relaxed).checked_sub(1)?;
+        let unused_bits = 64u32.saturating_sub(width.load(Relaxed).into());
+        let mask = u64::MAX.checked_shr(unused_bits)?;
+        self.allows_user_read().then_some(Counter {
+            page: self,
+            lock,
+            number,
+            mask,
+        })
+    }
+}
+
+impl Counter<'_> {
+    /// The raw value, unless the counter has moved since the page named it.
+    #[inline]
+    pub fn read(&self) -> Option<u64> {
+        // SAFETY: the page is mapped, allows user reads and still names this counter.
+        (self.page.lock() == self.lock).then(|| unsafe { cpu::read_counter(self.number) })
+    }
+}

@@ -1,0 +1,95 @@
+//! `perf_event_open`, and the calls on its descriptor.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, FromRawFd};
+
+use perf_event_open_sys::{bindings, ioctls};
+
+use super::checked;
+
+pub(crate) const TYPE_HARDWARE: u32 = bindings::PERF_TYPE_HARDWARE;
+pub(crate) const TYPE_SOFTWARE: u32 = bindings::PERF_TYPE_SOFTWARE;
+
+/// Where an event counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Target {
+    /// A thread of this process, by its id; 0 is the calling one.
+    Thread(i32),
+    /// Whatever runs on a CPU.
+    Cpu(u32),
+}
+
+/// What to count.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Attributes {
+    pub type_id: u32,
+    pub config: [u64; 3],
+    pub exclude_user: bool,
+    pub exclude_kernel: bool,
+}
+
+/// An open event. A leader starts disabled, and its group follows it.
+#[derive(Debug)]
+pub(crate) struct Descriptor(pub(super) File);
+
+impl Descriptor {
+    pub fn open(what: &Attributes, target: Target, leader: Option<&Self>) -> io::Result<Self> {
+        let mut attr = bindings::perf_event_attr::default();
+        attr.size = size_of_val(&attr) as u32;
+        attr.type_ = what.type_id;
+        attr.config = what.config[0];
+        attr.__bindgen_anon_3.config1 = what.config[1];
+        attr.__bindgen_anon_4.config2 = what.config[2];
+        attr.read_format = u64::from(
+            bindings::PERF_FORMAT_GROUP
+                | bindings::PERF_FORMAT_TOTAL_TIME_ENABLED
+                | bindings::PERF_FORMAT_TOTAL_TIME_RUNNING,
+        );
+        attr.set_disabled(leader.is_none().into());
+        attr.set_exclude_user(what.exclude_user.into());
+        attr.set_exclude_kernel(what.exclude_kernel.into());
+        attr.set_exclude_hv((what.exclude_user || what.exclude_kernel).into());
+        let (pid, cpu) = match target {
+            Target::Thread(tid) => (tid, -1),
+            Target::Cpu(cpu) => (-1, cpu as i32),
+        };
+        let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
+        let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
+        // SAFETY: `attr` is initialised, and its size is set.
+        let fd =
+            unsafe { perf_event_open_sys::perf_event_open(&mut attr, pid, cpu, leader, flags) };
+        let fd = checked(fd)?;
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        Ok(Self(unsafe { File::from_raw_fd(fd) }))
+    }
+
+    pub fn enable(&self) -> io::Result<()> {
+        // SAFETY: the descriptor is open, and the request takes no pointer.
+        checked(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    pub fn disable(&self) -> io::Result<()> {
+        // SAFETY: as in `enable`.
+        checked(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    pub fn reset(&self) -> io::Result<()> {
+        // SAFETY: as in `enable`.
+        checked(unsafe { ioctls::RESET(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    /// Fills `words` with the group's size, time enabled, time running and counts.
+    #[inline]
+    pub fn read_group(&self, words: &mut [u64]) -> io::Result<()> {
+        let size = size_of_val(words);
+        // SAFETY: the same memory, and any bytes make valid integers.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(words.as_mut_ptr().cast(), size) };
+        // A group that has lost its counters for good reads as empty.
+        if (&self.0).read(bytes)? == size {
+            Ok(())
+        } else {
+            Err(io::ErrorKind::UnexpectedEof.into())
+        }
+    }
+}

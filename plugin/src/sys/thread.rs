@@ -1,0 +1,90 @@
+//! Threads: who they are, where they may run, and starting one that leaves the host's signals alone.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::unix::thread::JoinHandleExt;
+use std::thread::JoinHandle;
+
+use super::checked;
+
+pub(crate) type Cpus = BTreeSet<u32>;
+
+/// Room for the kernel's 8,192 CPUs. `cpu_set_t` holds only 1,024.
+type Mask = [u64; 128];
+
+/// The calling thread's id in the kernel.
+pub(crate) fn id() -> i32 {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::syscall(libc::SYS_gettid) as i32 }
+}
+
+/// Tells live threads apart without a system call.
+pub(crate) fn token() -> usize {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::pthread_self() as usize }
+}
+
+/// The CPUs that a thread may run on; 0 is the calling one.
+pub(crate) fn affinity(tid: i32) -> io::Result<Cpus> {
+    let mut mask: Mask = [0; _];
+    // SAFETY: the mask is valid for its size.
+    checked(unsafe { libc::sched_getaffinity(tid, size_of::<Mask>(), mask.as_mut_ptr().cast()) })?;
+    let words = (0u32..).zip(mask).filter(|&(_, word)| word != 0);
+    let cpus = words.flat_map(|(index, word)| {
+        (0..64).filter_map(move |bit| (word >> bit & 1 == 1).then_some(index * 64 + bit))
+    });
+    Ok(cpus.collect())
+}
+
+fn confine_pthread(thread: libc::pthread_t, cpus: &Cpus) -> bool {
+    let mut mask: Mask = [0; _];
+    for &cpu in cpus {
+        if let Some(word) = mask.get_mut(cpu as usize / 64) {
+            *word |= 1 << (cpu % 64);
+        }
+    }
+    // SAFETY: both callers pass a thread that is not yet joined, and the mask is valid for its size.
+    unsafe { libc::pthread_setaffinity_np(thread, size_of::<Mask>(), mask.as_ptr().cast()) == 0 }
+}
+
+/// Moves a thread that has not ended to `cpus`, if the process may use any of them.
+pub(crate) fn confine<T>(thread: &JoinHandle<T>, cpus: &Cpus) -> bool {
+    confine_pthread(thread.as_pthread_t() as _, cpus)
+}
+
+/// Moves the calling thread to `cpus`, if the process may use any of them.
+pub(crate) fn confine_self(cpus: &Cpus) -> bool {
+    confine_pthread(token() as _, cpus)
+}
+
+/// Starts a thread that never takes one of the host's signals, nor inherits a real-time priority.
+pub(crate) fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    let (mut blocked, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: `sigfillset` initialises `blocked`, and `pthread_sigmask` `before`.
+    unsafe {
+        libc::sigfillset(blocked.as_mut_ptr());
+        // These come from the thread's own faults, and kill the process if they are blocked.
+        for fault in [
+            libc::SIGSEGV,
+            libc::SIGBUS,
+            libc::SIGILL,
+            libc::SIGFPE,
+            libc::SIGSYS,
+        ] {
+            libc::sigdelset(blocked.as_mut_ptr(), fault);
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), before.as_mut_ptr());
+    }
+    let thread = std::thread::Builder::new().name(name.into()).spawn(|| {
+        // SAFETY: all zeros is a valid `sched_param`, and is the one for this policy.
+        unsafe { libc::sched_setscheduler(0, libc::SCHED_OTHER, &std::mem::zeroed()) };
+        work()
+    });
+    // SAFETY: `before` was initialised above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
+    thread
+}
