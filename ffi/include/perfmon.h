@@ -1,0 +1,306 @@
+/* SPDX-License-Identifier: Apache-2.0
+ *
+ * perfmon: which graph node of a dataplane is slow, and why.
+ *
+ *     perfmon_t *perfmon = perfmon_new();
+ *     int32_t lookup = perfmon_node_register(perfmon, "ip4-lookup");
+ *     perfmon_listen(perfmon, NULL);
+ *
+ *     // On each worker's thread:
+ *     perfmon_worker_t *worker = perfmon_worker_attach(perfmon, "w0");
+ *     while (forwarding) {
+ *         perfmon_dispatch_begin(worker, lookup);
+ *         uint32_t packets = ip4_lookup();
+ *         perfmon_dispatch_end(worker, packets);
+ *     }
+ *     perfmon_worker_detach(worker);
+ *
+ * The operator then types `perfmon start bundle runtime` and `perfmon show statistics`.
+ * Build with `pkg-config --cflags --libs perfmon`.
+ *
+ * No function prints, raises a signal or unwinds, and each takes a null pointer. One that fails
+ * leaves its reason in perfmon_last_error().
+ *
+ * This file is generated from the library's source. Do not edit it.
+ */
+
+#ifndef PERFMON_H
+#define PERFMON_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/** One thread's hook. */
+typedef struct perfmon_worker perfmon_worker_t;
+
+
+/**
+ * What a function returns. Any negative number is a failure; later releases may add some.
+ */
+typedef enum perfmon_status {
+  /**
+   * It worked.
+   */
+  PERFMON_STATUS_OK = 0,
+  /**
+   * A pointer is null, text is not UTF-8, or a command or name is malformed or unknown.
+   */
+  PERFMON_STATUS_INVALID = -1,
+  /**
+   * The command does not fit the state, such as `perfmon stop` when nothing runs.
+   */
+  PERFMON_STATUS_STATE = -2,
+  /**
+   * This machine cannot count it.
+   */
+  PERFMON_STATUS_UNSUPPORTED = -3,
+  /**
+   * The process lacks a privilege.
+   */
+  PERFMON_STATUS_PERMISSION = -4,
+  /**
+   * A limit was reached: descriptors, memory, nodes, workers or a length.
+   */
+  PERFMON_STATUS_LIMIT = -5,
+  /**
+   * Someone else holds it: the counters, the socket or the host's hook.
+   */
+  PERFMON_STATUS_BUSY = -6,
+  /**
+   * A system call failed for another reason.
+   */
+  PERFMON_STATUS_SYSTEM = -7,
+  /**
+   * A fault in perfmon itself. The host can go on.
+   */
+  PERFMON_STATUS_INTERNAL = -8,
+} perfmon_status;
+
+/**
+ * Measures the nodes of one dataplane. Any thread may use it.
+ */
+typedef struct perfmon_t perfmon_t;
+
+/**
+ * Told that a run is about to start (`running` is true) or has stopped. It returns null, or
+ * refuses a start by returning the reason, which is copied at once.
+ */
+typedef const char *(*perfmon_callback_t)(void *context, bool running);
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/**
+ * Makes an instance with the built-in bundles. It starts no thread and opens no counter.
+ * Returns null only if the library itself is faulty.
+ */
+struct perfmon_t *perfmon_new(void);
+
+/**
+ * Ends the run, closes the sockets and frees the instance. Its workers may still call the hook,
+ * which does nothing, and may detach later.
+ *
+ * Requires: `perfmon` is null or from `perfmon_new`. No other call may use it now or later.
+ */
+void perfmon_free(struct perfmon_t *perfmon);
+
+/**
+ * Returns the id of the node of this name, or a negative code. A new name gets the next id, from
+ * 0, even while a bundle runs. A name has 1 to 255 bytes of UTF-8, and there may be 65,536.
+ *
+ * Requires: `perfmon` is null or live. `name` is null or ends with NUL; it is copied.
+ */
+int32_t perfmon_node_register(struct perfmon_t *perfmon, const char *name);
+
+/**
+ * Carries out one command, such as "perfmon start bundle runtime" or "show perfmon statistics".
+ * Returns 0 or a negative code. Unless `text` is null, `*text` becomes the answer or the error,
+ * to be freed with `perfmon_string_free`.
+ *
+ * Any thread may call it, and a worker may between two dispatches. It never waits for a worker.
+ *
+ * Requires: `perfmon` is null or live. `line` is null or ends with NUL. `text` is null or writable.
+ */
+int32_t perfmon_command(struct perfmon_t *perfmon, const char *line, char **text);
+
+/**
+ * Frees the text of a command.
+ *
+ * Requires: `text` is null, or unchanged from `perfmon_command` and not yet freed.
+ */
+void perfmon_string_free(char *text);
+
+/**
+ * Serves the commands on a Unix socket of mode 0600, for the `perfmon` program, until the
+ * instance is freed. A null path is the program's default. Returns 0 or a negative code.
+ *
+ * It replaces a stale socket, but never a live one or another kind of file. Its threads take no
+ * signals, and keep off the workers' cores.
+ *
+ * Requires: `perfmon` is null or live. `socket_path` is null or ends with NUL.
+ */
+int32_t perfmon_listen(struct perfmon_t *perfmon, const char *socket_path);
+
+/**
+ * For a host that wraps its nodes only while a bundle runs. Returns 0 or a negative code; it
+ * fails while one runs. A null callback removes the last.
+ *
+ * The callback runs on the thread that gave the command, or on one of the library's own, never on
+ * two at once. It may register nodes, but not give a command. A start that fails after all is
+ * followed by a stop. After a stop, let each worker call `perfmon_worker_sync`.
+ *
+ * Requires: `perfmon` is null or live. The callback and `context` stay valid until the instance is freed.
+ */
+int32_t perfmon_on_start_and_stop(struct perfmon_t *perfmon,
+                                  perfmon_callback_t callback,
+                                  void *context);
+
+/**
+ * Why the last call on this thread that failed did so. It is valid until another one fails.
+ */
+const char *perfmon_last_error(void);
+
+/**
+ * Makes the calling thread a worker; if a bundle runs, it takes part at once. Only this thread
+ * may use the result. Returns null if it fails, and the hook does nothing with null.
+ *
+ * A name has 1 to 255 bytes of UTF-8, and there may be 1,024 workers at a time.
+ *
+ * Requires: `perfmon` is null or live. `name` is null or ends with NUL; it is copied.
+ */
+perfmon_worker_t *perfmon_worker_attach(struct perfmon_t *perfmon, const char *name);
+
+/**
+ * The same, with the number that tables show after its name. No other worker may have it.
+ *
+ * Requires: As for `perfmon_worker_attach`.
+ */
+perfmon_worker_t *perfmon_worker_attach_at(struct perfmon_t *perfmon,
+                                           const char *name,
+                                           uint32_t index);
+
+/**
+ * Detaches a worker of the calling thread; its totals stay in the run. It ignores null, and any
+ * other thread's worker. A thread that ends detaches its workers by itself.
+ */
+void perfmon_worker_detach(perfmon_worker_t *worker);
+
+/**
+ * Does now what the worker's next dispatch would: takes up a start, or lets go of a stopped run's
+ * counters. Only a worker that stops calling the hook needs it.
+ *
+ * Requires: `worker` is null, or was attached by this thread.
+ */
+void perfmon_worker_sync(perfmon_worker_t *worker);
+
+/**
+ * Call it just before a node's dispatch. It never blocks or allocates.
+ *
+ * Dispatches do not nest. An unknown id, a second begin and an end with no begin are harmless:
+ * they are counted, and shown under the table. In the child of a fork the hook does nothing.
+ *
+ * Requires: `worker` is null, or was attached by this thread.
+ */
+void perfmon_dispatch_begin(perfmon_worker_t *worker, uint32_t node);
+
+/**
+ * Call it just after, with the packets that the node handled. 0 is an empty poll.
+ *
+ * Requires: `worker` is null, or was attached by this thread.
+ */
+void perfmon_dispatch_end(perfmon_worker_t *worker, uint32_t packets);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+
+/* The rest is the hook's inline path, for GCC and Clang. Nothing in it is for a host to use.
+ * Define PERFMON_NO_INLINE to call the exported functions instead. */
+#if defined(__GNUC__) && !defined(PERFMON_NO_INLINE)
+
+struct perfmon_slot {
+    int64_t countdown;    /* dispatches to leave unmeasured */
+    uint64_t packed;      /* calls in the top 16 bits, packets below */
+    uint64_t empty_polls;
+};
+
+struct perfmon_worker {
+    intptr_t open;  /* 0: idle; 1: between dispatches; above: an unmeasured one's slot; below: other */
+    uint32_t limit; /* node ids below this have a slot */
+    uintptr_t slots, stride;
+    void (*attend)(perfmon_worker_t *, uint32_t node);
+    void (*sample)(perfmon_worker_t *, struct perfmon_slot *);
+    void (*finish)(perfmon_worker_t *, intptr_t open, uint32_t packets);
+};
+
+static inline __attribute__((always_inline)) void perfmon_inline_begin(perfmon_worker_t *worker, uint32_t node)
+{
+    if (__builtin_expect(!worker, 0))
+        return;
+#if defined(__x86_64__)
+    /* One comparison makes three branches, which compilers do not find by themselves. */
+    __asm__ goto("cmpq $1, %0\n\tjb %l[done]\n\tjne %l[attend]\n\tcmpl %1, %2\n\tjbe %l[attend]"
+                 : : "m"(worker->open), "ri"(node), "m"(worker->limit) : "cc", "memory" : done, attend);
+#else
+    {
+        intptr_t open = __atomic_load_n(&worker->open, __ATOMIC_RELAXED);
+        if (open == 0)
+            goto done;
+        if (__builtin_expect(open != 1 || node >= __atomic_load_n(&worker->limit, __ATOMIC_RELAXED), 0))
+            goto attend;
+    }
+#endif
+    {
+        struct perfmon_slot *slot = (struct perfmon_slot *)(worker->slots + node * worker->stride);
+#if defined(__x86_64__)
+        __asm__ goto("subq $1, %0\n\tjns %l[skip]" : : "m"(slot->countdown) : "cc", "memory" : skip);
+#else
+        if (--slot->countdown >= 0)
+            goto skip;
+#endif
+        worker->sample(worker, slot);
+        goto done;
+    skip:
+        worker->open = (intptr_t)slot;
+        goto done;
+    }
+attend:
+    worker->attend(worker, node);
+done:
+    __asm__ volatile("" ::: "memory");
+}
+
+static inline __attribute__((always_inline)) void perfmon_inline_end(perfmon_worker_t *worker, uint32_t packets)
+{
+    intptr_t open;
+    __asm__ volatile("" ::: "memory");
+    if (__builtin_expect(!worker, 0))
+        return;
+    open = __atomic_load_n(&worker->open, __ATOMIC_RELAXED);
+#if defined(__x86_64__)
+    __asm__ goto("cmpq $1, %0\n\tjb %l[done]\n\tjle %l[finish]" : : "r"(open) : "cc" : done, finish);
+#else
+    if (open == 0)
+        goto done;
+    if (open <= 1)
+        goto finish;
+#endif
+    if (__builtin_expect(packets != 0, 1))
+        ((struct perfmon_slot *)open)->packed += packets | (uint64_t)1 << 48;
+    else
+        ((struct perfmon_slot *)open)->empty_polls++;
+    worker->open = 1;
+    goto done;
+finish:
+    worker->finish(worker, open, packets);
+done:;
+}
+
+#define perfmon_dispatch_begin(worker, node) perfmon_inline_begin(worker, node)
+#define perfmon_dispatch_end(worker, packets) perfmon_inline_end(worker, packets)
+
+#endif
+
+#endif /* PERFMON_H */

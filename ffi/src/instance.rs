@@ -1,0 +1,164 @@
+//! The instance, its nodes and its commands.
+
+use std::ffi::{CStr, CString, OsStr, c_char, c_void};
+use std::os::unix::ffi::OsStrExt;
+
+use perfmon_plugin::{Perfmon, socket};
+
+use crate::boundary::{self, guarded, required, status, to_c};
+
+/// Measures the nodes of one dataplane. Any thread may use it.
+pub struct Instance(pub(crate) Perfmon);
+
+/// Makes an instance with the built-in bundles. It starts no thread and opens no counter.
+/// Returns null only if the library itself is faulty.
+#[unsafe(no_mangle)]
+pub extern "C" fn perfmon_new() -> *mut Instance {
+    let made = guarded(|| {
+        Ok(Box::new(Instance(Perfmon::new(
+            perfmon_bundles::registry()?
+        ))))
+    });
+    made.map_or(std::ptr::null_mut(), Box::into_raw)
+}
+
+/// Ends the run, closes the sockets and frees the instance. Its workers may still call the hook,
+/// which does nothing, and may detach later.
+///
+/// # Safety
+/// `perfmon` is null or from `perfmon_new`. No other call may use it now or later.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_free(perfmon: *mut Instance) {
+    if !perfmon.is_null() {
+        // SAFETY: the caller hands over what `perfmon_new` boxed.
+        let instance = unsafe { Box::from_raw(perfmon) };
+        let _ = guarded(|| {
+            drop(instance);
+            Ok(())
+        });
+    }
+}
+
+/// Returns the id of the node of this name, or a negative code. A new name gets the next id, from
+/// 0, even while a bundle runs. A name has 1 to 255 bytes of UTF-8, and there may be 65,536.
+///
+/// # Safety
+/// `perfmon` is null or live. `name` is null or ends with NUL; it is copied.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_node_register(perfmon: *mut Instance, name: *const c_char) -> i32 {
+    let result = guarded(|| {
+        // SAFETY: the caller vouches for both.
+        let (perfmon, name) = unsafe { (perfmon.as_ref(), boundary::text(name, "node's name")?) };
+        required(perfmon, "instance")?.0.register_node(name)
+    });
+    result.map_or_else(|error| error.code() as i32, |node| u32::from(node) as i32)
+}
+
+/// Carries out one command, such as "perfmon start bundle runtime" or "show perfmon statistics".
+/// Returns 0 or a negative code. Unless `text` is null, `*text` becomes the answer or the error,
+/// to be freed with `perfmon_string_free`.
+///
+/// Any thread may call it, and a worker may between two dispatches. It never waits for a worker.
+///
+/// # Safety
+/// `perfmon` is null or live. `line` is null or ends with NUL. `text` is null or writable.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_command(
+    perfmon: *mut Instance,
+    line: *const c_char,
+    text: *mut *mut c_char,
+) -> i32 {
+    let result = guarded(|| {
+        // SAFETY: the caller vouches for both.
+        let (perfmon, line) = unsafe { (perfmon.as_ref(), boundary::text(line, "command")?) };
+        required(perfmon, "instance")?.0.command(line)
+    });
+    let code = status(&result);
+    if !text.is_null() {
+        let answer = to_c(result.unwrap_or_else(|error| error.to_string()));
+        // SAFETY: the caller vouches that it is writable.
+        unsafe { text.write(answer.into_raw()) };
+    }
+    code
+}
+
+/// Frees the text of a command.
+///
+/// # Safety
+/// `text` is null, or unchanged from `perfmon_command` and not yet freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_string_free(text: *mut c_char) {
+    if !text.is_null() {
+        // SAFETY: the caller hands back what `perfmon_command` made.
+        drop(unsafe { CString::from_raw(text) });
+    }
+}
+
+/// Serves the commands on a Unix socket of mode 0600, for the `perfmon` program, until the
+/// instance is freed. A null path is the program's default. Returns 0 or a negative code.
+///
+/// It replaces a stale socket, but never a live one or another kind of file. Its threads take no
+/// signals, and keep off the workers' cores.
+///
+/// # Safety
+/// `perfmon` is null or live. `socket_path` is null or ends with NUL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_listen(perfmon: *mut Instance, socket_path: *const c_char) -> i32 {
+    status(&guarded(|| {
+        let path = match socket_path.is_null() {
+            true => socket::default_path(),
+            // SAFETY: the caller vouches for it.
+            false => OsStr::from_bytes(unsafe { CStr::from_ptr(socket_path) }.to_bytes()).into(),
+        };
+        // SAFETY: the caller vouches for it.
+        required(unsafe { perfmon.as_ref() }, "instance")?
+            .0
+            .listen(&path)
+    }))
+}
+
+/// Told that a run is about to start (`running` is true) or has stopped. It returns null, or
+/// refuses a start by returning the reason, which is copied at once.
+pub type Callback =
+    Option<unsafe extern "C" fn(context: *mut c_void, running: bool) -> *const c_char>;
+
+/// For a host that wraps its nodes only while a bundle runs. Returns 0 or a negative code; it
+/// fails while one runs. A null callback removes the last.
+///
+/// The callback runs on the thread that gave the command, or on one of the library's own, never on
+/// two at once. It may register nodes, but not give a command. A start that fails after all is
+/// followed by a stop. After a stop, let each worker call `perfmon_worker_sync`.
+///
+/// # Safety
+/// `perfmon` is null or live. The callback and `context` stay valid until the instance is freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_on_start_and_stop(
+    perfmon: *mut Instance,
+    callback: Callback,
+    context: *mut c_void,
+) -> i32 {
+    let context = context.expose_provenance();
+    let notify = move |running| {
+        let Some(callback) = callback else {
+            return Ok(());
+        };
+        // SAFETY: the host vouches for its callback, on any thread, and for the string it returns.
+        unsafe {
+            match callback(std::ptr::with_exposed_provenance_mut(context), running) {
+                reason if reason.is_null() => Ok(()),
+                reason => Err(CStr::from_ptr(reason).to_string_lossy().into_owned()),
+            }
+        }
+    };
+    // SAFETY: the caller vouches for it.
+    let perfmon = unsafe { perfmon.as_ref() };
+    status(&guarded(|| {
+        required(perfmon, "instance")?.0.on_start_and_stop(notify)
+    }))
+}
+
+/// Why the last call on this thread that failed did so. It is valid until another one fails.
+#[unsafe(no_mangle)]
+pub extern "C" fn perfmon_last_error() -> *const c_char {
+    boundary::last_error()
+}

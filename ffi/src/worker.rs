@@ -1,0 +1,109 @@
+//! Workers and the hook.
+
+use std::cell::RefCell;
+use std::ffi::c_char;
+
+use perfmon_plugin::{Code, Error, Hook, Worker};
+
+use crate::Instance;
+use crate::boundary::{self, guarded, required};
+
+thread_local! {
+    /// A thread that ends without detaching drops its workers with this.
+    static WORKERS: RefCell<Vec<Worker>> = const { RefCell::new(Vec::new()) };
+}
+
+/// # Safety
+/// As for `perfmon_worker_attach`.
+unsafe fn attach(perfmon: *mut Instance, name: *const c_char, index: Option<u32>) -> *mut Hook {
+    let attached = guarded(|| {
+        // SAFETY: the caller vouches for both.
+        let (perfmon, name) = unsafe { (perfmon.as_ref(), boundary::text(name, "worker's name")?) };
+        let Instance(perfmon) = required(perfmon, "instance")?;
+        let worker = match index {
+            Some(index) => perfmon.attach_worker_at(name, index),
+            None => perfmon.attach_worker(name),
+        }?;
+        let hook = std::ptr::from_ref(worker.hook()).cast_mut();
+        let kept = WORKERS.try_with(|workers| workers.borrow_mut().push(worker));
+        kept.map(|()| hook)
+            .map_err(|_| Error::new(Code::State, "this thread is ending"))
+    });
+    attached.unwrap_or(std::ptr::null_mut())
+}
+
+/// Makes the calling thread a worker; if a bundle runs, it takes part at once. Only this thread
+/// may use the result. Returns null if it fails, and the hook does nothing with null.
+///
+/// A name has 1 to 255 bytes of UTF-8, and there may be 1,024 workers at a time.
+///
+/// # Safety
+/// `perfmon` is null or live. `name` is null or ends with NUL; it is copied.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_worker_attach(
+    perfmon: *mut Instance,
+    name: *const c_char,
+) -> *mut Hook {
+    // SAFETY: passed on from the caller.
+    unsafe { attach(perfmon, name, None) }
+}
+
+/// The same, with the number that tables show after its name. No other worker may have it.
+///
+/// # Safety
+/// As for `perfmon_worker_attach`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_worker_attach_at(
+    perfmon: *mut Instance,
+    name: *const c_char,
+    index: u32,
+) -> *mut Hook {
+    // SAFETY: passed on from the caller.
+    unsafe { attach(perfmon, name, Some(index)) }
+}
+
+/// Detaches a worker of the calling thread; its totals stay in the run. It ignores null, and any
+/// other thread's worker. A thread that ends detaches its workers by itself.
+#[unsafe(no_mangle)]
+pub extern "C" fn perfmon_worker_detach(worker: *mut Hook) {
+    let _ = guarded(|| {
+        let _ = WORKERS.try_with(|workers| {
+            (workers.borrow_mut()).retain(|own| !std::ptr::eq(own.hook(), worker));
+        });
+        Ok(())
+    });
+}
+
+/// Does now what the worker's next dispatch would: takes up a start, or lets go of a stopped run's
+/// counters. Only a worker that stops calling the hook needs it.
+///
+/// # Safety
+/// `worker` is null, or was attached by this thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_worker_sync(worker: *mut Hook) {
+    // SAFETY: a hook is never unmapped, and the caller vouches for the thread.
+    unsafe { worker.as_ref().map(|hook| hook.sync()) };
+}
+
+/// Call it just before a node's dispatch. It never blocks or allocates.
+///
+/// Dispatches do not nest. An unknown id, a second begin and an end with no begin are harmless:
+/// they are counted, and shown under the table. In the child of a fork the hook does nothing.
+///
+/// # Safety
+/// `worker` is null, or was attached by this thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_dispatch_begin(worker: *mut Hook, node: u32) {
+    // SAFETY: a hook is never unmapped, and the caller vouches for the thread.
+    unsafe { worker.as_ref().map(|hook| hook.begin(node)) };
+}
+
+/// Call it just after, with the packets that the node handled. 0 is an empty poll.
+///
+/// # Safety
+/// `worker` is null, or was attached by this thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_dispatch_end(worker: *mut Hook, packets: u32) {
+    // SAFETY: as in `perfmon_dispatch_begin`.
+    unsafe { Hook::end_unless_null(worker.as_ref(), packets) }
+}
