@@ -1,3 +1,58 @@
 //! The `perfmon` program.
+//!
+//! A subcommand is a module with an `Args` and a `run`, a variant of [`Action`] and an arm of
+//! [`run`]. Any other words are a command for the host.
 
-fn main() {}
+mod client;
+mod demo;
+mod manual;
+mod output;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use client::Host;
+
+/// Shows which graph node of a dataplane is slow, and why
+#[derive(Parser)]
+#[command(name = "perfmon", version, after_help = manual::host_commands_help())]
+struct Cli {
+    /// The host's socket [default: $PERFMON_SOCKET, or one for each user]
+    #[arg(long, global = true, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Run a small IPv4 forwarder and measure its nodes
+    Demo(demo::Args),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, in roff
+    Man,
+    #[command(external_subcommand)]
+    ForHost(Vec<String>),
+}
+
+fn run(cli: Cli) -> Result<ExitCode> {
+    let host = Host::new(cli.socket);
+    match cli.action {
+        Action::Demo(args) => demo::run(&args, &host)?,
+        Action::Completions { shell } => manual::completions(shell)?,
+        Action::Man => manual::man()?,
+        Action::ForHost(words) => client::run(words, host)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    run(Cli::parse()).unwrap_or_else(|error| {
+        output::note(format_args!("perfmon: {error:#}"));
+        ExitCode::FAILURE
+    })
+}

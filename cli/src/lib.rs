@@ -1,0 +1,5 @@
+//! What the `perfmon` program shares with the project's benchmarks. This is not a stable API: a
+//! host links `perfmon-plugin`.
+
+#[doc(hidden)]
+pub mod forwarder;
