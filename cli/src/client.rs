@@ -3,13 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use clap::{CommandFactory, Parser};
+use clap::{Arg, ArgAction, CommandFactory};
 use perfmon_plugin::commands::Command;
 use perfmon_plugin::machine::{CpuId, Machine};
 use perfmon_plugin::socket::{self, Client};
 use perfmon_plugin::{Error, Perfmon};
 
 use crate::{Cli, manual, output};
+
+pub const MISPLACED_CPU: &str = "here --cpu goes only with `show bundle` and `show source`";
 
 /// The dataplane that the user means.
 #[derive(Clone)]
@@ -39,36 +41,30 @@ impl Host {
     }
 }
 
-/// Send a command to the host
-#[derive(Parser)]
-#[command(name = "perfmon", no_binary_name = true, after_help = manual::host_commands_help())]
-pub struct Args {
-    /// The command
-    #[arg(required = true, allow_negative_numbers = true)]
-    words: Vec<String>,
-    /// The host's socket [default: $PERFMON_SOCKET, or one for each user]
-    #[arg(long, value_name = "PATH")]
-    socket: Option<PathBuf>,
-    /// Describe bundles for this CPU, with no host: GenuineIntel-6-8F-8, a MIDR or a PVR
-    #[arg(long, value_name = "ID")]
-    cpu: Option<CpuId>,
+/// The program's own options, to be found among the words of a command for the host.
+fn options_and_words() -> clap::Command {
+    let words = Arg::new("words").value_name("WORD").help("The command");
+    clap::Command::new("perfmon")
+        .no_binary_name(true)
+        .after_help(manual::host_commands_help())
+        .args(Cli::command().get_arguments())
+        .arg((words.num_args(1..).action(ArgAction::Append)).allow_negative_numbers(true))
 }
 
 /// Runs the command in `words`, which may have options among them.
-pub fn run(words: Vec<String>, host: Host) -> Result<()> {
-    let args = Args::parse_from(words);
-    let host = Host::new(args.socket.or(host.named));
+pub fn run(words: Vec<String>, host: Host, cpu: Option<CpuId>) -> Result<()> {
+    let mut found = options_and_words().get_matches_from(words);
+    let host = Host::new(found.remove_one("socket").or(host.named));
+    let cpu = found.remove_one("cpu").or(cpu);
+    let words: Vec<String> = found.remove_many("words").into_iter().flatten().collect();
     let (command, line) =
-        Command::from_shell_words(&args.words).map_err(|error| with_hint(error, &args.words))?;
+        Command::from_shell_words(&words).map_err(|error| with_hint(error, &words))?;
     let needs_no_host = matches!(
         command,
         Command::ShowBundle { .. } | Command::ShowSource { .. }
     );
-    if let Some(id) = args.cpu {
-        ensure!(
-            needs_no_host,
-            "--cpu goes with `show bundle` and `show source`; a host counts on its own CPU"
-        );
+    if let Some(id) = cpu {
+        ensure!(needs_no_host, MISPLACED_CPU);
         let registry = perfmon_bundles::registry()?;
         let machine = Machine::described(id, &registry);
         return output::print(&Perfmon::for_machine(registry, machine).command(&line)?);
@@ -89,11 +85,17 @@ pub fn run(words: Vec<String>, host: Host) -> Result<()> {
 
 /// The host's grammar knows nothing of the program's own subcommands, which may have been meant.
 fn with_hint(error: Error, words: &[String]) -> anyhow::Error {
-    if words.first().is_some_and(|word| manual::begins_host_command(word)) {
+    if words
+        .first()
+        .is_some_and(|word| manual::begins_host_command(word))
+    {
         return error.into();
     }
     let program = Cli::command();
-    let own: Vec<_> = program.get_subcommands().map(|own| own.get_name()).collect();
+    let own: Vec<_> = program
+        .get_subcommands()
+        .map(|own| own.get_name())
+        .collect();
     anyhow!(
         "{error}\nThe program's own commands are {}; see `perfmon --help`.",
         own.join(", ")

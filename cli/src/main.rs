@@ -11,8 +11,9 @@ mod output;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
+use perfmon_plugin::machine::CpuId;
 
 use client::Host;
 
@@ -23,6 +24,9 @@ struct Cli {
     /// The host's socket [default: $PERFMON_SOCKET, or one for each user]
     #[arg(long, global = true, value_name = "PATH")]
     socket: Option<PathBuf>,
+    /// Describe bundles for this CPU, with no host: GenuineIntel-6-8F-8, a MIDR or a PVR
+    #[arg(long, value_name = "ID")]
+    cpu: Option<CpuId>,
     #[command(subcommand)]
     action: Action,
 }
@@ -40,12 +44,16 @@ enum Action {
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
+    ensure!(
+        cli.cpu.is_none() || matches!(cli.action, Action::ForHost(_)),
+        client::MISPLACED_CPU
+    );
     let host = Host::new(cli.socket);
     match cli.action {
         Action::Demo(args) => demo::run(&args, &host)?,
         Action::Completions { shell } => manual::completions(shell)?,
         Action::Man => manual::man()?,
-        Action::ForHost(words) => client::run(words, host)?,
+        Action::ForHost(words) => client::run(words, host, cli.cpu)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -7,7 +7,7 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
 
-use crate::{Cli, client, output};
+use crate::{Cli, output};
 
 /// Each command's syntax, and what it does.
 const HOST_COMMANDS: [(&str, &str); 9] = [
@@ -81,7 +81,7 @@ fn with_host_command(parent: Command, syntax: &str, about: &str, bundles: &[Stri
     }
     let mut command = parent.about(about.to_owned());
     if syntax.contains("--cpu") {
-        let options = client::Args::command();
+        let options = Cli::command();
         command = command.args(options.get_arguments().filter(|arg| arg.get_id() == "cpu"));
     }
     if syntax == "PATH" {

@@ -13,9 +13,11 @@ const DEFAULT_TIME: Duration = Duration::from_secs(2);
 const UNEVEN_SHARE: f64 = 0.2;
 
 #[derive(clap::Args)]
-#[command(after_help = "With --socket the demo serves commands there, starts a bundle only if \
+#[command(
+    after_help = "With --socket the demo serves commands there, starts a bundle only if \
     --bundle is given, and runs until stopped. Otherwise it replays a capture once, or its own \
-    traffic for 2 seconds. --loops and --seconds set another limit.")]
+    traffic for 2 seconds. --loops and --seconds set another limit."
+)]
 pub struct Args {
     /// Replay this pcap or pcapng file of Ethernet frames [default: made-up traffic]
     #[arg(long, value_name = "FILE")]

@@ -122,6 +122,7 @@ impl fmt::Display for Outcome {
         }
         let (packets, bytes) = (self.counters.forwarded(), self.counters.forwarded_bytes());
         write!(out, "; {packets} forwarded ({bytes} bytes)")?;
-        (self.counters.dropped()).try_for_each(|(reason, packets)| write!(out, ", {packets} {reason}"))
+        (self.counters.dropped())
+            .try_for_each(|(reason, packets)| write!(out, ", {packets} {reason}"))
     }
 }

@@ -127,7 +127,10 @@ impl Frames {
     }
 
     fn damaged(&self, cause: Error) -> Error {
-        anyhow!("the file is damaged ({cause:#}) {}", self.place_and_remedy())
+        anyhow!(
+            "the file is damaged ({cause:#}) {}",
+            self.place_and_remedy()
+        )
     }
 
     fn place_and_remedy(&self) -> String {

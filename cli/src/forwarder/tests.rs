@@ -24,7 +24,10 @@ impl Hook for Tally {
 
 fn naive_next_hop(routes: &[Route], address: u32) -> u16 {
     let covers = |route: &&Route| u64::from(address ^ route.prefix) >> (32 - route.length) == 0;
-    let longest = routes.iter().filter(covers).max_by_key(|route| route.length);
+    let longest = routes
+        .iter()
+        .filter(covers)
+        .max_by_key(|route| route.length);
     longest.expect("there is a default route").next_hop
 }
 
@@ -107,7 +110,10 @@ fn packets_leave_rewritten_for_the_longest_prefix() {
     }
     let counters = forwarder.counters();
     assert_eq!(counters.forwarded(), 2 * expected.len() as u64);
-    assert_eq!(counters.forwarded_bytes(), 2 * expected.concat().len() as u64);
+    assert_eq!(
+        counters.forwarded_bytes(),
+        2 * expected.concat().len() as u64
+    );
 }
 
 #[test]
