@@ -6,10 +6,12 @@ const FRAMES: usize = 65_536;
 const FRAME_LENGTH: usize = 60;
 const TYPE_ARP: u16 = 0x0806;
 
-/// Small UDP packets to random addresses, the same in every run. One frame in 8 has a VLAN tag.
+/// Small UDP packets, the same in every run. As in real traffic, most go to a few addresses, here
+/// two in three; the rest go anywhere, and miss the cache. One frame in 8 has a VLAN tag.
 /// Of every 128, one is ARP, one has a bad checksum and one is at the end of its TTL.
 pub fn generated() -> Vec<Frame> {
     let mut random = fastrand::Rng::with_seed(2);
+    let popular: [u32; 64] = std::array::from_fn(|_| random.u32(..));
     let frames = (0..FRAMES).map(|number| {
         let mut bytes = vec![2, 0, 0, 0, 0, 0, 2, 0, 0, 2, 0, 0];
         if number % 8 == 7 {
@@ -17,7 +19,11 @@ pub fn generated() -> Vec<Frame> {
         }
         let kind = number % 128;
         bytes.extend(if kind == 40 { TYPE_ARP } else { TYPE_IP4 }.to_be_bytes());
-        let mut header = udp_over_ip4(random.u32(..), if kind == 80 { 1 } else { 64 });
+        let destination = match number % 3 {
+            0 => random.u32(..),
+            _ => popular[random.usize(..popular.len())],
+        };
+        let mut header = udp_over_ip4(destination, if kind == 80 { 1 } else { 64 });
         header[11] ^= u8::from(kind == 120);
         bytes.extend(header);
         bytes.resize(FRAME_LENGTH, 0);
