@@ -5,6 +5,7 @@
 
 mod client;
 mod demo;
+mod live;
 mod manual;
 mod output;
 
