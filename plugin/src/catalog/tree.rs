@@ -35,7 +35,7 @@ pub(super) fn select(path: &Path, id: &CpuId) -> Result<Selection, Error> {
     let models = Model::all(&architecture)?;
     let Some(model) = models.iter().find(|model| model.pattern.covers(id)) else {
         let message = format!(
-            "no row is for this CPU, {id}; use a newer kernel's files, or load the nearest \
+            "no row starts with a pattern for this CPU, {id}; use a newer kernel's files, or load the nearest \
              model's folder by its own path"
         );
         let error = fault(architecture.join(MAPFILE).display(), message);
