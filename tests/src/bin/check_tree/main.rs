@@ -8,7 +8,6 @@ mod codes;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::process::{Command, ExitCode};
-use std::time::Instant;
 
 use perfmon_plugin::bundle::{Kind, Registry};
 use perfmon_plugin::catalog::Catalog;
@@ -67,11 +66,22 @@ fn cost(tree: &str, id: &str) -> Result<[f64; 2]> {
     Ok(best)
 }
 
+/// This thread's time on a CPU, which other programs do not add to.
+fn cpu_milliseconds() -> f64 {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: the call only writes to `time`, which outlives it.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    time.tv_sec as f64 * 1e3 + time.tv_nsec as f64 / 1e6
+}
+
 fn print_own_cost(tree: &str, id: &str, registry: &Registry) -> Result<()> {
     let machine = Machine::described(id.parse()?, registry);
-    let start = Instant::now();
+    let start = cpu_milliseconds();
     Catalog::load(tree.as_ref(), &machine, registry, None)?.bundles();
-    let milliseconds = start.elapsed().as_secs_f64() * 1e3;
+    let milliseconds = cpu_milliseconds() - start;
     let status = std::fs::read_to_string("/proc/self/status")?;
     let mut words = status
         .split_whitespace()
