@@ -227,15 +227,15 @@ fn power10_runs_every_group_and_agrees_with_a_separate_reader() {
     let reports: Vec<_> = outputs[1..].iter().map(Report::of).collect();
     for report in &reports {
         assert_eq!(report.0["read_method"], "read");
-        eprintln!(
-            "{} {} {}",
-            report.0["bundle"], report.0["groups"], report.0["notes"]
-        );
         // An event has a count only if the kernel ran its group during the node's dispatches.
         for row in LONG.iter().map(|node| report.row(Some(node.0))) {
             let counts = row["counts"].as_object().expect("counts");
             assert!(!counts.is_empty(), "{row:#}");
-            assert!(counts.values().all(Value::is_number), "{row:#}");
+            for (event, count) in counts {
+                // The emulator leaves run cycles at 0, which a busy node cannot truly have.
+                let is_withheld = event == "PM_RUN_CYC";
+                assert_eq!(count.is_null(), is_withheld, "{event} in {row:#}");
+            }
         }
     }
     // Its pinned events need 16 groups at least, and a refusal by the kernel would add more.
