@@ -1,6 +1,6 @@
 //! Statistics as JSON, and comparisons with the truth.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// The answer to `show perfmon statistics json`.
 pub struct Statistics(pub Value);
@@ -59,6 +59,31 @@ impl Row<'_> {
             Some(value) => value,
             None => panic!("{name} was not measured in {:#}", self.0),
         }
+    }
+
+    /// The dispatches that were measured.
+    pub fn samples(self) -> u64 {
+        self.count("measured")
+    }
+
+    /// The pairs of readings that were not trusted.
+    pub fn dropped(self) -> u64 {
+        self.count("dropped")
+    }
+
+    /// The share of packets or time that a metric rests on; 0 if it was not measured.
+    pub fn coverage(self, metric: &str) -> f64 {
+        self.0["coverage"][metric].as_f64().unwrap_or(0.0)
+    }
+
+    /// A metric's 95% error bound, if one is stated.
+    pub fn bound(self, metric: &str) -> Option<f64> {
+        self.0["error_bounds"][metric].as_f64()
+    }
+
+    /// Whether the row has a warning, or one of its figures a flag.
+    pub fn is_flagged(self) -> bool {
+        self.0["flags"] != json!({}) || self.0["warnings"] != json!([])
     }
 
     /// A whole number beside the metrics, such as `calls`.

@@ -62,7 +62,8 @@ fn cache_box(cpu: Cpu) -> Option<Pmu> {
     };
     Some(match cpu {
         Cpu::SandyBridgeEp => {
-            let (opcode, nodes) = (0x1ff << 23, 0xff << 10);
+            // Only two nodes exist, so the rest of the mask of nodes changes no count.
+            let (opcode, nodes) = (0x1ff << 23, 0b11 << 10);
             uncore(
                 "cbox",
                 "umask=config:8-15 thresh=config:24-31 filter_nid=config1:10-17 \
