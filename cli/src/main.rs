@@ -3,8 +3,10 @@
 //! A subcommand is a module with an `Args` and a `run`, a variant of [`Action`] and an arm of
 //! [`run`]. Any other words are a command for the host.
 
+mod catalog;
 mod client;
 mod demo;
+mod eval;
 mod live;
 mod manual;
 mod output;
@@ -36,6 +38,10 @@ struct Cli {
 enum Action {
     /// Run a small IPv4 forwarder and measure its nodes
     Demo(demo::Args),
+    /// Search events and metrics, with no host
+    Catalog(catalog::Args),
+    /// Print the value of a formula, as perf would give it
+    Eval(eval::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the manual page, in roff
@@ -46,12 +52,14 @@ enum Action {
 
 fn run(cli: Cli) -> Result<ExitCode> {
     ensure!(
-        cli.cpu.is_none() || matches!(cli.action, Action::ForHost(_)),
+        cli.cpu.is_none() || matches!(cli.action, Action::ForHost(_) | Action::Catalog(_)),
         client::MISPLACED_CPU
     );
     let host = Host::new(cli.socket);
     match cli.action {
         Action::Demo(args) => demo::run(&args, &host)?,
+        Action::Catalog(args) => catalog::run(args, cli.cpu)?,
+        Action::Eval(args) => eval::run(&args)?,
         Action::Completions { shell } => manual::completions(shell)?,
         Action::Man => manual::man()?,
         Action::ForHost(words) => client::run(words, host, cli.cpu)?,
