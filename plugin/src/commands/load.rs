@@ -73,7 +73,9 @@ fn answer(catalog: &Catalog, bundles: usize, clashes: &[String]) -> String {
         count(bundles, "bundle"),
     )];
     lines.extend(clashes.iter().map(|name| {
-        format!("'{name}' clashes with a built-in bundle, which keeps the name; rename it in its file")
+        format!(
+            "'{name}' clashes with a built-in bundle, which keeps the name; rename it in its file"
+        )
     }));
     lines.extend(summary.notes.iter().take(MAX_NOTES).cloned());
     if summary.notes.len() > MAX_NOTES {
@@ -87,5 +89,8 @@ fn answer(catalog: &Catalog, bundles: usize, clashes: &[String]) -> String {
             first.name
         ));
     }
-    lines.iter().flat_map(|l| [printable(l), "\n".into()]).collect()
+    lines
+        .iter()
+        .flat_map(|l| [printable(l), "\n".into()])
+        .collect()
 }
