@@ -85,7 +85,7 @@ fn search<'a>(items: &'a [Item], word: &str) -> Vec<&'a Item> {
 fn on_core(label: &str, core: &CoreKind) -> String {
     match core {
         CoreKind::Uniform => label.into(),
-        kind => format!("{label} on a {kind}"),
+        kind => format!("{label} [{kind}]"),
     }
 }
 
