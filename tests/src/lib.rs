@@ -1,7 +1,9 @@
 //! What the whole-product tests share: the built product, and the rigs that stand in for a PMU.
 
 pub mod demo;
+pub mod dpdk;
 pub mod guest;
 #[cfg(target_arch = "x86_64")]
 pub mod model;
 pub mod product;
+pub mod vpp;

@@ -71,3 +71,9 @@ pub fn skip(test: &str, reason: &str) {
     use std::io::Write;
     let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {reason}");
 }
+
+/// The CPUs that this process may use.
+pub fn cpus() -> Vec<usize> {
+    let cores = core_affinity::get_core_ids().expect("the affinity is readable");
+    cores.iter().map(|core| core.id).collect()
+}

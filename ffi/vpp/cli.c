@@ -1,0 +1,128 @@
+/* VPP's command paths. Each hands its line to the library on a thread of its own, while the CLI's
+ * process sleeps: so no command takes the barrier, holds up the main thread, which may forward
+ * too, or depends on the size of a process's stack. */
+#include "shim.h"
+
+#include <ctype.h>
+#include <pthread.h>
+#include <signal.h>
+
+enum { STACK_BYTES = 8 << 20 };
+static const f64 POLL_SECONDS = 200e-6;
+
+typedef struct {
+    u8 *line;
+    char *text;
+    i32 status;
+    cpu_set_t cpus;
+} job_t;
+
+static u32 jobs_under_way;
+
+bool shim_is_in_command(void)
+{
+    return jobs_under_way > 0;
+}
+
+/* The CPUs that VPP's parent may use, less VPP's own. A new thread would share the main one's. */
+static cpu_set_t spare_cpus(void)
+{
+    cpu_set_t cpus;
+    vlib_worker_thread_t *thread;
+    CPU_ZERO(&cpus);
+    sched_getaffinity(getppid(), sizeof cpus, &cpus);
+    vec_foreach (thread, vlib_worker_threads)
+        if (thread->cpu_id >= 0)
+            CPU_CLR(thread->cpu_id, &cpus);
+    return cpus;
+}
+
+static void *carry_out(void *argument)
+{
+    job_t *job = argument;
+    /* With no CPU to spare this fails, and the thread stays where it is. */
+    sched_setaffinity(0, sizeof job->cpus, &job->cpus);
+    job->status = perfmon_command(shim_perfmon, (char *)job->line, &job->text);
+    return NULL;
+}
+
+/* The thread takes neither VPP's signals nor its real-time priority. Returns an errno. */
+static int start_thread(pthread_t *thread, job_t *job)
+{
+    pthread_attr_t attributes;
+    sigset_t blocked, before;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_attr_setinheritsched(&attributes, PTHREAD_EXPLICIT_SCHED);
+    pthread_attr_setschedpolicy(&attributes, SCHED_OTHER);
+    sigfillset(&blocked);
+    /* A fault must still reach VPP's handler. */
+    foreach_int (fault, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS)
+        sigdelset(&blocked, fault);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    int error = pthread_create(thread, &attributes, carry_out, job);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return error;
+}
+
+/* VPP skips the white space after a command's path, even the end of its line. What follows is
+ * then the next command of a script. */
+static bool has_line_ended(const unformat_input_t *input)
+{
+    uword index = clib_min(input->index, vec_len(input->buffer));
+    while (index > 0 && isspace(input->buffer[index - 1]))
+        if (input->buffer[--index] == '\n')
+            return true;
+    return false;
+}
+
+static clib_error_t *run_command(vlib_main_t *vm, unformat_input_t *input, vlib_cli_command_t *command)
+{
+    u8 *rest = 0;
+    if (!has_line_ended(input))
+        unformat_user(input, unformat_line, &rest);
+    job_t job = {.line = format(0, "%v %v%c", command->path, rest, 0), .cpus = spare_cpus()};
+    clib_error_t *error = 0;
+    pthread_t thread;
+    int failure = start_thread(&thread, &job);
+    if (failure) {
+        error = clib_error_return(0, "cannot start a thread: %s; raise `ulimit -u`", strerror(failure));
+    } else {
+        jobs_under_way++;
+        while (pthread_tryjoin_np(thread, NULL) == EBUSY)
+            vlib_process_suspend(vm, POLL_SECONDS);
+        jobs_under_way--;
+        if (job.status < 0)
+            error = clib_error_return(0, "%s", job.text);
+        else if (*job.text)
+            vlib_cli_output(vm, "%s", job.text);
+    }
+    perfmon_string_free(job.text);
+    vec_free(job.line);
+    vec_free(rest);
+    return error;
+}
+
+#define COMMAND(name, words, options)              \
+    VLIB_CLI_COMMAND(name##_command, static) = {   \
+        .path = words,                             \
+        .short_help = words options,               \
+        .function = run_command,                   \
+        .is_mp_safe = 1,                           \
+    }
+
+COMMAND(start, "perfmon start",
+        " bundle <name> | events <name>,... [type node|thread|system] [every <n> | budget <percent>]"
+        " [for <seconds>] [kernel] [sizes]");
+COMMAND(stop, "perfmon stop", "");
+COMMAND(clear, "perfmon clear", "");
+COMMAND(reset, "perfmon reset", "");
+COMMAND(load, "perfmon load metrics", " <path>");
+COMMAND(statistics, "show perfmon statistics",
+        " [node <glob>] [worker <glob>] [merged] [sort <metric>] [top <n>] [verbose] [raw] [json|csv]");
+COMMAND(bundle, "show perfmon bundle", " [<name>] [verbose] [json]");
+COMMAND(source, "show perfmon source", " [<name>] [verbose]");
+COMMAND(active_bundle, "show perfmon active-bundle", "");
+COMMAND(snapshot, "show perfmon snapshot", "");
+COMMAND(permissions, "show perfmon permissions", "");

@@ -1,0 +1,43 @@
+/* What the files of the VPP plugin share. */
+#ifndef SHIM_H
+#define SHIM_H
+
+#include <perfmon.h>
+#include <vlib/vlib.h>
+
+#pragma GCC visibility push(hidden)
+
+/* plugin.c */
+
+extern perfmon_t *shim_perfmon;
+extern vlib_log_class_t shim_log;
+
+/* nodes.c */
+
+enum { SHIM_MAX_NODES = 1 << 17 };
+
+/* By VPP's node index: perfmon's id plus one, or 0. It never moves, so workers read it unlocked. */
+extern u32 shim_node_ids[SHIM_MAX_NODES];
+
+/* Registers the nodes that are new or renamed. For the main thread, at the barrier. */
+void shim_follow_nodes(vlib_main_t *vm);
+
+/* dispatch.c */
+
+/* Before any thread attaches. */
+void shim_make_seats(void);
+/* Makes the calling VPP thread a worker. */
+void shim_attach(vlib_main_t *vm);
+/* The library's start and stop callback. Any thread may call it, VPP's or not. */
+const char *shim_start_or_stop(void *context, bool running);
+/* Puts the wrapper back, if another plugin has cleared it during a run. */
+void shim_keep_wrapper(void);
+
+/* cli.c */
+
+/* For the main thread. */
+bool shim_is_in_command(void);
+
+#pragma GCC visibility pop
+
+#endif

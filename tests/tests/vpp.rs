@@ -1,0 +1,350 @@
+//! The plugin in a real VPP. They need `VPP_PREFIX`, and say that they are skipped without it.
+
+use std::fs;
+use std::process::Command;
+use std::sync::{Mutex, MutexGuard};
+
+use perfmon_tests::demo::{node_row, refusal, wait_for};
+use perfmon_tests::product::{self, run, skip};
+use perfmon_tests::vpp::{self, Vpp};
+use regex_lite::Regex;
+
+fn skip_this(reason: &str) {
+    skip(std::thread::current().name().unwrap_or("vpp"), reason);
+}
+
+/// The tests take turns, since VPP spins on its CPUs and aborts if a worker is a second late.
+fn turn() -> Option<MutexGuard<'static, ()>> {
+    static TURN: Mutex<()> = Mutex::new(());
+    if vpp::prefix().is_none() {
+        skip_this("set VPP_PREFIX to an installed VPP");
+        return None;
+    }
+    Some(TURN.lock().unwrap_or_else(|error| error.into_inner()))
+}
+
+/// Runs a test with the main thread forwarding, and again with a worker.
+fn in_vpp(test: impl Fn(&mut Vpp)) {
+    let Some(_turn) = turn() else { return };
+    test(&mut Vpp::start(false));
+    match product::cpus().len() {
+        1 => skip_this("its half with a worker needs two CPUs"),
+        _ => test(&mut Vpp::start(true)),
+    }
+}
+
+fn packets(vpp: &Vpp, node: &str) -> u64 {
+    let statistics = vpp.statistics();
+    node_row(&statistics, vpp.forwarder, node).map_or(0, |row| row["packets"].as_u64().unwrap())
+}
+
+/// VPP counts a packet as sent just before its last node has returned.
+fn expect_packets(vpp: &Vpp, node: &str, count: u64) {
+    wait_for(node, || (packets(vpp, node) >= count).then_some(()));
+    assert_eq!(packets(vpp, node), count, "at {node}");
+}
+
+fn counters_open(vpp: &Vpp) -> usize {
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", vpp.pid())).unwrap();
+    let targets = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+    (targets.filter(|target| target.ends_with("anon_inode:[perf_event]"))).count()
+}
+
+/// Whether the wrapper's slot was free, as bufmon finds it.
+fn try_bufmon(vpp: &Vpp) -> bool {
+    let is_free = vpp.ask("set buffer traces on").is_empty();
+    vpp.tell("set buffer traces off");
+    is_free
+}
+
+fn has_bufmon(vpp: &Vpp) -> bool {
+    let is_loaded = vpp.ask("show plugins").contains("bufmon");
+    if !is_loaded {
+        skip_this("this VPP has no bufmon plugin");
+    }
+    is_loaded
+}
+
+#[test]
+fn the_plugin_exports_only_its_registration() {
+    let Some(_turn) = turn() else { return };
+    let mut nm = Command::new("nm");
+    let symbols = run(nm.args(["-Dj", "--defined-only"]).arg(vpp::plugin()));
+    assert_eq!(symbols, "vlib_plugin_registration\n");
+}
+
+#[test]
+fn a_stream_is_counted_exactly_whoever_starts_the_run() {
+    in_vpp(|vpp| {
+        vpp.tell("perfmon start bundle runtime");
+        vpp.forward("pg0", 1, 100_000);
+        for node in ["pg-input", "ethernet-input", "ip4-lookup", "pg0-tx"] {
+            expect_packets(vpp, node, 100_000);
+        }
+        vpp.tell("perfmon clear");
+        vpp.forward("pg0", 1, 777);
+        vpp.tell("perfmon stop");
+        vpp.forward("pg0", 1, 1000);
+        expect_packets(vpp, "ethernet-input", 777);
+
+        run(&mut vpp.perfmon("start bundle runtime every 10"));
+        vpp.forward("pg0", 1, 100_000);
+        run(&mut vpp.perfmon("stop"));
+        expect_packets(vpp, "ethernet-input", 100_000);
+        let table = run(&mut vpp.perfmon("show statistics"));
+        assert_eq!(table, vpp.ask("show perfmon statistics"));
+    });
+}
+
+#[test]
+fn nodes_are_followed_as_interfaces_come_and_go() {
+    in_vpp(|vpp| {
+        let node_index = |node: &str| {
+            let index = Regex::new(r"index (\d+)").unwrap();
+            index
+                .captures(&vpp.ask(&format!("show node {node}")))
+                .unwrap()[1]
+                .to_string()
+        };
+        vpp.tell("perfmon start bundle runtime");
+        // More nodes than the run has set room aside for.
+        let many = "create loopback interface\n".repeat(150);
+        fs::write(vpp.folder().join("many"), many).unwrap();
+        vpp.ask(&format!("exec {}/many", vpp.folder().display()));
+        vpp.add_interface(1);
+        vpp.forward("pg1", 2, 1000);
+        expect_packets(vpp, "pg1-tx", 1000);
+
+        let index = node_index("pg1-tx");
+        vpp.tell("delete packet-generator interface pg1");
+        vpp.add_interface(2);
+        assert_eq!(node_index("pg2-tx"), index);
+        vpp.forward("pg2", 3, 300);
+        vpp.tell("set interface name pg2 uplink");
+        vpp.forward("uplink", 3, 20);
+        vpp.tell("set interface name uplink pg1");
+        vpp.forward("pg1", 3, 4);
+        for (node, count) in [("pg1-tx", 1004), ("pg2-tx", 300), ("uplink-tx", 20)] {
+            expect_packets(vpp, node, count);
+        }
+    });
+}
+
+#[test]
+fn a_hundred_rounds_under_load_leave_vpp_forwarding_and_no_counter_open() {
+    in_vpp(|vpp| {
+        vpp.send(1, "maxframe 16");
+        for round in 0..100 {
+            let bundle = ["runtime", "page-faults type node", "page-faults"][round % 3];
+            for words in [&format!("start bundle {bundle}"), "stop", "reset"] {
+                match round % 2 {
+                    0 => vpp.tell(&format!("perfmon {words}")),
+                    _ => drop(run(&mut vpp.perfmon(words))),
+                }
+            }
+        }
+        let sent = vpp.sent("pg0");
+        wait_for("more packets", || (vpp.sent("pg0") > sent).then_some(()));
+        wait_for("the counters", || (counters_open(vpp) == 0).then_some(()));
+    });
+}
+
+#[test]
+fn a_timed_run_gives_back_the_wrapper_and_an_idle_threads_counters() {
+    in_vpp(|vpp| {
+        vpp.tell("perfmon start bundle page-faults type node");
+        vpp.forward("pg0", 1, 1000);
+        assert!(counters_open(vpp) > 0);
+        vpp.tell("perfmon reset");
+        wait_for("the counters", || (counters_open(vpp) == 0).then_some(()));
+
+        vpp.tell("perfmon start bundle page-faults type node for 0.3");
+        vpp.forward("pg0", 1, 1000);
+        wait_for("the timer", || {
+            // Any command closes the counters that the threads have let go of.
+            vpp.ask("show perfmon active-bundle");
+            (counters_open(vpp) == 0).then_some(())
+        });
+        assert!(vpp.ask("perfmon stop").contains("not running"));
+        assert!(!has_bufmon(vpp) || try_bufmon(vpp));
+    });
+}
+
+#[test]
+fn the_wrappers_slot_is_shared_with_other_plugins() {
+    in_vpp(|vpp| {
+        if !has_bufmon(vpp) {
+            return;
+        }
+        vpp.tell("set buffer traces on");
+        let start = "perfmon start bundle runtime";
+        for message in [vpp.ask(start), refusal(&mut vpp.perfmon(start))] {
+            assert!(
+                message.contains("another plugin has VPP's dispatch wrapper"),
+                "{message}"
+            );
+        }
+        vpp.tell("perfmon reset");
+        vpp.forward("pg0", 1, 1000);
+        assert!(vpp.ask("show buffer traces verbose").contains("ip4-lookup"));
+        vpp.tell("set buffer traces off");
+
+        // Both of bufmon's commands clear the slot, though it is ours.
+        vpp.tell(start);
+        assert!(!try_bufmon(vpp));
+        vpp.forward("pg0", 1, 1000);
+        expect_packets(vpp, "ethernet-input", 1000);
+        run(&mut vpp.perfmon("stop"));
+        assert!(try_bufmon(vpp));
+    });
+}
+
+#[test]
+fn the_tables_keep_the_shape_that_scripts_parse() {
+    in_vpp(|vpp| {
+        let threads = match vpp.forwarder {
+            "vpp_main" => &[r"vpp_main \(0\)"][..],
+            _ => &[r"vpp_main \(0\)", r"vpp_wk_0 \(1\)"],
+        };
+        let expect = |bundle: &str, lines: &[String]| {
+            vpp.tell("perfmon reset");
+            vpp.tell(&format!("perfmon start bundle {bundle}"));
+            vpp.forward("pg0", 1, 10_000);
+            vpp.tell("perfmon stop");
+            let table = vpp.ask("show perfmon statistics");
+            let lines = format!(r"\A *{}\n", lines.join(r"\n(.*\n)*? *"));
+            assert!(
+                Regex::new(&lines).unwrap().is_match(&table),
+                "{lines}\n{table}"
+            );
+        };
+        let rows = |title: &str, numbers: usize| {
+            let rows = (threads.iter()).map(|name| format!(r"{name}( +[\d.]+){{{numbers}}}"));
+            [title.to_string()]
+                .into_iter()
+                .chain(rows)
+                .collect::<Vec<_>>()
+        };
+        expect("page-faults", &rows("per-thread page faults", 3));
+        let mut nodes = rows(r"\S.*", 0);
+        nodes.push(r"ethernet-input +\d+ +10000( +[\d.]+)+".into());
+        expect("runtime", &nodes);
+        if may_count_the_kernel(vpp) {
+            expect("context-switches", &rows("per-thread context switches", 2));
+        }
+    });
+}
+
+fn may_count_the_kernel(vpp: &Vpp) -> bool {
+    vpp.tell("perfmon reset");
+    let answer = vpp.ask("perfmon start bundle context-switches");
+    vpp.tell("perfmon reset");
+    if !answer.is_empty() {
+        assert!(answer.contains("perf_event_paranoid"), "{answer}");
+        skip_this("context-switches needs the privilege to count the kernel");
+    }
+    answer.is_empty()
+}
+
+#[test]
+fn commands_answer_as_vpps_own_do() {
+    in_vpp(|vpp| {
+        let expect = |line: &str, part: &str| {
+            let answer = vpp.ask(line);
+            assert!(answer.contains(part), "`{line}` gave {answer}");
+        };
+        expect("perfmon stop", "not running");
+        expect("show perfmon statistics", "no bundle selected");
+        expect("show perfmon bundle", "context-switches");
+        expect("show perfmon bundle verbose", "name: page-faults");
+        expect(
+            "sh perfmon so linux verbose",
+            "description: Linux kernel performance counters",
+        );
+        expect("perfmon start bundle 100%s%n", "100%s%n");
+        expect("perfmon stop now", "unknown input 'now'");
+        if may_count_the_kernel(vpp) {
+            vpp.tell("perfmon start bundle context-switches type thread");
+            expect("perfmon start bundle runtime", "please stop first");
+            expect("show perfmon active-bundle", "name: context-switches");
+            expect("show perfmon statistics", "per-thread context switches");
+            vpp.tell("perfmon reset");
+            assert!(
+                !vpp.ask("show perfmon active-bundle")
+                    .contains("context-switches")
+            );
+        }
+
+        let script = "perfmon reset \r\nperfmon start bundle runtime\r\nperfmon stop\n";
+        fs::write(vpp.folder().join("script"), script).unwrap();
+        vpp.tell(&format!("exec {}/script", vpp.folder().display()));
+        expect("show perfmon active-bundle", "name: runtime");
+    });
+}
+
+#[test]
+fn every_command_of_the_library_is_registered_and_takes_no_barrier() {
+    let Some(_turn) = turn() else { return };
+    let vpp = Vpp::start(false);
+    let safe = vpp.ask("show cli mp-safe");
+    for start in ["perfmon", "show perfmon"] {
+        let error = start
+            .parse::<perfmon_plugin::commands::Command>()
+            .unwrap_err();
+        let error = error.to_string();
+        let (_, words) = error.split_once("one of: ").unwrap();
+        // A borrow lasts as long as a connection to the socket.
+        for word in words
+            .split(", ")
+            .filter(|word| !["borrow", "give-back"].contains(word))
+        {
+            assert!(safe.contains(&format!("{start} {word}")), "{start} {word}");
+        }
+    }
+}
+
+#[test]
+fn metrics_load_while_vpp_forwards() {
+    in_vpp(|vpp| {
+        // Nested deeply, to need more stack than most.
+        let formula = format!("{}calls{}", "(1 + ".repeat(30), ")".repeat(30));
+        let metric = format!(
+            r#"[{{"MetricName": "deep", "MetricExpr": "{formula}", "MetricGroup": "mine"}}]"#
+        );
+        let path = vpp.folder().join("my metrics.json");
+        fs::write(&path, metric).unwrap();
+        vpp.send(1, "maxframe 16");
+        let answer = vpp.ask(&format!("perfmon load metrics {}", path.display()));
+        assert!(answer.starts_with("loaded"), "{answer}");
+        assert!(vpp.ask("show perfmon bundle").contains("mine"));
+    });
+}
+
+#[test]
+fn vpp_ends_cleanly_during_a_run_and_removes_the_socket() {
+    in_vpp(|vpp| {
+        vpp.send(1, "maxframe 16");
+        run(&mut vpp.perfmon("start bundle page-faults type node for 1000"));
+        // SAFETY: `kill` takes no pointer, and the id is still our child's, which is not reaped.
+        assert_eq!(unsafe { libc::kill(vpp.pid() as i32, libc::SIGTERM) }, 0);
+        assert!(vpp.wait().success(), "{}", vpp.log());
+        assert!(!vpp.folder().join("perfmon.sock").exists());
+    });
+}
+
+#[test]
+fn a_typing_error_stops_vpp_but_a_socket_that_cannot_be_made_does_not() {
+    let Some(_turn) = turn() else { return };
+    let mut vpp = Vpp::spawn(false, "perfmon { sokcet FOLDER/perfmon.sock }");
+    vpp.wait();
+    assert!(
+        vpp.log().contains("expected `socket PATH'"),
+        "{}",
+        vpp.log()
+    );
+
+    let mut vpp = Vpp::spawn(false, "perfmon { socket FOLDER/missing/perfmon.sock }");
+    vpp.wait_until_ready();
+    assert!(vpp.ask("show log").contains("make its folder first"));
+    vpp.tell("perfmon start bundle runtime");
+}
