@@ -1,0 +1,113 @@
+//! The throughput that DPDK and VPP lose to perfmon. VPP is measured only if `VPP_PREFIX` is set.
+//!
+//! `cargo run --release -p perfmon-tests --bin bench-hosts -- [BUNDLE]`
+//!
+//! Each short window of a mode stands between two of the baseline, and is compared with their
+//! mean, so that the machine's drift cancels. It takes a minute, and needs a quiet machine.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use perfmon_tests::dpdk::Router;
+use perfmon_tests::product;
+use perfmon_tests::vpp::{self, Vpp};
+
+const TIME_A_HOST: Duration = Duration::from_secs(18);
+const DPDK_WALKS: u64 = 1000;
+const VPP_WINDOW: Duration = Duration::from_millis(50);
+/// For the sampler to find its rate, and the hook to be calibrated.
+const WARM_UP: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy)]
+enum Mode {
+    /// No adapter and no wrapper. Against itself it shows the noise.
+    Baseline,
+    Stopped,
+    Running(&'static str),
+}
+
+const MODES: [(&str, Mode); 4] = [
+    ("baseline", Mode::Baseline),
+    ("stopped", Mode::Stopped),
+    ("every 1", Mode::Running("every 1")),
+    ("budget 1", Mode::Running("budget 1")),
+];
+
+fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
+    values.sort_by(f64::total_cmp);
+    [1, 2, 3].map(|quarter| values[(values.len() - 1) * quarter / 4])
+}
+
+/// `window` gives the packets a second of one window in a mode.
+fn compare(host: &str, mut window: impl FnMut(Mode) -> f64) {
+    let mut baselines = vec![window(Mode::Baseline)];
+    let mut losses = MODES.map(|_| Vec::new());
+    let start = Instant::now();
+    while start.elapsed() < TIME_A_HOST {
+        for ((_, mode), losses) in MODES.iter().zip(&mut losses) {
+            let before = baselines[baselines.len() - 1];
+            let (rate, after) = (window(*mode), window(Mode::Baseline));
+            losses.push(100.0 * (1.0 - 2.0 * rate / (before + after)));
+            baselines.push(after);
+        }
+    }
+    let (mpps, windows) = (quartiles(baselines)[1] / 1e6, losses[0].len());
+    println!("{host}: {mpps:.2} Mpps sent at baseline, {windows} windows a mode");
+    for ((name, _), losses) in MODES.iter().zip(losses) {
+        let [low, median, high] = quartiles(losses);
+        println!("  {name:<9}{median:6.2}% lost (quartiles {low:.2} to {high:.2})");
+    }
+}
+
+fn dpdk(bundle: &str) {
+    let mut router = Router::start(1);
+    compare("DPDK, 256 packets a call", |mode| {
+        router.command("perfmon reset");
+        router.command(if matches!(mode, Mode::Baseline) {
+            "detach"
+        } else {
+            "attach"
+        });
+        if let Mode::Running(sampling) = mode {
+            router.command(&format!(
+                "perfmon start bundle {bundle} type node {sampling}"
+            ));
+        }
+        let start = Instant::now();
+        while start.elapsed() < WARM_UP {
+            router.walk(DPDK_WALKS / 4);
+        }
+        let (packets, seconds) = router.walk(DPDK_WALKS);
+        packets as f64 / seconds
+    });
+}
+
+fn vpp(bundle: &str, batch: u32) {
+    let vpp = Vpp::start(product::cpus().len() > 1);
+    vpp.send(1, &format!("maxframe {batch}"));
+    compare(&format!("VPP, {batch} packets a call"), |mode| {
+        vpp.tell("perfmon reset");
+        if let Mode::Running(sampling) = mode {
+            vpp.tell(&format!(
+                "perfmon start bundle {bundle} type node {sampling}"
+            ));
+        }
+        sleep(WARM_UP);
+        vpp.tell("clear runtime");
+        sleep(VPP_WINDOW);
+        // By VPP's own clock and counts. The last thread is the one that forwards.
+        let runtime = vpp.ask("show runtime");
+        let (_, rates) = runtime.rsplit_once("vector rates in ").unwrap();
+        rates.split_once(',').unwrap().0.parse().unwrap()
+    });
+}
+
+fn main() {
+    let bundle = std::env::args().nth(1).unwrap_or("runtime".into());
+    println!("Bundle {bundle}");
+    dpdk(&bundle);
+    match vpp::prefix() {
+        Some(_) => [256, 4].into_iter().for_each(|batch| vpp(&bundle, batch)),
+        None => product::skip("VPP", "set VPP_PREFIX to an installed VPP"),
+    }
+}
