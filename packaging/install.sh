@@ -1,0 +1,69 @@
+#!/bin/bash
+# Installs what `cargo build --release` has built. `make install` does both.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+umask 022
+
+# It rises only if the C interface breaks.
+soname=libperfmon.so.0
+# What Rust's standard library needs. The compiler adds the unwinder, shared or static.
+system_libraries=(-lpthread -ldl -lm -lrt -lutil)
+
+# make leaves a ~ as it was typed.
+absolute() { realpath --canonicalize-missing --no-symlinks -- "${1/#\~\//$HOME/}"; }
+
+prefix=$(absolute "${PREFIX:-/usr/local}")
+libdir=${LIBDIR:-lib}
+[[ $libdir == [/~]* ]] || libdir=$prefix/$libdir
+libdir=$(absolute "$libdir")
+stage=${DESTDIR:+$(absolute "$DESTDIR")}
+built=${CARGO_TARGET_DIR:-target}/release
+version=$("$built/perfmon" --version)
+version=${version##* }
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# Cargo's own shared library has no soname, so that a host linked with it runs from the build
+# folder. This one is the same code, linked from the archive.
+read -ra linker <<<"${CC:-cc} ${LDFLAGS:-}"
+"${linker[@]}" -shared -o "$scratch/library" -Wl,--whole-archive "$built/libperfmon.a" -Wl,--no-whole-archive \
+    "-Wl,-soname,$soname" -Wl,--version-script=packaging/exports.map \
+    -Wl,--gc-sections,--strip-debug,--as-needed,--no-undefined,-z,relro,-z,now,-z,noexecstack \
+    "${system_libraries[@]}"
+
+cat >"$scratch/perfmon.pc" <<END
+prefix=${prefix// /\\ }
+libdir=$(libdir=${libdir/#"$prefix"\//\$\{prefix\}/} && echo "${libdir// /\\ }")
+includedir=\${prefix}/include
+
+Name: perfmon
+Description: Measures the graph nodes of a dataplane with hardware counters
+Version: $version
+Cflags: -I\${includedir}
+Libs: -L\${libdir} -lperfmon
+Libs.private: ${system_libraries[*]}
+END
+"$built/perfmon" man >"$scratch/man"
+for shell in bash fish zsh; do
+    "$built/perfmon" completions $shell >"$scratch/$shell"
+done
+
+put() { install -D -m "$1" "$2" "$stage$3"; }
+
+put 755 "$built/perfmon" "$prefix/bin/perfmon"
+put 755 "$scratch/library" "$libdir/libperfmon.so.$version"
+ln -sfn "libperfmon.so.$version" "$stage$libdir/$soname"
+ln -sfn "$soname" "$stage$libdir/libperfmon.so"
+put 644 "$built/libperfmon.a" "$libdir/libperfmon.a"
+put 644 "$scratch/perfmon.pc" "$libdir/pkgconfig/perfmon.pc"
+for header in ffi/include/*.h; do
+    put 644 "$header" "$prefix/include/${header##*/}"
+done
+put 644 "$scratch/man" "$prefix/share/man/man1/perfmon.1"
+put 644 "$scratch/bash" "$prefix/share/bash-completion/completions/perfmon"
+put 644 "$scratch/fish" "$prefix/share/fish/vendor_completions.d/perfmon.fish"
+put 644 "$scratch/zsh" "$prefix/share/zsh/site-functions/_perfmon"
+
+echo "Installed perfmon $version under $stage$prefix."
+[[ $stage ]] || echo "If a host cannot find $soname, run ldconfig as root, or add $libdir to LD_LIBRARY_PATH."
