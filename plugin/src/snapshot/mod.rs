@@ -7,6 +7,7 @@ mod histogram;
 mod instance;
 mod node;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -116,6 +117,23 @@ impl Snapshot {
             }
         }
         interval
+    }
+
+    /// Adds a later stretch of the same run: the reverse of [`Self::since`].
+    pub fn add(&mut self, later: &Self) {
+        self.header.seconds += later.header.seconds;
+        let key = |i: &Instance| (i.name.clone(), i.index, i.is_worker, i.plan);
+        let mut places: HashMap<_, usize> = self.instances.iter().map(key).zip(0..).collect();
+        for instance in &later.instances {
+            let place = *places.entry(key(instance)).or_insert(self.instances.len());
+            let Some(own) = self.instances.get_mut(place) else {
+                self.instances.push(instance.clone());
+                continue;
+            };
+            own.add(instance);
+            own.place = instance.place.clone().or(own.place.take());
+            own.problem = instance.problem.clone().or(own.problem.take());
+        }
     }
 }
 
