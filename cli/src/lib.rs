@@ -3,3 +3,5 @@
 
 #[doc(hidden)]
 pub mod forwarder;
+#[doc(hidden)]
+pub mod recording;

@@ -11,8 +11,7 @@ use crate::client::Host;
 /// or when the program dies and so closes the connection.
 pub struct Loan {
     client: Client,
-    /// The totals at the end of the last interval.
-    previous: Option<Snapshot>,
+    intervals: Intervals,
     /// A host that has stopped answering must not be waited for again.
     is_lost: bool,
 }
@@ -24,7 +23,7 @@ impl Loan {
         client.command(&format!("perfmon borrow {holder}"))?;
         Ok(Self {
             client,
-            previous: None,
+            intervals: Intervals::default(),
             is_lost: false,
         })
     }
@@ -39,7 +38,7 @@ impl Loan {
     /// Ends the loan's run, if it has one, and starts a bundle: its name, then any options of
     /// `perfmon start`. Gives the host's remarks, such as the columns that this CPU lacks.
     pub fn start(&mut self, bundle: &str) -> Result<String, perfmon_plugin::Error> {
-        self.previous = None;
+        self.intervals = Intervals::default();
         self.command("perfmon reset")?;
         self.command(&format!("perfmon start bundle {bundle}"))
     }
@@ -52,12 +51,7 @@ impl Loan {
     /// What was counted since the last call, or else since the start.
     pub fn interval(&mut self) -> Result<Snapshot> {
         let now = self.snapshot()?;
-        let interval = match &self.previous {
-            Some(previous) => now.since(previous),
-            None => now.clone(),
-        };
-        self.previous = Some(now);
-        Ok(interval)
+        Ok(self.intervals.up_to(now))
     }
 }
 
@@ -66,6 +60,28 @@ impl Drop for Loan {
     fn drop(&mut self) {
         if !self.is_lost {
             let _ = self.client.command("perfmon give-back");
+        }
+    }
+}
+
+/// Cuts a host's growing totals into intervals.
+#[derive(Default)]
+pub struct Intervals {
+    /// The sum of the intervals so far, not the last snapshot: that may lack a tally that a worker
+    /// was stopped in the middle of, which the next interval would then count all over again.
+    given: Option<Snapshot>,
+}
+
+impl Intervals {
+    /// What `now` has that no earlier interval had.
+    pub fn up_to(&mut self, now: Snapshot) -> Snapshot {
+        match &mut self.given {
+            Some(given) if given.header.run == now.header.run => {
+                let interval = now.since(given);
+                given.add(&interval);
+                interval
+            }
+            given => given.insert(now).clone(),
         }
     }
 }

@@ -6,10 +6,14 @@
 mod catalog;
 mod client;
 mod demo;
+mod diff;
 mod eval;
+mod export;
 mod live;
 mod manual;
 mod output;
+mod record;
+mod report;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -42,6 +46,14 @@ enum Action {
     Catalog(catalog::Args),
     /// Print the value of a formula, as perf would give it
     Eval(eval::Args),
+    /// Save a host's raw counts in a file, every 100 ms
+    Record(record::Args),
+    /// Show a recording as a table or a web page
+    Report(report::Args),
+    /// Compare two recordings node by node, and fail on a regression
+    Diff(diff::Args),
+    /// Serve a host's counters to Prometheus
+    Export(export::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the manual page, in roff
@@ -60,6 +72,10 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Action::Demo(args) => demo::run(&args, &host)?,
         Action::Catalog(args) => catalog::run(args, cli.cpu)?,
         Action::Eval(args) => eval::run(&args)?,
+        Action::Record(args) => record::run(&args, &host)?,
+        Action::Report(args) => report::run(&args)?,
+        Action::Diff(args) => return Ok(diff::run(&args)),
+        Action::Export(args) => export::run(&args, &host)?,
         Action::Completions { shell } => manual::completions(shell)?,
         Action::Man => manual::man()?,
         Action::ForHost(words) => client::run(words, host, cli.cpu)?,

@@ -1,0 +1,99 @@
+//! Compares two curves at the same batch sizes.
+//!
+//! A call costs roughly a + b × packets. That gives the cost between two sizes that were seen,
+//! but from one size alone a and b cannot be told apart, so nothing is extrapolated.
+
+use super::curve::Point;
+
+/// Sizes within this ratio are the same, and the difference that it could make joins the margin.
+const NEAR: f64 = 1.1;
+/// Caches bend the line. This is the doubt for each doubling to the nearer size that was seen.
+const BEND: f64 = 0.02;
+/// The sizes that are compared must hold this share of one side's packets.
+const LEAST_OVERLAP: f64 = 0.25;
+
+/// Both sides' costs for a packet, for one mix of batch sizes.
+#[derive(Default)]
+pub struct Change {
+    pub before: Cost,
+    pub after: Cost,
+    /// The share of one side's packets that the mix stands for.
+    pub overlap: f64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    pub value: f64,
+    pub margin: f64,
+    /// See [`Point::mean`].
+    pub mean: f64,
+}
+
+impl Cost {
+    /// Margins add in full: the classes of one recording share their disturbances.
+    fn add(&mut self, other: Self, weight: f64) {
+        self.value += weight * other.value;
+        self.margin += weight * other.margin;
+        self.mean += weight * other.mean;
+    }
+}
+
+/// Uses the mix of the side that the other's curve covers more of. None if they hardly overlap.
+pub fn between(before: &[Point], after: &[Point]) -> Option<Change> {
+    let (forward, backward) = (at_sizes_of(before, after), at_sizes_of(after, before));
+    let change = match backward.overlap > forward.overlap {
+        true => Change {
+            before: backward.after,
+            after: backward.before,
+            ..backward
+        },
+        false => forward,
+    };
+    (change.overlap >= LEAST_OVERLAP).then_some(change)
+}
+
+fn at_sizes_of(own: &[Point], other: &[Point]) -> Change {
+    let other: Vec<_> = evidence(other).collect();
+    let pairs = evidence(own)
+        .filter_map(|(point, cost)| Some((point.share, cost, cost_at(&other, point.batch)?)));
+    let pairs: Vec<_> = pairs.collect();
+    let mut change = Change {
+        overlap: pairs.iter().map(|pair| pair.0).sum(),
+        ..Change::default()
+    };
+    for (share, own, other) in pairs {
+        change.before.add(own, share / change.overlap);
+        change.after.add(other, share / change.overlap);
+    }
+    change
+}
+
+/// The points that rest on enough data.
+pub fn evidence(curve: &[Point]) -> impl Iterator<Item = (&Point, Cost)> {
+    curve.iter().filter_map(|point| {
+        let (value, margin, mean) = (point.cost, point.margin?, point.mean);
+        let cost = Cost {
+            value,
+            margin,
+            mean,
+        };
+        Some((point, cost))
+    })
+}
+
+fn cost_at(curve: &[(&Point, Cost)], batch: f64) -> Option<Cost> {
+    let ratio = |point: &Point| (point.batch / batch).max(batch / point.batch);
+    let &(nearest, mut cost) = (curve.iter()).min_by(|a, b| ratio(a.0).total_cmp(&ratio(b.0)))?;
+    let below = curve.iter().rfind(|(point, _)| point.batch < batch);
+    let above = curve.iter().find(|(point, _)| point.batch >= batch);
+    let (Some(&(low, at_low)), Some(&(high, at_high))) = (below, above) else {
+        cost.margin += cost.value * (ratio(nearest) - 1.0);
+        return (ratio(nearest) <= NEAR).then_some(cost);
+    };
+    let along = (batch - low.batch) / (high.batch - low.batch);
+    let mut cost = Cost::default();
+    cost.add(at_low, (1.0 - along) * low.batch / batch);
+    cost.add(at_high, along * high.batch / batch);
+    cost.margin += cost.value * BEND * ratio(nearest).log2();
+    Some(cost)
+}

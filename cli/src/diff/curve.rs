@@ -1,0 +1,222 @@
+//! Each node's cost for a packet, by the size of its batches.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use perfmon_cli::recording::cost;
+use perfmon_plugin::metrics::{Evaluator, FEW_SAMPLES, Subject};
+use perfmon_plugin::snapshot::{Header, Instance, Node, Part, REPLICATES, Snapshot};
+use serde::Serialize;
+
+use super::statistics::{self, Method, Observation};
+
+/// A point from fewer intervals is shown, but is no evidence.
+pub const FEW_INTERVALS: usize = 5;
+/// Nor is one with less than this share of the node's calls and of its packets: stray batches
+/// meet cold caches, and say little about a load that consists of them.
+const LEAST_SHARE: f64 = 0.02;
+/// Batches of other classes may be this share of the packets, and the replicates still stand for
+/// the main class.
+const STRAY_SHARE: f64 = 0.002;
+/// What is subtracted for the hook is measured once a run, and is this uncertain.
+const CALIBRATION_DOUBT: f64 = 0.25;
+
+/// A node, and on a CPU with several kinds of core, the kind.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub node: Arc<str>,
+    pub core: Option<String>,
+}
+
+/// In the order of the recording. Each curve rises in batch size.
+pub type Curves = Vec<(Key, Vec<Point>)>;
+
+/// The batches of one class.
+#[derive(Clone, Serialize)]
+pub struct Point {
+    /// Their mean size.
+    pub batch: f64,
+    /// For each packet.
+    pub cost: f64,
+    /// At 95%. None if the data are too few.
+    pub margin: Option<f64>,
+    /// The same with every interval counted, however disturbed.
+    pub mean: f64,
+    /// Of the node's packets, from 0 to 1.
+    pub share: f64,
+    pub intervals: usize,
+}
+
+#[derive(Default)]
+struct Series {
+    /// One for each interval that had such batches.
+    observations: Vec<Observation>,
+    samples: u64,
+    /// Totals, with and without the hook's own counts.
+    raw: f64,
+    net: f64,
+}
+
+/// Applies the cost's formula for one kind of core.
+struct Meter {
+    core: Option<String>,
+    column: Option<usize>,
+    net: Evaluator,
+    raw: Evaluator,
+}
+
+/// Gathers the intervals of one recording.
+pub struct Collector {
+    meters: Vec<Meter>,
+    method: Method,
+    places: HashMap<Key, usize>,
+    nodes: Vec<(Key, BTreeMap<u8, Series>)>,
+}
+
+impl Collector {
+    pub fn new(header: &Header, metric: &str) -> Self {
+        let mut method = Method::Mean;
+        let meters = header.plans.iter().map(|plan| {
+            let columns = &plan.definition.columns;
+            let column = columns.iter().position(|column| column.name == metric);
+            if column.is_some_and(|column| cost::is_timed(plan, &columns[column])) {
+                method = Method::Quiet;
+            }
+            Meter {
+                core: (header.plans.len() > 1).then(|| plan.core.to_string()),
+                column,
+                net: Evaluator::new(header, plan, false),
+                raw: Evaluator::new(header, plan, true),
+            }
+        });
+        Self {
+            meters: meters.collect(),
+            method,
+            places: HashMap::new(),
+            nodes: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, interval: &Snapshot) {
+        // The workers of one interval make one observation.
+        let mut seen = BTreeMap::<(usize, u8), Vec<Observation>>::new();
+        for worker in &interval.instances {
+            let meter = &mut self.meters[worker.plan];
+            for node in worker.nodes.iter().filter(|node| node.calls > 0) {
+                let key = Key {
+                    node: node.name.clone(),
+                    core: meter.core.clone(),
+                };
+                let place = *self.places.entry(key).or_insert_with_key(|key| {
+                    self.nodes.push((key.clone(), BTreeMap::new()));
+                    self.nodes.len() - 1
+                });
+                let classes = classes(node);
+                let all_packets: f64 = classes.values().map(|part| part.packets as f64).sum();
+                for (class, part) in classes {
+                    let Some((net, raw)) = meter.net(worker, &part).zip(meter.raw(worker, &part))
+                    else {
+                        continue;
+                    };
+                    let (calls, packets) = (part.calls as f64, part.packets as f64);
+                    let is_alone = packets >= (1.0 - STRAY_SHARE) * all_packets;
+                    let cost = match self.method {
+                        Method::Quiet if is_alone => meter.undisturbed(worker, node).unwrap_or(net),
+                        _ => net,
+                    };
+                    let series = self.nodes[place].1.entry(class).or_default();
+                    series.samples = series.samples.saturating_add(part.measured());
+                    series.net += net * packets;
+                    series.raw += raw * packets;
+                    seen.entry((place, class)).or_default().push(Observation {
+                        calls,
+                        packets,
+                        cost,
+                    });
+                }
+            }
+        }
+        for ((place, class), workers) in seen {
+            let series = self.nodes[place].1.entry(class).or_default();
+            series.observations.push(statistics::pool(workers));
+        }
+    }
+
+    pub fn finish(self) -> Curves {
+        let curves = self.nodes.into_iter().map(|(key, classes)| {
+            let observations = classes.values().flat_map(|series| &series.observations);
+            let whole = statistics::pool(observations.copied());
+            let points = classes.values().map(|it| it.point(&whole, self.method));
+            let mut points: Vec<_> = points.collect();
+            points.sort_by(|a, b| a.batch.total_cmp(&b.batch));
+            (key, points)
+        });
+        curves.collect()
+    }
+}
+
+impl Series {
+    fn point(&self, node: &Observation, method: Method) -> Point {
+        let all = statistics::pool(self.observations.iter().copied());
+        let share = all.packets / node.packets;
+        let is_enough = self.observations.len() >= FEW_INTERVALS
+            && self.samples >= FEW_SAMPLES
+            && share.max(all.calls / node.calls) >= LEAST_SHARE;
+        let estimate = statistics::estimate(&self.observations, method);
+        let hook = CALIBRATION_DOUBT * (self.raw - self.net) / all.packets;
+        Point {
+            batch: (estimate.as_ref()).map_or(all.packets / all.calls, |it| it.batch),
+            cost: estimate.as_ref().map_or(all.cost, |it| it.cost),
+            margin: (estimate.filter(|_| is_enough)).map(|it| it.margin.hypot(hook)),
+            mean: self.net / all.packets,
+            share,
+            intervals: self.observations.len(),
+        }
+    }
+}
+
+impl Meter {
+    fn net(&mut self, worker: &Instance, node: &Node) -> Option<f64> {
+        let subject = Subject::Node(worker, node);
+        self.net.figure(self.column?, subject, false).value
+    }
+
+    fn raw(&mut self, worker: &Instance, node: &Node) -> Option<f64> {
+        let subject = Subject::Node(worker, node);
+        self.raw.figure(self.column?, subject, false).value
+    }
+
+    /// The median of the replicates. A preemption spoils only the one that its call was dealt to.
+    fn undisturbed(&mut self, worker: &Instance, node: &Node) -> Option<f64> {
+        let parts = (0..REPLICATES as u8).filter_map(|n| only(node, Part::Replicate(n)));
+        let costs: Vec<_> = parts.filter_map(|part| self.net(worker, &part)).collect();
+        statistics::median(costs).filter(|_| node.measured() >= 10 * FEW_SAMPLES)
+    }
+}
+
+fn classes(node: &Node) -> BTreeMap<u8, Node> {
+    let mut classes = BTreeMap::new();
+    for tally in &node.tallies {
+        if let Part::Batch(class) = tally.part
+            && !classes.contains_key(&class)
+        {
+            classes.extend(only(node, tally.part).map(|part| (class, part)));
+        }
+    }
+    classes
+}
+
+/// A node that had only the dispatches of one part.
+fn only(node: &Node, part: Part) -> Option<Node> {
+    let mut only = Node::default();
+    let (mut calls, mut packets) = (0.0, 0.0);
+    for tally in node.tallies.iter().filter(|tally| tally.part == part) {
+        let mut tally = tally.clone();
+        tally.part = Part::Replicate(0);
+        calls += tally.weight;
+        packets += tally.weighted_packets;
+        only.tallies.push(tally);
+    }
+    (only.calls, only.packets) = (calls.round() as u64, packets.round() as u64);
+    (only.calls > 0 && only.packets > 0).then_some(only)
+}

@@ -1,0 +1,94 @@
+//! A cost and its uncertainty, from the spread between a recording's intervals.
+
+/// Neighbouring intervals are alike, so the spread is taken between this many runs of them.
+const BLOCKS: usize = 10;
+/// Student's t for 95%, by degrees of freedom from 1.
+const STUDENT: [f64; BLOCKS - 1] = [
+    12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262,
+];
+/// Other work only ever adds to a node's time, so the intervals between these ranks stand for it.
+const QUIET_RANKS: (f64, f64) = (0.05, 0.35);
+
+/// What a node's batches of one class cost in one interval.
+#[derive(Clone, Copy, Default)]
+pub struct Observation {
+    pub calls: f64,
+    pub packets: f64,
+    /// For each packet.
+    pub cost: f64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Method {
+    /// For counters, which stop while the worker is off its CPU.
+    Mean,
+    /// For time, which does not.
+    Quiet,
+}
+
+pub struct Estimate {
+    pub batch: f64,
+    pub cost: f64,
+    /// Half the width of its 95% confidence interval.
+    pub margin: f64,
+}
+
+/// The margin is a jackknife over blocks. There is none from fewer than two observations.
+pub fn estimate(observations: &[Observation], method: Method) -> Option<Estimate> {
+    let count = observations.len();
+    let blocks = count.min(BLOCKS);
+    let student = STUDENT.get(blocks.checked_sub(2)?)?;
+    let without = |block: usize| {
+        let (from, to) = (block * count / blocks, (block + 1) * count / blocks);
+        centre(
+            [&observations[..from], &observations[to..]].concat(),
+            method,
+        )
+        .cost
+    };
+    let costs: Vec<f64> = (0..blocks).map(without).collect();
+    let mean = costs.iter().sum::<f64>() / blocks as f64;
+    let squares: f64 = costs.iter().map(|cost| (cost - mean).powi(2)).sum();
+    let all = centre(observations.to_vec(), method);
+    Some(Estimate {
+        batch: all.packets / all.calls,
+        cost: all.cost,
+        margin: student * (squares * (blocks - 1) as f64 / blocks as f64).sqrt(),
+    })
+}
+
+/// The batch size comes from the same intervals as the cost, since each depends on the other.
+fn centre(mut observations: Vec<Observation>, method: Method) -> Observation {
+    let Method::Quiet = method else {
+        return pool(observations);
+    };
+    observations.sort_by(|a, b| a.cost.total_cmp(&b.cost));
+    let count = observations.len() as f64;
+    let (from, to) = (QUIET_RANKS.0 * count, QUIET_RANKS.1 * count);
+    pool(observations.into_iter().enumerate().map(|(rank, seen)| {
+        let share = ((rank + 1) as f64).min(to) - (rank as f64).max(from);
+        Observation {
+            calls: share.max(0.0) * seen.calls,
+            packets: share.max(0.0) * seen.packets,
+            ..seen
+        }
+    }))
+}
+
+/// All of them as one.
+pub fn pool(observations: impl IntoIterator<Item = Observation>) -> Observation {
+    let mut sum = Observation::default();
+    for seen in observations {
+        sum.calls += seen.calls;
+        sum.packets += seen.packets;
+        sum.cost += seen.cost * seen.packets;
+    }
+    sum.cost /= sum.packets;
+    sum
+}
+
+pub fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    let below = values.get(values.len().checked_sub(1)? / 2)?;
+    Some((below + values[values.len() / 2]) / 2.0)
+}

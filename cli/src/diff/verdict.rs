@@ -1,0 +1,218 @@
+//! Decides what each node's change means.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::change::{self, Change};
+use super::curve::{Curves, FEW_INTERVALS, Point};
+use super::statistics;
+
+/// Two runs of the same code differ by this many percent in ways that neither shows within itself:
+/// where its pages landed, the clock's speed, the neighbours.
+const LEAST_DRIFT: f64 = 2.0;
+/// Up to this many percent, a change that the other nodes share may be the machine's.
+const MOST_DRIFT: f64 = 15.0;
+
+pub struct Rules {
+    /// In percent.
+    pub fail_above: f64,
+    /// Whether both sides measured the same thing.
+    pub is_comparable: bool,
+    /// Whether the cost depends on the state of the machine, as time and clocks do.
+    pub drifts: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Regression,
+    Slower,
+    Faster,
+    Same,
+    Unclear,
+    NotComparable,
+    NoOverlap,
+    TooFewData,
+    OnlyInA,
+    OnlyInB,
+}
+
+/// One node. Changes are in percent of A.
+#[derive(Serialize)]
+pub struct Row {
+    pub node: Arc<str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub core: Option<String>,
+    pub verdict: Verdict,
+    /// The costs at the batch sizes that were compared.
+    pub a: Option<f64>,
+    pub b: Option<f64>,
+    pub change: Option<f64>,
+    /// At 95%.
+    pub interval: Option<[f64; 2]>,
+    pub curve_a: Vec<Point>,
+    pub curve_b: Vec<Point>,
+}
+
+pub fn judge(before: Curves, after: Curves, rules: &Rules, warnings: &mut Vec<String>) -> Vec<Row> {
+    let mut rows = pair(before, after);
+    let changes = (rows.iter()).map(|row| change::between(&row.curve_a, &row.curve_b));
+    let changes: Vec<_> = changes.collect();
+    let percents = changes.iter().flatten().filter_map(percent);
+    let drift = Drift::new(percents.collect());
+    let (mut hidden, mut partial) = (Vec::new(), Vec::new());
+    for (row, change) in rows.iter_mut().zip(&changes) {
+        let Some(change) = change else { continue };
+        row.decide(change, &drift, rules);
+        let limit = 1.0 + rules.fail_above.max(MOST_DRIFT) / 100.0;
+        if row.verdict != Verdict::Regression
+            && change.after.mean * change.before.value
+                > limit * change.before.mean * change.after.value
+        {
+            hidden.push(row.node.clone());
+        }
+        if change.overlap < 0.9 {
+            partial.push(row.node.clone());
+        }
+    }
+
+    let having = |verdict| {
+        let rows = rows.iter().filter(|row| row.verdict == verdict);
+        rows.map(|row| row.node.clone()).collect()
+    };
+    let too_few = format!(
+        "too few data to compare. A batch size needs {FEW_INTERVALS} intervals and 30 measured \
+         calls on each side: record for longer"
+    );
+    let subjects: [(Vec<_>, &str); 5] = [
+        (having(Verdict::TooFewData), &too_few),
+        (
+            having(Verdict::NoOverlap),
+            "the batch sizes of A and B do not overlap, so a change of code cannot be told from \
+             the change of load. Record both under a like load",
+        ),
+        (partial, "only some of the batch sizes overlap"),
+        (
+            having(Verdict::Unclear),
+            "too noisy to tell. Record for longer, or on a quieter machine",
+        ),
+        (
+            hidden,
+            "B lost more time than A in rare long calls, which are left out: preemption, or a \
+             new slow path. A bundle that counts clocks tells which",
+        ),
+    ];
+    for (nodes, text) in subjects.into_iter().filter(|(nodes, _)| !nodes.is_empty()) {
+        warnings.push(format!("{}: {text}.", names(&nodes)));
+    }
+    if rows.is_empty() {
+        warnings.push("Too few data to compare: no node returned a packet.".into());
+    }
+    rows
+}
+
+/// A row for each node of either side, with the verdict that stands if they cannot be compared.
+fn pair(before: Curves, after: Curves) -> Vec<Row> {
+    let mut keys: Vec<_> = before.iter().map(|(key, _)| key.clone()).collect();
+    let mut before: HashMap<_, _> = before.into_iter().collect();
+    let new = after.iter().filter(|(key, _)| !before.contains_key(key));
+    keys.extend(new.map(|(key, _)| key.clone()));
+    let mut after: HashMap<_, _> = after.into_iter().collect();
+    let is_thin = |curve: &[Point]| {
+        let shares = change::evidence(curve).map(|(point, _)| point.share);
+        shares.sum::<f64>() < 0.5
+    };
+    let rows = keys.into_iter().map(|key| {
+        let (a, b) = (before.remove(&key), after.remove(&key));
+        Row {
+            verdict: match (&a, &b) {
+                (_, None) => Verdict::OnlyInA,
+                (None, _) => Verdict::OnlyInB,
+                (Some(a), Some(b)) if is_thin(a) || is_thin(b) => Verdict::TooFewData,
+                _ => Verdict::NoOverlap,
+            },
+            node: key.node,
+            core: key.core,
+            a: None,
+            b: None,
+            change: None,
+            interval: None,
+            curve_a: a.unwrap_or_default(),
+            curve_b: b.unwrap_or_default(),
+        }
+    });
+    rows.collect()
+}
+
+fn percent(change: &Change) -> Option<f64> {
+    let percent = 100.0 * (change.after.value / change.before.value - 1.0);
+    percent.is_finite().then_some(percent)
+}
+
+impl Row {
+    fn decide(&mut self, change: &Change, drift: &Drift, rules: &Rules) {
+        let (before, after) = (change.before, change.after);
+        (self.a, self.b, self.change) = (Some(before.value), Some(after.value), percent(change));
+        self.interval = self.change.map(|percent| {
+            let margin = (after.margin).hypot(before.margin * after.value / before.value);
+            let margin = 100.0 * margin / before.value;
+            let (margin, shared) = match rules.drifts {
+                true => (margin.hypot(LEAST_DRIFT), drift.of_all_but(percent)),
+                false => (margin, 0.0),
+            };
+            let discounted = (100.0 + percent) / (1.0 + shared / 100.0) - 100.0;
+            let low = percent.min(discounted) - margin;
+            [low.max(-100.0), percent.max(discounted) + margin]
+        });
+        self.verdict = match self.change.zip(self.interval) {
+            _ if !rules.is_comparable => Verdict::NotComparable,
+            Some((percent, [low, _])) if low > 0.0 && percent > rules.fail_above => {
+                Verdict::Regression
+            }
+            Some((_, [low, _])) if low > 0.0 => Verdict::Slower,
+            Some((_, [_, high])) if high < 0.0 => Verdict::Faster,
+            Some((_, [_, high])) if high > rules.fail_above.max(2.0 * LEAST_DRIFT) => {
+                Verdict::Unclear
+            }
+            Some(_) => Verdict::Same,
+            // A cost that was 0, as page faults often are, has no percentage.
+            None if after.value > after.margin + before.margin => Verdict::Regression,
+            None if after.value > 0.0 => Verdict::Unclear,
+            None => Verdict::Same,
+        };
+    }
+}
+
+/// Every node's change, in order of size.
+struct Drift(Vec<f64>);
+
+impl Drift {
+    fn new(mut percents: Vec<f64>) -> Self {
+        percents.sort_by(f64::total_cmp);
+        Self(percents)
+    }
+
+    /// The median change of the nodes other than one that changed by `own`, if there are several.
+    fn of_all_but(&self, own: f64) -> f64 {
+        let (all, place) = (&self.0, self.0.partition_point(|&other| other < own));
+        let others = all.len().saturating_sub(1);
+        if others < 2 {
+            return 0.0;
+        }
+        let middle = [(others - 1) / 2, others / 2];
+        let middle = middle.map(|rank| all[rank + usize::from(rank >= place)]);
+        statistics::median(middle.into()).map_or(0.0, |m| m.clamp(-MOST_DRIFT, MOST_DRIFT))
+    }
+}
+
+/// The first few, and the number of the rest.
+pub fn names(nodes: &[Arc<str>]) -> String {
+    const SHOWN: usize = 12;
+    let shown = nodes[..nodes.len().min(SHOWN)].join(", ");
+    match nodes.len().saturating_sub(SHOWN) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

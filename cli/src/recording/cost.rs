@@ -1,0 +1,71 @@
+//! Which of a run's metrics say what a packet costs.
+
+use std::sync::Arc;
+
+use perfmon_plugin::bundle::{Column, Variable};
+use perfmon_plugin::plan::{Input, Plan};
+use perfmon_plugin::snapshot::Header;
+
+/// The measures of a packet's whole cost, best first: the name, the header and what is divided.
+const WHOLE_COSTS: [(&str, &str, &str); 3] = [
+    ("clocks_per_packet", "Clocks/Packet", "cycles"),
+    ("ns_per_packet", "ns/Packet", "1e9 * busy_time"),
+    ("slots_per_packet", "Slots/Packet", "slots"),
+];
+
+/// Adds the whole costs that the run counted but has no column for: top-down shows only shares.
+pub fn add_columns(header: &mut Header) {
+    for plan in &mut header.plans {
+        for (name, heading, total) in WHOLE_COSTS {
+            let column = Column::new(name, heading, &format!("{total} / packets"));
+            if plan.definition.columns.iter().all(|c| c.name != name) && is_counted(plan, &column) {
+                Arc::make_mut(plan).definition.columns.push(column);
+            }
+        }
+    }
+}
+
+/// The columns that are a cost for each packet and were counted, the most telling first.
+pub fn columns(header: &Header) -> Vec<&Column> {
+    let mut costs: Vec<&Column> = Vec::new();
+    for plan in &header.plans {
+        for column in &plan.definition.columns {
+            let is_cost =
+                column.name.ends_with("per_packet") || column.formula.ends_with("/ packets");
+            if is_cost && costs.iter().all(|c| c.name != column.name) && is_counted(plan, column) {
+                costs.push(column);
+            }
+        }
+    }
+    let rank = |column: &Column| WHOLE_COSTS.iter().position(|cost| cost.0 == column.name);
+    costs.sort_by_key(|column| rank(column).unwrap_or(usize::MAX));
+    costs
+}
+
+/// Whether a cost rests on time or clocks, which the state of the machine sways.
+pub fn is_whole(column: &Column) -> bool {
+    WHOLE_COSTS.iter().any(|cost| cost.0 == column.name)
+}
+
+/// Whether the formula uses the time of dispatches, which includes any that the worker lost.
+pub fn is_timed(plan: &Plan, column: &Column) -> bool {
+    let formula = plan.definition.compile(&column.formula);
+    formula.is_ok_and(|formula| formula.inputs.contains(&BUSY_TIME))
+}
+
+/// Whether the hook timed the run's dispatches.
+pub fn has_times(plan: &Plan) -> bool {
+    (plan.definition.columns.iter()).any(|column| is_timed(plan, column))
+}
+
+const BUSY_TIME: Input = Input::Variable(Variable::BusyTime);
+
+fn is_counted(plan: &Plan, column: &Column) -> bool {
+    let Ok(formula) = plan.definition.compile(&column.formula) else {
+        return false;
+    };
+    formula.inputs.iter().all(|input| match input {
+        Input::Event(event) => plan.events.iter().any(|e| e.counts_the_same_as(event)),
+        Input::Variable(_) => *input != BUSY_TIME || has_times(plan),
+    })
+}

@@ -1,0 +1,255 @@
+//! Reads a recording an interval at a time, trusting nothing in it.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use perfmon_plugin::snapshot::{Header, Snapshot};
+use perfmon_plugin::text::printable;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{
+    End, Interval, Line, MAX_FILE_BYTES, MAX_INTERVALS, MAX_LINE_BYTES, MAX_START_BYTES, Origin,
+    Start, VERSION, check, checksum,
+};
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+const NOT_A_RECORDING: &str = "it is not a recording; `perfmon record` makes one";
+
+/// All of a recording, summed.
+pub struct Recording {
+    pub origin: Origin,
+    pub total: Snapshot,
+    pub intervals: u64,
+    /// Whether it lacks its end, as when the recorder was killed or the copy is partial.
+    pub is_cut_short: bool,
+}
+
+impl Recording {
+    /// What to tell the user if it was cut short.
+    pub fn warning(&self) -> Option<String> {
+        let (intervals, seconds) = (self.intervals, self.total.header.seconds);
+        self.is_cut_short.then(|| {
+            format!(
+                "The recording was cut short: it is read up to its last whole interval, \
+                 number {intervals}, at {seconds:.2} s."
+            )
+        })
+    }
+}
+
+/// A recording whose start has been read.
+pub struct Reader<R> {
+    /// For messages.
+    name: String,
+    lines: Lines<R>,
+    start: Start,
+}
+
+impl Reader<BufReader<File>> {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).with_context(|| format!("cannot open {path:?}"))?;
+        let size = file.metadata().map_or(0, |metadata| metadata.len());
+        check_size(size).with_context(|| format!("cannot read {path:?}"))?;
+        Self::new(BufReader::new(file), format!("{path:?}"))
+    }
+}
+
+impl<R: BufRead> Reader<R> {
+    pub fn new(input: R, name: String) -> Result<Self> {
+        let mut lines = Lines {
+            input,
+            text: Vec::new(),
+            number: 0,
+            bytes: 0,
+        };
+        let start = read_start(&mut lines).map_err(|error| explain(&name, &error))?;
+        Ok(Self { name, lines, start })
+    }
+
+    /// The run, with no time in it yet.
+    pub fn header(&self) -> &Header {
+        &self.start.run
+    }
+
+    /// Shows each interval to `visit`, in order, and gives their sum.
+    pub fn read(mut self, visit: impl FnMut(&Snapshot)) -> Result<Recording> {
+        (self.read_intervals(visit)).map_err(|error| explain(&self.name, &error))
+    }
+
+    fn read_intervals(&mut self, mut visit: impl FnMut(&Snapshot)) -> Result<Recording> {
+        let mut interval = Snapshot::new(self.start.run.clone(), Vec::new());
+        let mut recording = Recording {
+            origin: self.start.origin.clone(),
+            total: interval.clone(),
+            intervals: 0,
+            is_cut_short: true,
+        };
+        while self.lines.advance(MAX_LINE_BYTES)? {
+            let number = self.lines.number;
+            let damaged = |error: anyhow::Error| {
+                anyhow!(
+                    "line {number} is damaged: {error:#}. Copy the file again, or keep the \
+                     lines before it with `head -n {}`",
+                    number - 1
+                )
+            };
+            ensure!(
+                recording.is_cut_short,
+                "line {number} follows the recording's end: keep each recording in its own file"
+            );
+            let line = match serde_json::from_slice::<Line>(&self.lines.text) {
+                Ok(line) => line,
+                Err(error) => match self.lines.was_cut()? {
+                    true => break,
+                    false => return Err(damaged(json_error(error))),
+                },
+            };
+            let Some(next) = body(&line, recording.intervals, &interval.header).map_err(damaged)?
+            else {
+                recording.is_cut_short = false;
+                continue;
+            };
+            ensure!(
+                next.number <= MAX_INTERVALS,
+                "it passes the limit of {MAX_INTERVALS} intervals"
+            );
+            (interval.header.seconds, interval.instances) = (next.seconds, next.instances);
+            recording.total.add(&interval);
+            recording.intervals = next.number;
+            check::total(&recording.total)?;
+            visit(&interval);
+        }
+        ensure!(
+            recording.intervals > 0,
+            "it was cut short before its first whole interval: record again"
+        );
+        Ok(recording)
+    }
+}
+
+/// Messages quote the file, so they are made safe for a terminal.
+fn explain(name: &str, error: &anyhow::Error) -> anyhow::Error {
+    let cause: String = format!("{error:#}").chars().take(500).collect();
+    anyhow!("cannot read {name}: {}", printable(&cause))
+}
+
+/// The parser's own line number is always 1.
+fn json_error(error: serde_json::Error) -> anyhow::Error {
+    let text = error.to_string();
+    anyhow!("{}", text.split(" at line ").next().unwrap_or_default())
+}
+
+fn check_size(bytes: u64) -> Result<()> {
+    ensure!(
+        bytes <= MAX_FILE_BYTES,
+        "it passes a recording's limit of {} GiB",
+        MAX_FILE_BYTES >> 30
+    );
+    Ok(())
+}
+
+fn read_start(lines: &mut Lines<impl BufRead>) -> Result<Start> {
+    /// All that a later version is sure to keep.
+    #[derive(Deserialize)]
+    struct Version {
+        perfmon_recording: u64,
+    }
+    ensure!(lines.advance(MAX_START_BYTES)?, "it is empty");
+    let text = lines.text.trim_ascii();
+    let version = match serde_json::from_slice::<Version>(text) {
+        Ok(version) => version.perfmon_recording,
+        Err(error) if text.starts_with(b"{\"perfmon_recording\"") => match error.is_eof() {
+            true => bail!("it was cut short before its first whole interval: record again"),
+            false => bail!("its first line is damaged: {}", json_error(error)),
+        },
+        Err(_) => bail!(NOT_A_RECORDING),
+    };
+    ensure!(
+        version <= VERSION,
+        "it is in version {version} of the format, and this program reads up to version \
+         {VERSION}: use a newer perfmon"
+    );
+    let start = || {
+        let line: Line = serde_json::from_slice(text).map_err(json_error)?;
+        ensure!(version > 0, "there is no version 0");
+        let mut start: Start = member(&line, line.start.context("it has no `start`")?)?;
+        (start.run.seconds, start.run.is_running) = (0.0, false);
+        check::header(&start.run)?;
+        Ok(start)
+    };
+    start().context("its first line is damaged")
+}
+
+/// The interval that follows `intervals` others, or none at the end.
+fn body(line: &Line, intervals: u64, header: &Header) -> Result<Option<Interval>> {
+    match (line.interval, line.end) {
+        (Some(text), None) => {
+            let interval: Interval = member(line, text)?;
+            let (found, due) = (interval.number, intervals + 1);
+            ensure!(found == due, "it has interval {found} where {due} is due");
+            check::interval(&interval, header)?;
+            Ok(Some(interval))
+        }
+        (None, Some(text)) => {
+            let stated = member::<End>(line, text)?.intervals;
+            ensure!(
+                stated == intervals,
+                "it ends {stated} intervals, but {intervals} came before it"
+            );
+            Ok(None)
+        }
+        _ => bail!("it is neither an interval nor the end"),
+    }
+}
+
+fn member<'a, T: Deserialize<'a>>(line: &Line, text: &'a RawValue) -> Result<T> {
+    ensure!(
+        line.crc32.is_none_or(|stated| stated == checksum(text)),
+        "it does not match its checksum (a line that is changed on purpose must lose its `crc32`)"
+    );
+    serde_json::from_str(text.get()).map_err(json_error)
+}
+
+struct Lines<R> {
+    input: R,
+    /// The current line, with its line end.
+    text: Vec<u8>,
+    number: u64,
+    bytes: u64,
+}
+
+impl<R: BufRead> Lines<R> {
+    /// Moves to the next line that is not blank, if there is one.
+    fn advance(&mut self, limit: u64) -> Result<bool> {
+        loop {
+            self.text.clear();
+            let mut input = (&mut self.input).take(limit + 1);
+            let length = input.read_until(b'\n', &mut self.text)? as u64;
+            if self.number == 0 && self.text.starts_with(BYTE_ORDER_MARK) {
+                self.text.drain(..BYTE_ORDER_MARK.len());
+            }
+            self.number += 1;
+            self.bytes += length;
+            check_size(self.bytes)?;
+            ensure!(
+                length <= limit,
+                "line {} passes the limit of {} MiB, so it is damaged or not a recording",
+                self.number,
+                limit >> 20
+            );
+            if length == 0 || !self.text.trim_ascii().is_empty() {
+                return Ok(length > 0);
+            }
+        }
+    }
+
+    /// Whether the current line is unfinished, and the last. An editor may have ended it.
+    fn was_cut(&mut self) -> Result<bool> {
+        let parsed = serde_json::from_slice::<Line>(self.text.trim_ascii());
+        let is_unfinished = parsed.is_err_and(|error| error.is_eof());
+        Ok(!self.text.ends_with(b"\n") || (is_unfinished && !self.advance(MAX_LINE_BYTES)?))
+    }
+}

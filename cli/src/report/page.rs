@@ -1,0 +1,181 @@
+//! A report as one web page, with no script and nothing to fetch.
+
+use std::fmt::{self, Display, Write};
+
+use perfmon_cli::recording::Recording;
+use perfmon_plugin::metrics::Remark;
+use perfmon_plugin::report::{Report, Row, format_value};
+use perfmon_plugin::text::printable;
+
+use super::chart;
+use super::timeline::{Costs, MOST_LINES};
+
+/// How every page begins.
+pub const OPENING: &str = "<!doctype html>\n<!-- perfmon report -->\n";
+
+/// The parts of a top-down bar: the metric, which is also its class in the style sheet, and a label.
+const CATEGORIES: [(&str, &str); 5] = [
+    ("retiring", "Retiring"),
+    ("bad_speculation", "Bad speculation"),
+    ("frontend_bound", "Front-end bound"),
+    ("backend_bound", "Back-end bound"),
+    ("smt_contention", "SMT sibling"),
+];
+/// A narrower part has no room for its figure.
+const NARROWEST_LABELLED: f64 = 5.0;
+
+/// Someone else's text, safe between tags and in an attribute in double quotes.
+pub struct Text<'a>(pub &'a str);
+
+impl Display for Text<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        printable(self.0).chars().try_for_each(|c| match c {
+            '<' => f.write_str("&lt;"),
+            '>' => f.write_str("&gt;"),
+            '&' => f.write_str("&amp;"),
+            '"' => f.write_str("&quot;"),
+            c => f.write_char(c),
+        })
+    }
+}
+
+pub fn render(
+    recording: &Recording,
+    report: &Report,
+    costs: Option<&Costs>,
+) -> Result<String, fmt::Error> {
+    let (header, origin) = (&report.header, &recording.origin);
+    let (bundle, hostname) = (Text(&header.bundle), Text(&origin.hostname));
+    let mut out = format!(
+        "{OPENING}<html lang=en>\n<meta charset=utf-8>\n\
+         <meta name=viewport content=\"width=device-width, initial-scale=1\">\n\
+         <meta http-equiv=Content-Security-Policy \
+         content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+         <title>perfmon: {bundle} on {hostname}</title>\n<style>\n{}</style>\n\
+         <h1>{bundle} <small>{}</small></h1>\n\
+         <p class=facts>{hostname} · {} · {} · {:.2} s</p>\n",
+        include_str!("page.css"),
+        Text(&header.title),
+        Text(&header.cpu_name),
+        Text(&origin.time),
+        header.seconds,
+    );
+    if let Some(warning) = recording.warning() {
+        writeln!(out, "<p class=warning>{}</p>", Text(&warning))?;
+    }
+    write_top_down(&mut out, report)?;
+    if let Some(costs) = costs.filter(|costs| !costs.lines.is_empty()) {
+        write_costs(&mut out, report, costs)?;
+    }
+    write_table(&mut out, report)?;
+    out.push_str("</html>\n");
+    Ok(out)
+}
+
+/// Writes a list with a bar for each of the first rows. `bar` gives the text after it.
+fn write_bars(
+    out: &mut String,
+    report: &Report,
+    mut bar: impl FnMut(&mut String, usize, &Row) -> Result<String, fmt::Error>,
+) -> fmt::Result {
+    out.push_str("<div class=bars>\n");
+    for (number, row) in report.rows.iter().enumerate().take(MOST_LINES) {
+        let instance = report.label(&report.instances[row.instance]);
+        let node = Text(row.node.as_deref().unwrap_or_default());
+        write!(out, "<span class=instance>{}</span>", Text(&instance))?;
+        write!(out, "<span class=node>{node}</span><div class=bar>")?;
+        let after = bar(out, number, row)?;
+        writeln!(out, "</div><span class=value>{after}</span>")?;
+    }
+    out.push_str("</div>\n");
+    if report.rows.len() > MOST_LINES {
+        writeln!(out, "<p>Only the first {MOST_LINES} rows are drawn.</p>")?;
+    }
+    Ok(())
+}
+
+fn write_top_down(out: &mut String, report: &Report) -> fmt::Result {
+    // perf's own lists, once loaded, put `tma_` first.
+    let column = |name| (report.column(name)).or(report.column(&format!("tma_{name}")));
+    let parts = (CATEGORIES.iter()).filter_map(|&(name, label)| Some((name, label, column(name)?)));
+    let parts: Vec<_> = parts.collect();
+    if parts.len() < 4 {
+        return Ok(());
+    }
+    out.push_str("<section id=top-down><h2>Where the issue slots go</h2>\n<ul class=legend>");
+    for (name, label, _) in &parts {
+        write!(out, "<li><i class={name}></i>{label}</li>")?;
+    }
+    out.push_str("</ul>\n");
+    write_bars(out, report, |out, _, row| {
+        let mut missing = 0;
+        for &(name, label, column) in &parts {
+            let Some(share) = row.value(column) else {
+                missing += 1;
+                continue;
+            };
+            let width = share.clamp(0.0, 100.0);
+            write!(
+                out,
+                "<b class={name} style=\"width:{width:.2}%\" title=\"{label}: {share:.1}%\">"
+            )?;
+            if width >= NARROWEST_LABELLED {
+                write!(out, "{share:.0}%")?;
+            }
+            out.push_str("</b>");
+        }
+        Ok(String::from(match missing {
+            0 => "",
+            _ if missing == parts.len() => "not counted",
+            _ => "partly counted",
+        }))
+    })?;
+    out.write_str("</section>\n")
+}
+
+fn write_costs(out: &mut String, report: &Report, costs: &Costs) -> fmt::Result {
+    let metric = Text(&costs.column.header);
+    let overall = costs.lines.iter().filter_map(|line| line.overall);
+    let highest = overall.fold(f64::MIN_POSITIVE, f64::max);
+    writeln!(out, "<section id=cost><h2>{metric}</h2>")?;
+    write_bars(out, report, |out, row, _| {
+        let value = costs.lines[row].overall;
+        let width = 100.0 * value.unwrap_or(0.0).max(0.0) / highest;
+        write!(out, "<b class=c0 style=\"width:{width:.2}%\"></b>")?;
+        Ok(format_value(&costs.column, value))
+    })?;
+    writeln!(
+        out,
+        "</section>\n<section id=time><h2>{metric} over time</h2>"
+    )?;
+    chart::write_all(out, costs)?;
+    out.write_str("</section>\n")
+}
+
+fn write_table(out: &mut String, report: &Report) -> fmt::Result {
+    out.push_str("<section id=totals><h2>Totals</h2>\n<div class=scroll><table>\n<tr><th><th>");
+    for column in &report.columns {
+        let (about, header) = (Text(&column.about), Text(&column.header));
+        write!(out, "<th scope=col title=\"{about}\">{header}")?;
+    }
+    for row in &report.rows {
+        let instance = report.label(&report.instances[row.instance]);
+        let node = Text(row.node.as_deref().unwrap_or_default());
+        write!(out, "\n<tr><td class=instance>{}", Text(&instance))?;
+        write!(out, "<th scope=row>{node}")?;
+        for (index, column) in report.columns.iter().enumerate() {
+            write!(out, "<td>{}", format_value(column, row.value(index)))?;
+            out.extend(row.has(index, &Remark::PastThreshold).then_some('!'));
+            let bound = row.detail.as_ref().and_then(|d| d.error_bounds[index]);
+            if bound.is_some_and(|bound| bound > 0.0) && report.query.verbose {
+                write!(out, " <small>± {}</small>", format_value(column, bound))?;
+            }
+        }
+    }
+    out.push_str("\n</table></div>\n<ul class=notes>\n");
+    let notes = report.notes();
+    for note in (report.header.legend.lines()).chain(notes.iter().map(String::as_str)) {
+        writeln!(out, "<li>{}</li>", Text(note))?;
+    }
+    out.write_str("</ul></section>\n")
+}
