@@ -40,7 +40,14 @@ pub(super) fn of(
     let mean = values.iter().sum::<f64>() / count;
     let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
     let unmeasured = 1.0 - estimate.coverage;
-    let mut bound = student * (squares * (count - 1.0) / count * unmeasured).sqrt();
+    // What was measured has no error, which narrows the bound if all samples weigh the same. Under
+    // a budget the error lies in the heavy ones, however many light ones there are.
+    let narrowing = if calculator.estimator.has_even_weights {
+        unmeasured
+    } else {
+        1.0
+    };
+    let mut bound = student * (squares * (count - 1.0) / count * narrowing).sqrt();
 
     calculator.value(formula, None).ok()?;
     for (input, source) in formula.sources.iter().enumerate() {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Remark, Subject};
 use crate::bundle::{Kind, Variable};
 use crate::plan::Plan;
-use crate::snapshot::{Header, Instance, Node, Part, Tally};
+use crate::snapshot::{Header, Instance, Node, Part, Sampling, Tally};
 
 /// Where one input of a formula comes from.
 pub(super) enum Source {
@@ -78,6 +78,7 @@ struct Pool {
 
 pub(super) struct Estimator {
     pub kind: Kind,
+    pub has_even_weights: bool,
     seconds: f64,
     ticks_per_second: f64,
     is_raw: bool,
@@ -87,6 +88,7 @@ impl Estimator {
     pub fn new(header: &Header, is_raw: bool) -> Self {
         Self {
             kind: header.kind,
+            has_even_weights: matches!(header.sampling, Some(Sampling::Every(_))),
             seconds: header.seconds,
             ticks_per_second: header.ticks_per_second,
             is_raw,

@@ -82,7 +82,9 @@ impl Remark {
             Self::ZeroDivisor => "its formula divides by zero here",
             Self::FewSamples => "rests on too few measured dispatches: run for longer",
             Self::BelowOwnCost => "less than the hook's own counts, so taken as 0; see `raw`",
-            Self::OutOfRange => "outside 0 to 100, so its counts disagree; see `raw`",
+            Self::OutOfRange => {
+                "outside 0 to 100: its counts disagree, or one sample weighs too much; see `raw`"
+            }
             Self::PastThreshold => "past its threshold",
         }
     }

@@ -156,7 +156,16 @@ fn intern(events: &mut Vec<Event>, event: &Event) -> usize {
             index
         }
         None => {
-            events.push(event.clone());
+            // Reports key counts by name, and a filter can make two events of one name.
+            let is_free = |name: &String| events.iter().all(|other| other.name != *name);
+            let mut names = (2..).map(|number| format!("{}#{number}", event.name));
+            let name = Some(event.name.clone())
+                .filter(is_free)
+                .or_else(|| names.find(is_free));
+            events.push(Event {
+                name: name.unwrap_or_default(),
+                ..event.clone()
+            });
             events.len() - 1
         }
     }
