@@ -223,15 +223,16 @@ impl Session {
         }
         self.host.halt(&mut turn);
         let mut state = self.host.state();
-        state.forget_run();
         let Some(lease) = state.lease.take() else {
             return Ok(());
         };
-        state.run = lease.set_aside;
-        drop(state);
         if !lease.was_running {
+            state.forget_run();
+            state.run = lease.set_aside;
             return Ok(());
         }
+        state.run = lease.set_aside;
+        drop(state);
         self.host.launch(&mut turn, None).inspect_err(|error| {
             if let Some(run) = &mut self.host.state().run {
                 run.note(format!("It could not resume after a borrow: {error}"));

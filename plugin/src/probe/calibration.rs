@@ -7,8 +7,13 @@ use arrayvec::ArrayVec;
 
 use super::MAX_VALUES;
 use super::sheet::{Lane, Layout};
+use super::state::Probe;
+use crate::clock::ticks;
+use crate::snapshot::Part;
 
 const SAMPLES: usize = 16;
+/// The longest that calibration holds up one dispatch, unless a single pair takes longer.
+const CALIBRATION_SECONDS: f64 = 8e-6;
 /// After this many empty dispatches in a row are dropped, wait for a real one to succeed.
 const MAX_FAILURES: u32 = 4;
 
@@ -112,6 +117,48 @@ impl Calibrator {
             calibration.pair_ticks.store(ticks.to_bits(), Relaxed);
         }
         result.is_final.store(self.samples.is_full(), Relaxed);
+    }
+}
+
+impl Probe {
+    /// The scratch slot, if another empty dispatch is needed and there is time for it.
+    pub fn before_calibration(&mut self, started: u64) -> Option<usize> {
+        let (assignment, work) = self.working()?;
+        let lane = work.lane?;
+        let elapsed = ticks().wrapping_sub(started);
+        let has_begun = work.calibrating.take().is_some();
+        let is_late = has_begun && elapsed > assignment.ticks(CALIBRATION_SECONDS);
+        if is_late || !work.needs_calibration(assignment) || work.calibrator.is_complete(lane) {
+            if has_begun {
+                work.calibrator.publish(&assignment.sheet.calibration);
+                work.spend(assignment, elapsed, false);
+            }
+            return None;
+        }
+        let scratch = assignment.sheet.scratch();
+        let mut sums = [0; MAX_VALUES];
+        let seen = scratch.measured(lane, Part::Replicate(0)).read(&mut sums);
+        work.calibrating = Some((lane, seen.samples, sums));
+        Some(scratch.address())
+    }
+
+    pub fn after_calibration(&mut self, pair_ticks: u64) {
+        let Some((assignment, work)) = self.working() else {
+            return;
+        };
+        let Some((lane, samples, before)) = work.calibrating else {
+            return;
+        };
+        let mut after = [0; MAX_VALUES];
+        let sums = assignment
+            .sheet
+            .scratch()
+            .measured(lane, Part::Replicate(0));
+        if sums.read(&mut after).samples == samples {
+            return work.calibrator.note_failure();
+        }
+        let counts = std::array::from_fn(|event| after[event].wrapping_sub(before[event]));
+        work.calibrator.note(lane, counts, pair_ticks);
     }
 }
 

@@ -18,7 +18,7 @@ pub(super) fn is_in_dispatch(hook: &Hook) -> bool {
     !matches!(hook.signals.open.load(Relaxed), IDLE | READY | WOKEN)
 }
 
-extern "C" fn attend(hook: &Hook, node: u32) {
+extern "C" fn attend(hook: &Hook, node: u32) -> usize {
     hook.with_probe(|probe| {
         if is_in_dispatch(hook) {
             probe.note_unfinished();
@@ -26,10 +26,8 @@ extern "C" fn attend(hook: &Hook, node: u32) {
         probe.collect_orders(hook);
     });
     calibrate(hook);
-    if let Some(Some(slot)) = hook.with_probe(|probe| probe.slot_of(hook, node)) {
-        // SAFETY: the slot is in the probe's current sheet.
-        unsafe { hook.enter(slot) }
-    }
+    let slot = hook.with_probe(|probe| probe.slot_of(hook, node));
+    slot.flatten().unwrap_or(0)
 }
 
 /// Measures a few empty dispatches, if the current lane still needs them.
@@ -64,6 +62,7 @@ pub(super) extern "C" fn sample(hook: &Hook, slot: usize) {
 }
 
 pub(super) extern "C" fn finish(hook: &Hook, open: isize, packets: u32) {
+    crate::sys::cpu::drain();
     let entered = ticks();
     match open {
         WOKEN => None,

@@ -80,8 +80,9 @@ impl Fast {
     unsafe fn is_undisturbed<const N: usize>(&self) -> bool {
         compiler_fence(SeqCst);
         let locks = self.counters[..N].iter().fold(0u32, |sum, counter| {
-            // SAFETY: the installed group's pages are mapped.
-            sum.wrapping_add(unsafe { &*counter.lock.get() }.load(Relaxed))
+            // SAFETY: the installed group's pages are mapped. Only the kernel writes the word, and
+            // only while this thread is interrupted. Unlike an atomic load, this joins the addition.
+            sum.wrapping_add(unsafe { counter.lock.get().cast::<u32>().read_volatile() })
         });
         compiler_fence(SeqCst);
         locks == self.locks.get()
@@ -96,13 +97,12 @@ unsafe extern "C" fn begin<const N: usize>(hook: &Hook, slot: usize) {
     hook.signals.open.store(-(slot as isize), Relaxed);
     for counter in &hook.fast.counters[..N] {
         // SAFETY: the page is mapped and named this counter; see `CHECKS_BEFORE_READING`.
-        counter
-            .start
-            .set(unsafe { cpu::read_counter(counter.number.get()) });
+        unsafe { cpu::read_counter_into(counter.number.get(), &counter.start) };
     }
 }
 
 unsafe extern "C" fn end<const N: usize>(hook: &Hook, open: isize, packets: u32) {
+    let packets = cpu::opaque(packets.into());
     let slot = open.wrapping_neg();
     // SAFETY: this is the installed path.
     if slot < 0 || (CHECKS_BEFORE_READING && !unsafe { hook.fast.is_undisturbed::<N>() }) {
@@ -128,9 +128,11 @@ extern "C" fn begin_clock(hook: &Hook, slot: usize) {
 }
 
 unsafe extern "C" fn end_clock<const HISTOGRAM: bool>(hook: &Hook, open: isize, packets: u32) {
-    let (ticks, went_back) = cpu::ticks().overflowing_sub(hook.fast.counters[0].start.get());
+    let packets = cpu::opaque(packets.into());
+    let ticks = cpu::ticks().wrapping_sub(hook.fast.counters[0].start.get());
     let slot = open.wrapping_neg();
-    if slot < 0 || went_back {
+    // The clock goes back if the thread moves to a CPU whose own is behind.
+    if slot < 0 || (ticks as i64) < 0 {
         return end_disturbed(hook, slot, packets);
     }
     if HISTOGRAM && packets != 0 {
@@ -145,7 +147,7 @@ unsafe extern "C" fn end_clock<const HISTOGRAM: bool>(hook: &Hook, open: isize, 
 /// # Safety
 /// `slot` is the address of a slot in the current sheet.
 #[inline(always)]
-unsafe fn record<const N: usize>(hook: &Hook, slot: usize, packets: u32, counts: &[u64; N]) {
+unsafe fn record<const N: usize>(hook: &Hook, slot: usize, packets: u64, counts: &[u64; N]) {
     // SAFETY: every slot has these words.
     let words = unsafe { words_at::<{ word::CHECKED_CALLS }>(slot) };
     if packets == 0 {
@@ -165,9 +167,9 @@ extern "C" fn begin_disturbed(hook: &Hook, slot: usize) {
 
 #[cold]
 #[inline(never)]
-extern "C" fn end_disturbed(hook: &Hook, slot: isize, packets: u32) {
+extern "C" fn end_disturbed(hook: &Hook, slot: isize, packets: u64) {
     hook.with_probe(|probe| match usize::try_from(slot) {
-        Ok(slot) => probe.drop_fast_pair(hook, slot, packets),
+        Ok(slot) => probe.drop_fast_pair(hook, slot, packets as u32),
         Err(_) => probe.note_stray_end(),
     });
 }

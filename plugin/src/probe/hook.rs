@@ -10,15 +10,17 @@ use std::sync::atomic::compiler_fence;
 
 use crossbeam::queue::SegQueue;
 
+use super::branch::{self, Way};
 use super::fast::Fast;
 use super::mailbox::{IDLE, READY, Signals};
 use super::sheet::word;
 use super::state::Probe;
-use super::sums::{self, CALLS_SHIFT};
+use super::sums;
 use crate::sys::memory;
 
 /// Takes a dispatch that the inline path cannot: there is an order, or something is amiss.
-pub(super) type Attend = extern "C" fn(&Hook, node: u32);
+/// Returns the slot to go on with, or 0.
+pub(super) type Attend = extern "C" fn(&Hook, node: u32) -> usize;
 /// Takes a dispatch whose countdown has run out.
 pub(super) type Sample = unsafe extern "C" fn(&Hook, slot: usize);
 /// Ends a dispatch that is being measured, or that never began.
@@ -51,28 +53,18 @@ impl Hook {
     /// No other thread may use this hook meanwhile.
     #[inline(always)]
     pub unsafe fn begin(&self, node: u32) {
-        let open = self.signals.open.load(Relaxed);
-        if open == IDLE {
-            return;
-        }
-        if open != READY || node >= self.signals.limit.load(Relaxed) {
-            std::hint::cold_path();
+        let slot = match branch::at_begin(&self.signals, node) {
+            Way::Nothing => return,
+            Way::Inline => self.slots.get() + node as usize * self.stride.get(),
             // SAFETY: a hook that is not idle has all its functions.
-            return unsafe { self.attend.get().unwrap_unchecked()(self, node) };
-        }
-        // SAFETY: the limit is at most the sheet's capacity.
-        unsafe { self.enter(self.slots.get() + node as usize * self.stride.get()) }
-    }
-
-    /// # Safety
-    /// `slot` is the address of a slot in the current sheet.
-    #[inline(always)]
-    pub(super) unsafe fn enter(&self, slot: usize) {
-        // SAFETY: the caller vouches for the slot.
+            Way::Call => match unsafe { self.attend.get().unwrap_unchecked()(self, node) } {
+                0 => return,
+                slot => slot,
+            },
+        };
+        // SAFETY: the slot is in the current sheet, since the limit is at most its capacity.
         let countdown = &unsafe { words_at::<1>(slot) }[word::COUNTDOWN];
-        let left = countdown.load(Relaxed).wrapping_sub(1);
-        countdown.store(left, Relaxed);
-        if (left as i64) < 0 {
+        if branch::runs_out(countdown) {
             // SAFETY: a hook that has a sheet has all its functions.
             return unsafe { self.sample.get().unwrap_unchecked()(self, slot) };
         }
@@ -87,18 +79,21 @@ impl Hook {
     pub unsafe fn end(&self, packets: u32) {
         compiler_fence(SeqCst);
         let open = self.signals.open.load(Relaxed);
-        if open > READY {
-            // SAFETY: `enter` left a slot here, and the sheet only changes between dispatches.
-            let slot = unsafe { words_at::<3>(open as usize) };
-            if packets == 0 {
-                sums::add(&slot[word::EMPTY_POLLS], 1);
-            } else {
-                sums::add(&slot[word::PACKED], 1 << CALLS_SHIFT | u64::from(packets));
+        match branch::at_end(open) {
+            Way::Nothing => {}
+            Way::Inline => {
+                // SAFETY: `begin` left a slot here, and the sheet only changes between dispatches.
+                let slot = unsafe { words_at::<3>(open as usize) };
+                if packets == 0 {
+                    std::hint::cold_path();
+                    sums::add(&slot[word::EMPTY_POLLS], 1);
+                } else {
+                    sums::add(&slot[word::PACKED], branch::one_call_of(packets));
+                }
+                self.signals.open.store(READY, Relaxed);
             }
-            self.signals.open.store(READY, Relaxed);
-        } else if open != IDLE {
             // SAFETY: a hook that is not idle has all its functions, and `open` is its own.
-            unsafe { self.finish.get().unwrap_unchecked()(self, open, packets) }
+            Way::Call => unsafe { self.finish.get().unwrap_unchecked()(self, open, packets) },
         }
     }
 

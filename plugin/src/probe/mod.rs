@@ -4,12 +4,15 @@
 //! hook and dispatches that are only counted. The *fast* lane reads a fixed set of counters on
 //! every dispatch. The *general* lane does the rest: sampling, rotation and system calls.
 
+#[allow(unsafe_code)]
+mod branch;
 mod calibration;
 #[allow(unsafe_code)]
 mod entry;
 #[allow(unsafe_code)]
 mod fast;
 mod gather;
+mod general;
 #[allow(unsafe_code)]
 mod hook;
 mod mailbox;
@@ -22,13 +25,13 @@ mod sync;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, Ordering::Acquire};
 
 pub(crate) use calibration::Calibration;
 pub(crate) use hook::Attachment;
 pub use hook::Hook;
 pub(crate) use rotation::Rotation;
-pub(crate) use sheet::{Layout, Sheet};
+pub(crate) use sheet::{FAST_EVENTS, Layout, Sheet};
 
 use crate::plan::MAX_GROUP;
 use crate::snapshot::Sampling;
@@ -49,10 +52,24 @@ pub(crate) struct Assignment {
     pub sampling: Option<Sampling>,
     /// Whether counters follow the thread that attached, read by the hook or not.
     pub has_counters: bool,
-    /// On a hybrid, a counter's number from one kind of core can fault on the other.
-    pub is_hybrid: bool,
+    /// Whether the fast lane can serve: every dispatch, and just the clock or one plain group.
+    pub may_go_fast: bool,
     pub node_count: Arc<AtomicU32>,
     pub ticks_per_second: f64,
+}
+
+impl Assignment {
+    fn node_limit(&self) -> u32 {
+        self.node_count.load(Acquire).min(self.sheet.capacity)
+    }
+
+    fn ticks(&self, seconds: f64) -> u64 {
+        (seconds * self.ticks_per_second) as u64
+    }
+
+    fn is_halted(&self) -> bool {
+        self.rotation.as_ref().is_some_and(|r| r.is_halted())
+    }
 }
 
 /// The commands' end of a worker.

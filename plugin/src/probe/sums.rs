@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::sync::{AtomicU64, PATIENCE, fence, yield_now};
+use super::sync::{AtomicU64, PATIENCE, fence, opaque, yield_now};
 
 /// Adds to a word that only the caller writes, without the cost of an atomic addition.
 #[inline(always)]
@@ -31,7 +31,7 @@ pub(crate) struct Seen {
 
 impl Measured<'_> {
     #[inline(always)]
-    pub fn record(self, packets: u32, values: &[u64]) {
+    pub fn record(self, packets: u64, values: &[u64]) {
         let [samples, closing, sums @ ..] = self.0 else {
             return;
         };
@@ -40,10 +40,8 @@ impl Measured<'_> {
         for (sum, &value) in sums.iter().zip(values) {
             add(sum, value);
         }
-        let closed = closing
-            .load(Relaxed)
-            .wrapping_add(2 * u64::from(packets) + 1);
-        closing.store(closed, Release);
+        let more = opaque(2 * packets + 1);
+        closing.store(closing.load(Relaxed).wrapping_add(more), Release);
     }
 
     pub fn is_empty(self) -> bool {

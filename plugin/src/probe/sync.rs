@@ -6,6 +6,8 @@ pub(crate) use std::thread::yield_now;
 
 pub(crate) use crossbeam::atomic::AtomicCell;
 
+pub(crate) use crate::sys::cpu::opaque;
+
 /// How often a reader tries again for a record that is half written.
 pub(crate) const PATIENCE: u32 = 128;
 

@@ -11,6 +11,13 @@ use crate::error::{Code, Error};
 use crate::metrics::{Evaluator, Remark, Subject};
 use crate::snapshot::{Drops, Instance, Node};
 
+/// A few cache misses, which is what a core can have in flight when a call returns.
+const SHORT_CALL_SECONDS: f64 = 300e-9;
+/// What stands for a short call where there is no clock.
+const SMALL_BATCH: f64 = 8.0;
+const BLURRED: &str = "calls this short overlap in the CPU, so one node's stalls can be charged to \
+                       the next; with `budget` or `every 2` and up, each sample waits for its own";
+
 /// One line of the table.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -77,6 +84,7 @@ struct Filler<'a> {
     plans: Vec<(Evaluator, Vec<Option<usize>>)>,
     nodes: Option<WildMatch>,
     shows_idle_nodes: bool,
+    blurred: Arc<str>,
 }
 
 pub(super) fn fill(report: &mut Report, all: impl Iterator<Item = Instance>) -> Result<(), Error> {
@@ -100,6 +108,7 @@ pub(super) fn fill(report: &mut Report, all: impl Iterator<Item = Instance>) -> 
         plans: plans.collect(),
         nodes: query.node.as_deref().map(WildMatch::new_case_insensitive),
         shows_idle_nodes: counts_polls || query.verbose || query.format != Format::Text,
+        blurred: BLURRED.into(),
         report,
     };
     let workers = query.worker.as_deref().map(WildMatch::new_case_insensitive);
@@ -219,12 +228,30 @@ impl Filler<'_> {
             drops: node.drops,
             ..self.evaluate(instance.plan, Subject::Node(instance, node))
         };
+        if self.is_blurred(instance, node) {
+            row.warnings = [&row.warnings[..], std::slice::from_ref(&self.blurred)]
+                .concat()
+                .into();
+        }
         if let Some(detail) = row.detail.as_mut().filter(|_| node.empty_polls > 0) {
             let cost = |event| self.plans[instance.plan].0.empty_poll_cost(event, node);
             detail.empty_poll_counts = (0..detail.totals.len()).map(Some).map(cost).collect();
             detail.empty_poll_seconds = cost(None);
         }
         self.report.rows.push(row);
+    }
+
+    fn is_blurred(&self, instance: &Instance, node: &Node) -> bool {
+        if !self.report.header.is_unfenced || node.calls == 0 {
+            return false;
+        }
+        let (evaluator, calls) = (&self.plans[instance.plan].0, node.calls as f64);
+        if self.report.header.plans[instance.plan].events.is_empty() {
+            let seconds = evaluator.variable(Variable::BusyTime, Subject::Node(instance, node));
+            seconds.is_some_and(|seconds| seconds / calls < SHORT_CALL_SECONDS)
+        } else {
+            node.packets as f64 / calls < SMALL_BATCH
+        }
     }
 
     fn evaluate(&mut self, plan: usize, subject: Subject) -> Row {

@@ -123,7 +123,7 @@ impl Member {
                 .sampling
                 .filter(|_| !lacks_groups && !sheet.layout.widths.is_empty()),
             has_counters,
-            is_hybrid: setup.is_hybrid,
+            may_go_fast: setup.may_go_fast(),
             node_count: names.count.clone(),
             ticks_per_second: crate::clock::ticks_per_second(),
         });

@@ -10,7 +10,7 @@ use crate::counters::{Encoder, Proven, prove};
 use crate::error::{Code, Error};
 use crate::machine::{Machine, pci};
 use crate::plan::Planner;
-use crate::probe::Layout;
+use crate::probe::{FAST_EVENTS, Layout};
 use crate::snapshot::{Header, Sampling};
 use crate::sys::{cpu, thread};
 use crate::text::{printable, some_of};
@@ -152,6 +152,19 @@ impl Setup {
         }))
     }
 
+    /// Whether workers can take the fast lane. Not with a hybrid's counters, since a counter's
+    /// number from one kind of core can fault on the other.
+    pub fn may_go_fast(&self) -> bool {
+        let Core { proven, layout, .. } = &self.cores[0];
+        let is_plain = match (&layout.widths[..], layout.has_clock) {
+            (&[width], true) => width == 1,
+            (&[width], false) => width <= FAST_EVENTS && !proven.needs_system_calls(),
+            _ => false,
+        };
+        let reads_every_dispatch = self.sampling == Some(Sampling::Every(1));
+        is_plain && reads_every_dispatch && !layout.has_batch_sizes && !self.is_hybrid
+    }
+
     /// What a start answers: the columns that will show `-`, and why.
     pub fn gaps(&self) -> String {
         let definition = &self.cores[0].proven.plan.definition;
@@ -202,6 +215,7 @@ impl Setup {
             is_running: false,
             seconds: 0.0,
             sampling: self.sampling,
+            is_unfenced: self.may_go_fast(),
             includes_kernel: self.includes_kernel
                 || !methods.is_empty()
                     && events.all(|e| {

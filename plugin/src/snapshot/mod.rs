@@ -68,6 +68,9 @@ pub struct Header {
     pub seconds: f64,
     /// None if the hook measures nothing.
     pub sampling: Option<Sampling>,
+    /// Whether readings are taken without waiting for the node's last instructions to finish.
+    #[serde(default)]
+    pub is_unfenced: bool,
     /// Whether kernel mode is counted.
     pub includes_kernel: bool,
     /// How the counts were read: `rdpmc`, `mrs`, `read` or `clock`, or several joined by `+`.

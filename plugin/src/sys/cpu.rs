@@ -6,6 +6,7 @@
     target_arch = "powerpc64"
 ))]
 use std::arch::asm;
+use std::cell::Cell;
 
 /// Whether this architecture lets user space read a counter.
 pub(crate) const HAS_USER_READ: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
@@ -63,13 +64,22 @@ pub fn ticks() -> u64 {
 pub(crate) unsafe fn read_counter(number: u32) -> u64 {
     #[cfg(target_arch = "x86_64")]
     {
-        let (low, high): (u64, u64);
+        let value;
         // SAFETY: the caller vouches that the kernel allows it. Without `nomem`, the compiler
         // keeps it between the reads of the page's lock.
         unsafe {
-            asm!("rdpmc", in("ecx") number, out("rax") low, out("rdx") high, options(nostack, preserves_flags));
+            asm!(
+                "rdpmc",
+                "shl rdx, 32",
+                "lea {value}, [rax + rdx]",
+                value = lateout(reg) value,
+                in("ecx") number,
+                out("rax") _,
+                out("rdx") _,
+                options(nostack),
+            );
         }
-        high << 32 | low
+        value
     }
     #[cfg(target_arch = "aarch64")]
     {
@@ -101,5 +111,57 @@ pub(crate) unsafe fn read_counter(number: u32) -> u64 {
     {
         let _ = number;
         0
+    }
+}
+
+/// [`read_counter`] into memory, which on x86 saves joining the value's halves.
+///
+/// # Safety
+/// As for [`read_counter`].
+#[inline(always)]
+pub(crate) unsafe fn read_counter_into(number: u32, place: &Cell<u64>) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the caller vouches for the counter, and the halves are those of `place`.
+    unsafe {
+        let (low, high): (u32, u32);
+        asm!("rdpmc", in("ecx") number, out("eax") low, out("edx") high, options(nostack, preserves_flags));
+        let halves = place.as_ptr().cast::<u32>();
+        halves.write_volatile(low);
+        halves.add(1).write_volatile(high);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    // SAFETY: passed on from the caller.
+    place.set(unsafe { read_counter(number) });
+}
+
+/// `value`, hidden from the optimiser. It would otherwise fold it into a longer sum, and then need
+/// a load and a store where one addition to memory will do.
+#[inline(always)]
+pub(crate) fn opaque(#[allow(unused_mut)] mut value: u64) -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: there is no instruction.
+    unsafe {
+        asm!("/* {} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags));
+    }
+    value
+}
+
+/// Waits for the instructions before it to finish, so that a reading after it includes their work.
+#[inline(always)]
+pub(crate) fn drain() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it only waits.
+    unsafe {
+        asm!("lfence", options(nostack, preserves_flags));
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: it only waits.
+    unsafe {
+        asm!("isb", options(nostack, preserves_flags));
+    }
+    #[cfg(target_arch = "powerpc64")]
+    // SAFETY: it only waits.
+    unsafe {
+        asm!("isync", options(nostack, preserves_flags));
     }
 }
