@@ -3,6 +3,7 @@
 pub mod demo;
 pub mod dpdk;
 pub mod guest;
+pub mod local;
 #[cfg(target_arch = "x86_64")]
 pub mod model;
 pub mod product;

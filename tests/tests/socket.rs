@@ -1,0 +1,260 @@
+//! The socket: who may use it, what it replaces, and clients that behave badly.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use perfmon_plugin::socket::{Client, MAX_CLIENTS};
+use perfmon_plugin::{Code, Perfmon};
+use perfmon_tests::demo::wait_for;
+use perfmon_tests::local::{alone, dispatch, ok, perfmon, refused, row, statistics};
+use perfmon_tests::product::skip;
+use tempfile::TempDir;
+
+fn listening() -> (Perfmon, PathBuf, TempDir) {
+    let (perfmon, folder) = (perfmon(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("socket");
+    perfmon.listen(&path).unwrap();
+    (perfmon, path, folder)
+}
+
+fn is_served(path: &std::path::Path) -> bool {
+    let answer = Client::connect(path).and_then(|mut c| c.command("show perfmon active-bundle"));
+    answer.is_ok()
+}
+
+#[test]
+fn it_replaces_a_stale_socket_and_nothing_else() {
+    let _alone = alone();
+    let (first, path, folder) = listening();
+    assert_eq!(
+        fs::metadata(&path).unwrap().permissions().mode() & 0o7777,
+        0o600
+    );
+    let second = perfmon();
+    assert_eq!(second.listen(&path).unwrap_err().code(), Code::Busy);
+    assert!(is_served(&path));
+
+    let at = |name| folder.path().join(name);
+    drop(UnixListener::bind(at("stale")).unwrap());
+    assert!(
+        Client::connect(&at("stale"))
+            .unwrap_err()
+            .to_string()
+            .contains("stale")
+    );
+    fs::write(at("file"), "precious").unwrap();
+    symlink(at("stale"), at("link")).unwrap();
+    symlink(at("nowhere"), at("dangling")).unwrap();
+    for name in ["file", "link", "dangling", "no/folder", &"x".repeat(200)] {
+        assert_eq!(
+            second.listen(&folder.path().join(name)).unwrap_err().code(),
+            Code::Invalid,
+            "{name}"
+        );
+    }
+    assert_eq!(fs::read_to_string(at("file")).unwrap(), "precious");
+    assert!(at("link").is_symlink() && !at("nowhere").exists());
+    second.listen(&at("stale")).unwrap();
+    assert!(is_served(&at("stale")));
+
+    // A host removes its own socket when it ends, but not one that has taken the path since.
+    fs::rename(at("stale"), &path).unwrap();
+    drop(first);
+    assert!(is_served(&path));
+    second.listen(&at("last")).unwrap();
+    drop(second);
+    assert!(!at("last").exists());
+}
+
+#[test]
+fn another_user_is_refused_even_if_the_mode_lets_it_in() {
+    let _alone = alone();
+    // SAFETY: it takes no pointer.
+    if unsafe { libc::geteuid() } != 0 {
+        return skip(
+            "another user on the socket",
+            "only root can be another user",
+        );
+    }
+    let (perfmon, path, folder) = listening();
+    for opened in [folder.path(), &path] {
+        fs::set_permissions(opened, fs::Permissions::from_mode(0o777)).unwrap();
+    }
+    let stranger = std::thread::spawn(move || {
+        // SAFETY: it takes no pointer. Unlike the C library's call, it changes this thread alone.
+        assert_eq!(
+            unsafe { libc::syscall(libc::SYS_setresuid, -1, 65534, -1) },
+            0
+        );
+        Client::connect(&path)?.command("perfmon start bundle runtime")
+    });
+    let error = stranger.join().unwrap().unwrap_err();
+    assert_eq!(error.code(), Code::Permission, "{error}");
+    assert_eq!(refused(&perfmon, "perfmon stop"), "not running");
+}
+
+#[test]
+fn lines_may_end_and_be_spaced_as_any_tool_sends_them() {
+    let _alone = alone();
+    let (_perfmon, path, _folder) = listening();
+    let exchange = |request: &[u8]| {
+        let mut stream = UnixStream::connect(&path).unwrap();
+        stream.write_all(request).unwrap();
+        stream.shutdown(std::net::Shutdown::Write).unwrap();
+        let mut answer = Vec::new();
+        let _ = stream.read_to_end(&mut answer);
+        String::from_utf8(answer).unwrap()
+    };
+    assert_eq!(
+        exchange(b"\r\n perfmon  stop \r\n\nperfmon reset"),
+        "-2 11\nnot running0 0\n"
+    );
+    assert!(exchange(b"\xff\xfe\0\n").starts_with("-1 "));
+    let overlong = [&[b' '; 9000][..], b"perfmon start bundle runtime\n"].concat();
+    let answer = exchange(&overlong);
+    assert!(
+        answer.starts_with("-5 ") && answer.ends_with("8192 bytes"),
+        "{answer}"
+    );
+}
+
+#[test]
+fn clients_that_stall_flood_or_vanish_hold_up_nobody() {
+    let _alone = alone();
+    // As in a C host, where a SIGPIPE would end the process.
+    // SAFETY: it installs no handler.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    let (perfmon, path, _folder) = listening();
+    let mut worker = perfmon.attach_worker("w0").unwrap();
+    ok(&perfmon, "perfmon start bundle runtime");
+    for number in 0..1500 {
+        dispatch(
+            &mut worker,
+            perfmon.register_node(&format!("n{number}")).unwrap(),
+            1,
+            1,
+        );
+    }
+    let send = |request: &[u8]| {
+        let stream = UnixStream::connect(&path).unwrap();
+        // SAFETY: the buffer is valid for its length.
+        unsafe {
+            libc::send(
+                std::os::fd::AsRawFd::as_raw_fd(&stream),
+                request.as_ptr().cast(),
+                request.len(),
+                libc::MSG_NOSIGNAL,
+            )
+        };
+        stream
+    };
+    // The answer is larger than a socket's buffer, and none of these reads it.
+    let _deaf = [(); 2].map(|()| send(b"show perfmon statistics json\n"));
+    (0..3).for_each(|_| drop(send(b"show perfmon statistics json\n")));
+    let _mute: Vec<_> = (0..2 * MAX_CLIENTS).map(|_| send(b"show perf")).collect();
+    let is_done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut flood = Client::connect(&path).unwrap();
+            (0..100_000)
+                .take_while(|_| !is_done.load(Relaxed))
+                .for_each(|_| drop(flood.command("perfmon x")));
+        });
+        let are_served = (0..5).all(|_| is_served(&path));
+        is_done.store(true, Relaxed);
+        assert!(are_served);
+    });
+    let threads = || perfmon_tests::local::status("Threads");
+    wait_for("evicted clients' threads to end", || {
+        (threads() < MAX_CLIENTS as u64 + 16).then_some(())
+    });
+    drop(perfmon);
+    // SAFETY: as above.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+}
+
+#[test]
+fn a_borrowed_run_resumes_with_its_totals_when_the_borrower_vanishes() {
+    let _alone = alone();
+    let (perfmon, path, _folder) = listening();
+    let node = perfmon.register_node("node").unwrap();
+    let mut worker = perfmon.attach_worker("w0").unwrap();
+    ok(
+        &perfmon,
+        "perfmon start bundle page-faults type node every 1",
+    );
+    dispatch(&mut worker, node, 1, 10);
+
+    let mut borrower = Client::connect(&path).unwrap();
+    borrower.command("perfmon borrow the tester").unwrap();
+    borrower.command("perfmon start bundle runtime").unwrap();
+    dispatch(&mut worker, node, 100, 5);
+    assert!(
+        borrower
+            .command("show perfmon statistics csv")
+            .unwrap()
+            .contains("w0,node,5,500")
+    );
+    let rival = Client::connect(&path)
+        .unwrap()
+        .command("perfmon borrow a rival");
+    let holder = format!("the tester (process {})", std::process::id());
+    assert!(rival.unwrap_err().to_string().contains(&holder));
+    assert!(refused(&perfmon, "perfmon reset").contains(&holder));
+    assert_eq!(row(&statistics(&perfmon, ""), "node")["packets"], 10);
+
+    drop(borrower);
+    wait_for("the run to resume", || {
+        (statistics(&perfmon, "")["running"] == true).then_some(())
+    });
+    dispatch(&mut worker, node, 1, 10);
+    let resumed = statistics(&perfmon, "");
+    assert_eq!(
+        (&resumed["bundle"], &row(&resumed, "node")["measured"]),
+        (&"page-faults".into(), &20.into())
+    );
+}
+
+#[test]
+fn its_threads_keep_off_a_workers_core() {
+    let _alone = alone();
+    let cores = core_affinity::get_core_ids().unwrap();
+    if cores.len() < 2 {
+        return skip(
+            "the socket's threads keep off a worker's core",
+            "there is only one CPU",
+        );
+    }
+    // Like VPP's main thread, this one is pinned before it makes the instance, and is a worker.
+    let host = std::thread::spawn(move || {
+        assert!(core_affinity::set_for_current(cores[0]));
+        let (perfmon, path, _folder) = listening();
+        let _worker = perfmon.attach_worker("w0").unwrap();
+        let mut client = Client::connect(&path).unwrap();
+        client
+            .command("perfmon start bundle runtime for 1000")
+            .unwrap();
+        wait_for("three threads off the worker's core", || {
+            let tasks = fs::read_dir("/proc/self/task").unwrap().flatten();
+            let statuses =
+                tasks.filter_map(|task| fs::read_to_string(task.path().join("status")).ok());
+            let own: Vec<_> = statuses
+                .filter(|status| status.starts_with("Name:\tperfmon-"))
+                .collect();
+            let is_clear = |status: &String| {
+                let mask = status
+                    .lines()
+                    .find_map(|line| line.strip_prefix("Cpus_allowed:\t"))
+                    .unwrap();
+                let word = mask.rsplit(',').nth(cores[0].id / 32).unwrap();
+                u32::from_str_radix(word, 16).unwrap() >> (cores[0].id % 32) & 1 == 0
+            };
+            (own.len() == 3 && own.iter().all(is_clear)).then_some(())
+        });
+    });
+    host.join().unwrap();
+}
