@@ -6,14 +6,18 @@
 mod catalog;
 mod client;
 mod demo;
+mod diagnose;
 mod diff;
+mod doctor;
 mod eval;
 mod export;
 mod live;
 mod manual;
+mod offer;
 mod output;
 mod record;
 mod report;
+mod top;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -54,6 +58,12 @@ enum Action {
     Diff(diff::Args),
     /// Serve a host's counters to Prometheus
     Export(export::Args),
+    /// Say what can be measured on this machine, and what would allow more
+    Doctor(doctor::Args),
+    /// Rank a host's nodes, and say what stands out and what to try
+    Diagnose(diagnose::Args),
+    /// Watch a host's nodes live
+    Top(top::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the manual page, in roff
@@ -76,6 +86,9 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Action::Report(args) => report::run(&args)?,
         Action::Diff(args) => return Ok(diff::run(&args)),
         Action::Export(args) => export::run(&args, &host)?,
+        Action::Doctor(args) => return doctor::run(&args, &host),
+        Action::Diagnose(args) => diagnose::run(&args, &host)?,
+        Action::Top(args) => top::run(&args, &host)?,
         Action::Completions { shell } => manual::completions(shell)?,
         Action::Man => manual::man()?,
         Action::ForHost(words) => client::run(words, host, cli.cpu)?,

@@ -7,4 +7,6 @@ pub mod local;
 #[cfg(target_arch = "x86_64")]
 pub mod model;
 pub mod product;
+pub mod scripted;
+pub mod terminal;
 pub mod vpp;

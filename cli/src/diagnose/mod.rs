@@ -1,0 +1,109 @@
+//! `perfmon diagnose`: which node is slow, and why.
+//!
+//! [`survey`] runs the bundles. [`ranking`], [`nodes`] and [`workers`] judge what it saw.
+
+mod nodes;
+mod ranking;
+mod survey;
+mod topdown;
+mod workers;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use perfmon_plugin::text::{printable, wrap};
+
+use crate::client::Host;
+use crate::output;
+use ranking::Ranking;
+use survey::Survey;
+
+/// A longer list would hide the findings that matter.
+const MOST_FINDINGS: usize = 6;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// About how long to measure, from 0.1 to 3600
+    #[arg(long, value_name = "S", default_value = "10", value_parser = crate::top::seconds)]
+    seconds: Duration,
+}
+
+/// Something that stands out.
+struct Finding {
+    claim: String,
+    evidence: Vec<String>,
+    advice: String,
+}
+
+pub fn run(args: &Args, host: &Host) -> Result<()> {
+    let (ranking, mut survey) = measure(host, args.seconds)?;
+    let mut findings = nodes::findings(&ranking, &mut survey);
+    findings.extend(workers::findings(&ranking));
+    output::print(&render(&ranking, &findings, &survey))
+}
+
+/// Each bundle gets a share of the time. The host's own run resumes before this returns.
+fn measure(host: &Host, time: Duration) -> Result<(Ranking, Survey)> {
+    let mut meter = survey::Meter::new(host, time)?;
+    let has_pmu = meter.offers("inst-and-clock");
+    let software = if has_pmu { 0.1 } else { 0.2 };
+    let ranking = Ranking::of(&meter.runtime(3.0 * software)?)?;
+    if ranking.nodes.is_empty() {
+        return Ok((ranking, meter.finish()));
+    }
+    meter.watch(ranking.suspects().map(|node| node.name.clone()).collect());
+    meter.run("page-faults", software)?;
+    meter.run("context-switches", software)?;
+
+    let (bundles, share) = if meter.run(topdown::LEVEL1, 0.25)? {
+        (topdown::next_bundles(&ranking, &mut meter), 0.25)
+    } else {
+        (nodes::WITHOUT_TOPDOWN.into(), 0.5)
+    };
+    for bundle in &bundles {
+        meter.run(bundle, share / bundles.len() as f64)?;
+    }
+    Ok((ranking, meter.finish()))
+}
+
+fn render(ranking: &Ranking, findings: &[Finding], survey: &Survey) -> String {
+    let mut out = ranking.table();
+    let mut line = |text: &str, indent, hang| match text {
+        "" => out.push('\n'),
+        _ => wrap(&mut out, &printable(text), indent, hang),
+    };
+    line("", 0, 0);
+    if findings.is_empty() {
+        let verdict = match (ranking.nodes.is_empty(), ranking.has_enough_calls()) {
+            (true, _) => "No node returned a packet. Send traffic, and run this again.",
+            (_, false) => {
+                "There were too few calls to judge. Send more traffic, or raise --seconds."
+            }
+            _ if survey.unseen().next().is_some() => "Not everything could be seen, though.",
+            _ => "",
+        };
+        line(&format!("Nothing stands out. {verdict}"), 0, 0);
+    }
+    for (number, finding) in (1..).zip(findings.iter().take(MOST_FINDINGS)) {
+        if number > 1 {
+            line("", 0, 0);
+        }
+        line(&format!("Finding {number}: {}.", finding.claim), 0, 2);
+        for evidence in &finding.evidence {
+            line(&format!("Evidence: {evidence}."), 2, 10);
+        }
+        line(&format!("Try: {}", finding.advice), 2, 5);
+    }
+    if findings.len() > MOST_FINDINGS {
+        let more = findings.len() - MOST_FINDINGS;
+        line("", 0, 0);
+        line(&format!("{more} lesser findings are left out."), 0, 0);
+    }
+    line("", 0, 0);
+    line(&format!("Measured: {}.", survey.bundles().join(", ")), 0, 2);
+    for (reason, subjects) in survey.unseen() {
+        let (subjects, reason) = (subjects.join(", "), reason.trim_end_matches('.'));
+        line(&format!("Not seen: {subjects}: {reason}."), 0, 2);
+    }
+    out
+}

@@ -1,0 +1,139 @@
+//! What stands out about the workers: their load, their batches and their places.
+
+use std::collections::BTreeMap;
+
+use perfmon_plugin::metrics::FEW_SAMPLES;
+use perfmon_plugin::snapshot::Node;
+
+use super::Finding;
+use super::ranking::{Ranking, Worker};
+
+const SMALL_BATCH: f64 = 8.0;
+/// Batches are small by nature while a worker has time to spare.
+const BUSY: f64 = 0.5;
+const MOST_NAMED: usize = 4;
+
+pub fn findings(ranking: &Ranking) -> Vec<Finding> {
+    // One that came or went during the run cannot be compared, and one that sleeps is in no one's way.
+    let workers = ranking.workers.iter().filter(|worker| {
+        worker.totals.seconds >= 0.9 * ranking.seconds
+            && input(worker).is_some_and(|node| node.calls + node.empty_polls >= FEW_SAMPLES)
+    });
+    let workers: Vec<_> = workers.collect();
+    let findings = [shared_cores, uneven, small_batches].map(|rule| rule(&workers));
+    findings.into_iter().flatten().collect()
+}
+
+/// The node that it dispatches most often; of equals, the first.
+fn input(worker: &Worker) -> Option<&Node> {
+    let nodes = worker.totals.nodes.iter().rev();
+    nodes.max_by_key(|node| node.calls + node.empty_polls)
+}
+
+/// A packet passes many nodes, so a worker's are those of the node that handled the most.
+fn fullest(worker: &Worker) -> Option<&Node> {
+    (worker.totals.nodes.iter().rev()).max_by_key(|node| node.packets)
+}
+
+fn load(worker: &Worker) -> String {
+    let packets = fullest(worker).map_or(0, |node| node.packets);
+    format!(
+        "{} is {:.0}% busy, with {:.0} packets a second",
+        worker.totals.name,
+        100.0 * worker.busy,
+        packets as f64 / worker.totals.seconds
+    )
+}
+
+/// By busy share, not by packets: those also differ when other programs slow one worker down.
+fn uneven(workers: &[&Worker]) -> Option<Finding> {
+    let most = workers.iter().max_by(|a, b| a.busy.total_cmp(&b.busy))?;
+    // A control thread does not poll the workers' input, and is no peer of theirs.
+    let source = &input(most).filter(|node| node.calls >= FEW_SAMPLES)?.name;
+    let is_peer = |worker: &Worker| worker.totals.nodes.iter().any(|node| node.name == *source);
+    let peers = workers.iter().filter(|worker| is_peer(worker));
+    let least = peers.min_by(|a, b| a.busy.total_cmp(&b.busy))?;
+    if most.busy < 2.0 * least.busy || most.busy - least.busy < 0.25 {
+        return None;
+    }
+    Some(Finding {
+        claim: format!(
+            "the load is uneven: {} has far more than {}",
+            most.totals.name, least.totals.name
+        ),
+        evidence: vec![
+            format!(
+                "{}; its costliest node is {}",
+                load(most),
+                most.costliest.as_ref()?
+            ),
+            load(least),
+        ],
+        advice: "Spread the traffic: check the NIC's RSS hash and which worker polls which queue. \
+                 A few large flows hash unevenly."
+            .into(),
+    })
+}
+
+fn small_batches(workers: &[&Worker]) -> Option<Finding> {
+    let busy = workers.iter().filter(|worker| worker.busy >= BUSY);
+    let evidence = busy.filter_map(|worker| {
+        let node = fullest(worker).filter(|node| node.calls >= FEW_SAMPLES)?;
+        let batch = node.packets as f64 / node.calls as f64;
+        let load = load(worker);
+        (batch < SMALL_BATCH).then(|| format!("{load}, but {} gets {batch:.1} a call", node.name))
+    });
+    listed(
+        "the batches are small, so few packets share each call's fixed cost",
+        evidence,
+        "Raise the receive burst, poll fewer queues on each worker, and pass on whole batches.",
+    )
+}
+
+/// Only pinned workers: the kernel moves the others as it sees fit.
+fn shared_cores(workers: &[&Worker]) -> Option<Finding> {
+    let mut cores = BTreeMap::<u32, Vec<(&str, u32)>>::new();
+    for Worker { totals, .. } in workers {
+        if let Some(place) = totals.place.as_ref().filter(|place| place.is_pinned) {
+            let core = place.smt_siblings.iter().fold(place.cpu, |a, &b| a.min(b));
+            cores
+                .entry(core)
+                .or_default()
+                .push((&totals.name, place.cpu));
+        }
+    }
+    let evidence = cores.values().filter_map(|sharers| {
+        let [(first, its_cpu), (second, cpu), rest @ ..] = &sharers[..] else {
+            return None;
+        };
+        let more = match rest.len() {
+            0 => String::new(),
+            count => format!(", and {count} more to that core"),
+        };
+        Some(match its_cpu == cpu {
+            true => format!("{first} and {second} are both pinned to CPU {cpu}{more}"),
+            false => format!(
+                "{first} and {second} are pinned to CPUs {its_cpu} and {cpu}, \
+                 which are threads of one core{more}"
+            ),
+        })
+    });
+    listed(
+        "workers share a core",
+        evidence,
+        "Pin each worker to a core of its own, or run fewer workers. `lscpu -e` lists the cores.",
+    )
+}
+
+fn listed(claim: &str, mut cases: impl Iterator<Item = String>, advice: &str) -> Option<Finding> {
+    let mut evidence: Vec<_> = cases.by_ref().take(MOST_NAMED).collect();
+    match cases.count() {
+        0 => {}
+        more => evidence.push(format!("and {more} more like these")),
+    }
+    (!evidence.is_empty()).then(|| Finding {
+        claim: claim.into(),
+        evidence,
+        advice: advice.into(),
+    })
+}

@@ -1,0 +1,103 @@
+//! The whole screen: a title, the table or the list of bundles, notes, and the keys.
+
+use perfmon_plugin::text::printable;
+use ratatui::prelude::*;
+use ratatui::widgets::{List, Paragraph, Wrap};
+
+use super::table;
+use super::view::{Mode, View};
+
+pub fn draw(frame: &mut Frame, view: &mut View) {
+    let area = frame.area();
+    let notes = notes(view);
+    // Wrapping at words takes a little more than the text's own width.
+    let room = usize::from(area.width).saturating_sub(10).max(1);
+    let lines: usize = notes.iter().map(|note| note.width().div_ceil(room)).sum();
+    let [title, state, body, footer, help] = area.layout(&Layout::vertical([
+        Constraint::Length(1),
+        Constraint::Length(1),
+        Constraint::Fill(1),
+        Constraint::Length(lines.min(usize::from(area.height) / 3) as u16),
+        Constraint::Length(1),
+    ]));
+    let header = &view.report.header;
+    let name = format!("perfmon top  {}", printable(&header.bundle));
+    let about = format!(": {}", printable(&header.title));
+    frame.render_widget(Line::from(vec![name.bold(), about.into()]), title);
+    frame.render_widget(Paragraph::new(notes).wrap(Wrap { trim: true }), footer);
+    frame.render_widget(keys(view), help);
+
+    if let Mode::Choosing(list) = &mut view.mode {
+        let choices = view.choices.iter();
+        let choices =
+            choices.map(|(words, title)| printable(&format!("{words:28} {title}")).into_owned());
+        let choices = List::new(choices)
+            .highlight_symbol("> ")
+            .highlight_style(Style::new().reversed());
+        frame.render_widget("The bundles that run in this host", state);
+        return frame.render_stateful_widget(choices, body, list);
+    }
+    let (all, height) = (
+        view.report.rows.len(),
+        usize::from(body.height.saturating_sub(1)),
+    );
+    view.first_row = view.first_row.min(all.saturating_sub(height));
+    let shown = view.first_row..all.min(view.first_row + height);
+    let rows = &view.report.rows[shown.clone()];
+    let (table, hidden) = table::table(&view.report, rows, view.sort, body.width.into());
+    frame.render_widget(table, body);
+
+    let workers = if view.is_merged { "merged" } else { "apart" };
+    let mut facts = format!("Last {:.1} s, workers {workers}", header.seconds);
+    if !view.filter.is_empty() {
+        facts += &format!(", filter '{}'", printable(&view.filter));
+    }
+    if shown.len() < all {
+        facts += &format!(", rows {} to {} of {all}", shown.start + 1, shown.end);
+    }
+    if hidden > 0 {
+        facts += &format!(", {hidden} more columns with ← →");
+    }
+    frame.render_widget(facts, state);
+}
+
+fn notes(view: &View) -> Vec<Line<'static>> {
+    let line = |text: &str| Line::from(printable(text).into_owned());
+    let complaint = view.complaint.as_deref().map(|text| line(text).red());
+    let mut notes = view.report.notes();
+    // The first only says how it was measured, so it is the one to lose for want of room.
+    notes.rotate_left(1);
+    let notes = notes.iter().map(|note| line(note).dim());
+    (complaint
+        .into_iter()
+        .chain(table::legend(&view.report))
+        .chain(notes))
+    .collect()
+}
+
+fn keys(view: &View) -> Line<'static> {
+    let (prompt, keys): (_, &[_]) = match view.mode {
+        Mode::Watching => (
+            String::new(),
+            &[
+                ("q", "quit"),
+                ("← →", "sort"),
+                ("/", "filter"),
+                ("m", "merge"),
+                ("b", "bundle"),
+                ("↑ ↓", "scroll"),
+            ],
+        ),
+        Mode::Filtering => (
+            format!("Filter: {}_  ", printable(&view.filter)),
+            &[("Enter", "keep"), ("Esc", "clear")],
+        ),
+        Mode::Choosing(_) => (
+            String::new(),
+            &[("↑ ↓", "choose"), ("Enter", "start"), ("Esc", "back")],
+        ),
+    };
+    let keys =
+        (keys.iter()).flat_map(|&(key, what)| [key.bold().cyan(), format!(" {what}   ").into()]);
+    [prompt.into()].into_iter().chain(keys).collect()
+}

@@ -1,0 +1,83 @@
+//! `perfmon top`: a live view of the last interval.
+
+mod draw;
+mod table;
+mod terminal;
+mod view;
+
+use std::io::{self, IsTerminal};
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use ratatui::crossterm::event::Event;
+
+use crate::client::Host;
+use crate::live::Loan;
+use crate::offer;
+use terminal::Screen;
+use view::{Request, View};
+
+/// A new bundle shows its first figures after no more than this.
+const FIRST_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The bundle to begin with, and any words of `start` in the same argument
+    #[arg(long, value_name = "NAME", default_value = "runtime")]
+    bundle: String,
+    /// Seconds between updates, from 0.1 to 3600
+    #[arg(long, value_name = "S", default_value = "1", value_parser = seconds)]
+    interval: Duration,
+}
+
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
+    (text.trim().parse().ok())
+        .filter(|seconds| (0.1..=3600.0).contains(seconds))
+        .map(Duration::from_secs_f64)
+        .ok_or("give a number of seconds from 0.1 to 3600")
+}
+
+pub fn run(args: &Args, host: &Host) -> Result<()> {
+    ensure!(
+        io::stdin().is_terminal() && io::stdout().is_terminal(),
+        "top needs a terminal. In a script, use `perfmon show statistics` or `perfmon record`"
+    );
+    let mut loan = Loan::new(host, "perfmon top")?;
+    let offers = offer::parse(&loan.command(offer::SHOW_BUNDLES)?)?;
+    let mut bundle = args.bundle.clone();
+    loan.start(&bundle)?;
+    let mut view = View::new(&offers, loan.interval()?)?;
+
+    let mut screen = Screen::open().context("cannot set up the terminal")?;
+    let soon = || Instant::now() + args.interval.min(FIRST_INTERVAL);
+    let mut due = soon();
+    loop {
+        if Instant::now() >= due {
+            view.show(loan.interval()?)?;
+            due = Instant::now() + args.interval;
+        }
+        (screen.draw(|frame| draw::draw(frame, &mut view))).context("cannot draw")?;
+        let event =
+            match (screen.events).recv_timeout(due.saturating_duration_since(Instant::now())) {
+                Err(RecvTimeoutError::Timeout) => continue,
+                event => event?.context("cannot read the terminal")?,
+            };
+        let Event::Key(key) = event else { continue };
+        match view.press(key)? {
+            None => {}
+            Some(Request::Quit) => return Ok(()),
+            Some(Request::Start(chosen)) => {
+                match loan.start(&chosen) {
+                    Ok(_) => bundle = chosen,
+                    Err(error) => {
+                        view.complaint = Some(format!("{chosen}: {}", offer::reason(&error)));
+                        loan.start(&bundle)?;
+                    }
+                }
+                view.show(loan.interval()?)?;
+                due = soon();
+            }
+        }
+    }
+}
