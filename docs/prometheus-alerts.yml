@@ -1,0 +1,50 @@
+# Example rules for `perfmon export`; see prometheus.md. Those that use time need `--bundle runtime`.
+groups:
+  - name: perfmon
+    rules:
+      - record: node:perfmon_seconds_per_packet:rate5m
+        expr: |
+          sum without (worker) (rate(perfmon_node_busy_seconds_total[5m]))
+            / sum without (worker) (rate(perfmon_node_timed_packets_total[5m]))
+
+      - record: node:perfmon_packets_per_call:rate5m
+        expr: |
+          sum without (worker) (rate(perfmon_node_packets_total[5m]))
+            / sum without (worker) (rate(perfmon_node_calls_total[5m]))
+
+      - alert: PerfmonHostDown
+        expr: perfmon_up == 0
+        for: 2m
+        annotations:
+          summary: The dataplane at {{ $labels.instance }} does not answer on its socket.
+
+      - alert: PerfmonNotMeasuring
+        expr: perfmon_running == 0
+        for: 15m
+        annotations:
+          summary: No bundle runs at {{ $labels.instance }}, so its counters stand still.
+
+      - alert: PerfmonWorkerSaturated
+        expr: |
+          sum without (node) (rate(perfmon_node_busy_seconds_total[5m]))
+            / rate(perfmon_worker_seconds_total[5m]) > 0.9
+        for: 5m
+        annotations:
+          summary: Worker {{ $labels.worker }} is busy for {{ $value | humanizePercentage }} of its time.
+
+      # Smaller batches make each packet dearer, so a fall in load must not raise this.
+      - alert: PerfmonNodeSlower
+        expr: |
+          node:perfmon_seconds_per_packet:rate5m / node:perfmon_seconds_per_packet:rate5m offset 1h > 1.2
+            and node:perfmon_packets_per_call:rate5m > 0.9 * node:perfmon_packets_per_call:rate5m offset 1h
+        for: 10m
+        annotations:
+          summary: A packet costs {{ $labels.node }} {{ $value | humanize }} times what it did an hour ago.
+
+      - alert: PerfmonSamplesDropped
+        expr: |
+          sum without (node) (rate(perfmon_node_dropped_samples_total[5m]))
+            / sum without (node) (rate(perfmon_node_calls_total[5m])) > 0.1
+        for: 10m
+        annotations:
+          summary: Worker {{ $labels.worker }} is often preempted, or something else takes its counters.

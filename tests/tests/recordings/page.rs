@@ -1,0 +1,107 @@
+//! `perfmon report --html`, in a real browser.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use perfmon_tests::demo::refusal;
+use perfmon_tests::model::{Cpu, Machine, Mix};
+use perfmon_tests::product::run;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{OddHost, record_model, report, stored};
+
+/// Opens the page in a frame, and writes what the browser made of it into its own body.
+const INSPECTOR: &str = r#"<!doctype html><meta charset=utf-8>
+<iframe src=page.html width=1200 height=900 onload="
+    const page = this.contentDocument;
+    const all = (query, within = page) => [...within.querySelectorAll(query)];
+    const width = element => element.getBoundingClientRect().width;
+    document.body.textContent = JSON.stringify({
+        bars: all('#top-down .bar').map(bar => all('b', bar).map(b => 100 * width(b) / width(bar))),
+        colours: new Set(all('#top-down b').map(b => getComputedStyle(b).backgroundColor)).size,
+        charts: all('#time figcaption').map(caption => caption.textContent),
+        lines: all('#time .line').map(line => line.getBBox().width),
+        rows: all('#totals th[scope=row]').map(cell => cell.textContent),
+        foreign: all('script, link, [src], [href]').length,
+        overflows: page.documentElement.scrollWidth > 1200,
+    }).replace(/[<>&]/g, c => '\\u00' + c.charCodeAt(0).toString(16));
+"></iframe>"#;
+
+fn inspect(recording: &Path) -> Value {
+    let folder = TempDir::new().unwrap();
+    run(report(recording, "--html").arg(folder.path().join("page.html")));
+    let inspector = folder.path().join("inspector.html");
+    fs::write(&inspector, INSPECTOR).unwrap();
+    let mut browser = Command::new("chromium");
+    browser.args(
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+         --disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
+            .split(' '),
+    );
+    browser.arg("--host-resolver-rules=MAP * ~NOTFOUND");
+    // SAFETY: `geteuid` takes nothing and cannot fail.
+    if unsafe { libc::geteuid() } == 0 {
+        browser.arg("--no-sandbox");
+    }
+    let profile = folder.path().join("profile");
+    browser.arg(format!("--user-data-dir={}", profile.display()));
+    let document = run(browser.arg(inspector));
+    let body = (document.split_once("<body>")).and_then(|(_, rest)| rest.split_once("</body>"));
+    let seen: Value = (body.and_then(|(body, _)| body.parse().ok())).expect(&document);
+    assert_eq!(seen["foreign"], 0);
+    assert_eq!(seen["overflows"], false);
+    seen
+}
+
+#[test]
+fn the_bars_have_the_widths_of_each_nodes_shares() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("top-down.rec");
+    let mixes = [("lookup", Mix::MEMORY_BOUND), ("parse", Mix::MISPREDICTING)];
+    let mut host = Machine::new(Cpu::Zen4).host();
+    for (name, mix) in mixes {
+        host.node(mix.node(name, Cpu::Zen4, 100.0));
+    }
+    host.worker("w0");
+    record_model(&mut host, "topdown-level1", 4, &file);
+
+    let seen = inspect(&file);
+    for (row, (name, mix)) in mixes.iter().enumerate() {
+        for (part, share) in mix.level1.iter().enumerate() {
+            let width = seen["bars"][row][part].as_f64().unwrap();
+            assert!((width - share).abs() < 1.0, "{name} {part}: {seen}");
+        }
+        assert!(seen["lines"][row].as_f64().unwrap() > 1.0, "{seen}");
+    }
+    assert_eq!(seen["colours"], 5);
+    assert_eq!(seen["charts"], json!(["lookup", "parse"]));
+}
+
+#[test]
+fn markup_in_a_name_is_shown_and_not_obeyed() {
+    let mut host = OddHost::new();
+    let seen = inspect(&host.record());
+    let names = json!([
+        "say \"hi\" \\ 'there'",
+        "</svg><img src=x id=planted>&amp;",
+        "=1+1",
+        r"two\nlines",
+        r"\u{1b}[31mred",
+    ]);
+    assert_eq!(seen["rows"], names);
+    assert_eq!(seen["charts"], names);
+}
+
+#[test]
+fn a_page_replaces_only_another_page() {
+    let folder = TempDir::new().unwrap();
+    let (page, copy) = (folder.path().join("page"), folder.path().join("copy"));
+    for _ in 0..2 {
+        run(report(&stored(), "--html").arg(&page));
+    }
+    fs::copy(stored(), &copy).unwrap();
+    assert!(refusal(report(&copy, "--html").arg(&copy)).contains("--force"));
+    assert_eq!(fs::read(copy).unwrap(), fs::read(stored()).unwrap());
+}

@@ -1,0 +1,117 @@
+//! `perfmon record`: what it saves, and what it leaves alone.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use perfmon_tests::demo::{Demo, node_row, refusal, wait_for};
+use perfmon_tests::model::{Cpu, INSTRUCTIONS, Machine, Node};
+use perfmon_tests::product::{self, run};
+use tempfile::TempDir;
+
+use crate::support::{CYCLES_ON_ZEN, OddHost, Recorder, record_model, report, report_json};
+
+const LIGHT: [&str; 2] = ["--load", "5"];
+
+fn record(mut perfmon: Command, options: &str, file: &Path) -> Command {
+    perfmon.args(["record", "--seconds", "0.2", "--output"]);
+    perfmon.arg(file).args(options.split_whitespace());
+    perfmon
+}
+
+#[test]
+fn a_recording_of_another_cpu_reports_its_known_work_here() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("zen.rec");
+    let mut host = Machine::new(Cpu::Zen4).host();
+    let node = Node::new("lookup").per_packet(&[(INSTRUCTIONS, 120.0), (CYCLES_ON_ZEN, 60.0)]);
+    host.node(node.batches(&[8, 0, 56]));
+    host.worker("w0");
+    record_model(&mut host, "inst-and-clock", 3, &file);
+    drop(host);
+
+    let statistics = report_json(&file);
+    let row = node_row(&statistics, "w0", "lookup").unwrap();
+    assert_eq!(row["calls"], 80);
+    assert_eq!(row["empty_polls"], 40);
+    assert_eq!(row["packets"], 40 * 64);
+    assert_eq!(row["metrics"]["instructions_per_packet"], 120.0);
+    assert_eq!(row["metrics"]["ipc"], 2.0);
+    let cpu = statistics["cpu"]["id"].as_str().unwrap();
+    assert!(cpu.starts_with("AuthenticAMD"), "{cpu}");
+    assert!(!statistics["notes"].to_string().contains("cut short"));
+}
+
+#[test]
+fn it_ends_by_itself_and_overwrites_only_when_told() {
+    let (demo, folder) = (Demo::start(&LIGHT), TempDir::new().unwrap());
+    let file = folder.path().join("a.rec");
+    fs::write(&file, "precious").unwrap();
+    let message = refusal(&mut record(demo.perfmon(), "", &file));
+    assert!(message.contains("--force"), "{message}");
+    assert_eq!(fs::read_to_string(&file).unwrap(), "precious");
+
+    run(&mut record(demo.perfmon(), "--force", &file));
+    assert!(report_json(&file)["seconds"].as_f64().unwrap() >= 0.2);
+    let message = refusal(&mut record(demo.perfmon(), "--force", folder.path()));
+    assert!(message.contains("not a regular file"), "{message}");
+}
+
+#[test]
+fn a_failed_start_leaves_no_new_file_and_loses_no_old_one() {
+    let (host, folder) = (OddHost::new(), TempDir::new().unwrap());
+    let (old, new) = (folder.path().join("old"), folder.path().join("new"));
+    fs::write(&old, "precious").unwrap();
+    for file in [&old, &new] {
+        let message = refusal(&mut record(host.program(), "--force --bundle nope", file));
+        assert!(message.contains("nope"), "{message}");
+        let mut no_host = product::perfmon();
+        no_host.arg("--socket").arg(folder.path().join("absent"));
+        assert!(refusal(&mut record(no_host, "--force", file)).contains("no host"));
+    }
+    let message = refusal(&mut record(host.program(), "", &new.join("deeper")));
+    assert!(message.contains("no folder"), "{message}");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    assert_eq!(fs::read_to_string(&old).unwrap(), "precious");
+}
+
+#[test]
+fn the_hosts_run_resumes_with_its_totals_however_the_recorder_ends() {
+    for signal in [libc::SIGINT, libc::SIGKILL] {
+        let mut host = OddHost::new();
+        let file = host.folder.path().join("a.rec");
+        run(host.program().args(["start", "bundle", "runtime"]));
+        host.dispatch();
+
+        let mut recorder = Recorder::start(host.program(), "runtime", &file);
+        host.dispatch();
+        recorder.next_interval();
+        recorder.next_interval();
+        let message = refusal(&mut record(host.program(), "", &file.with_extension("2")));
+        assert!(message.contains("perfmon record (process"), "{message}");
+        let status = recorder.program.end(signal);
+        assert_eq!(status.success(), signal == libc::SIGINT);
+
+        let show = |host: &OddHost| -> serde_json::Value {
+            let json = host.perfmon.command("show perfmon statistics json");
+            serde_json::from_str(&json.unwrap()).unwrap()
+        };
+        wait_for("the run", || (show(&host)["running"] == true).then_some(()));
+        host.dispatch();
+        assert_eq!(show(&host)["rows"][0]["packets"], 2 * 3200);
+        assert_eq!(report_json(&file)["rows"][0]["packets"], 3200);
+        let is_cut = run(&mut report(&file, "")).contains("cut short");
+        assert_eq!(is_cut, signal == libc::SIGKILL);
+    }
+}
+
+#[test]
+fn the_death_of_the_host_is_an_error_that_keeps_what_was_recorded() {
+    let (mut demo, folder) = (Demo::start(&LIGHT), TempDir::new().unwrap());
+    let file = folder.path().join("a.rec");
+    let mut recorder = Recorder::start(demo.perfmon(), "runtime", &file);
+    demo.end(libc::SIGKILL);
+    assert_eq!(recorder.program.wait().code(), Some(1));
+    assert!(recorder.program.stderr().contains("ended early"));
+    assert!(run(&mut report(&file, "")).contains("cut short"));
+}
