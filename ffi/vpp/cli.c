@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <signal.h>
 
-enum { STACK_BYTES = 8 << 20 };
+enum { STACK_BYTES = 8 << 20, EXIT_MILLISECONDS = 2000 };
 static const f64 POLL_SECONDS = 200e-6;
 
 typedef struct {
@@ -19,9 +19,14 @@ typedef struct {
 
 static u32 jobs_under_way;
 
-bool shim_is_in_command(void)
+bool shim_await_commands(void)
 {
-    return jobs_under_way > 0;
+    for (int left = EXIT_MILLISECONDS; left > 0; left--) {
+        if (!__atomic_load_n(&jobs_under_way, __ATOMIC_ACQUIRE))
+            return true;
+        usleep(1000);
+    }
+    return false;
 }
 
 /* The CPUs that VPP's parent may use, less VPP's own. A new thread would share the main one's. */
@@ -43,6 +48,7 @@ static void *carry_out(void *argument)
     /* With no CPU to spare this fails, and the thread stays where it is. */
     sched_setaffinity(0, sizeof job->cpus, &job->cpus);
     job->status = perfmon_command(shim_perfmon, (char *)job->line, &job->text);
+    __atomic_fetch_sub(&jobs_under_way, 1, __ATOMIC_RELEASE);
     return NULL;
 }
 
@@ -89,10 +95,9 @@ static clib_error_t *run_command(vlib_main_t *vm, unformat_input_t *input, vlib_
     if (failure) {
         error = clib_error_return(0, "cannot start a thread: %s; raise `ulimit -u`", strerror(failure));
     } else {
-        jobs_under_way++;
+        __atomic_fetch_add(&jobs_under_way, 1, __ATOMIC_RELAXED);
         while (pthread_tryjoin_np(thread, NULL) == EBUSY)
             vlib_process_suspend(vm, POLL_SECONDS);
-        jobs_under_way--;
         if (job.status < 0)
             error = clib_error_return(0, "%s", job.text);
         else if (*job.text)

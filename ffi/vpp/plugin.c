@@ -78,10 +78,10 @@ VLIB_MAIN_LOOP_ENTER_FUNCTION(perfmon_rs_enter) = {
     .runs_after = VLIB_INITS("start_workers"),
 };
 
-/* Removes the socket. A command that is under way keeps the instance, and leaves a stale one. */
+/* Removes the socket. A command that hangs keeps the instance, and leaves a stale one. */
 static clib_error_t *perfmon_rs_exit(__clib_unused vlib_main_t *vm)
 {
-    if (!shim_is_in_command()) {
+    if (shim_await_commands()) {
         perfmon_free(shim_perfmon);
         shim_perfmon = NULL;
     }

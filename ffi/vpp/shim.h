@@ -35,8 +35,8 @@ void shim_keep_wrapper(void);
 
 /* cli.c */
 
-/* For the main thread. */
-bool shim_is_in_command(void);
+/* Waits a little for the commands under way, and returns whether all have ended. For the main thread. */
+bool shim_await_commands(void);
 
 #pragma GCC visibility pop
 

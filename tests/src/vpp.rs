@@ -42,14 +42,24 @@ pub struct Vpp {
 impl Vpp {
     /// With no worker, the main thread forwards. A worker needs a second CPU.
     pub fn start(has_worker: bool) -> Self {
-        let mut vpp = Self::spawn(has_worker, "perfmon { socket FOLDER/perfmon.sock }");
+        Self::start_as(program("vpp"), has_worker)
+    }
+
+    /// The same through a command for [`path_of`]`("vpp")`, such as a rig's.
+    pub fn start_as(command: Command, has_worker: bool) -> Self {
+        let section = "perfmon { socket FOLDER/perfmon.sock }";
+        let mut vpp = Self::spawn(command, has_worker, section);
         vpp.wait_until_ready();
         vpp.add_interface(0);
         vpp
     }
 
-    /// Starts it with this further section, in which `FOLDER` is the scratch folder.
-    pub fn spawn(has_worker: bool, section: &str) -> Self {
+    /// Launches it with this `perfmon` section, in which `FOLDER` is the scratch folder.
+    pub fn with_section(section: &str) -> Self {
+        Self::spawn(program("vpp"), false, section)
+    }
+
+    fn spawn(mut command: Command, has_worker: bool, section: &str) -> Self {
         let folder = TempDir::new().unwrap();
         let cpus = product::cpus();
         let worker = has_worker.then(|| format!("corelist-workers {}", cpus[cpus.len() - 1]));
@@ -77,7 +87,8 @@ impl Vpp {
         let startup = startup.replace("FOLDER", folder.path().to_str().unwrap());
         fs::write(&path, startup).unwrap();
         let log = File::create(folder.path().join("log")).unwrap();
-        let child = (program("vpp").arg("-c").arg(path))
+        let child = (command.arg("-c").arg(path))
+            .stdin(Stdio::null())
             .stdout(log.try_clone().unwrap())
             .stderr(log)
             .spawn()
@@ -206,8 +217,13 @@ impl Vpp {
     }
 }
 
+/// One of VPP's programs.
+pub fn path_of(name: &str) -> PathBuf {
+    prefix().unwrap().join("bin").join(name)
+}
+
 fn program(name: &str) -> Command {
-    let mut program = Command::new(prefix().unwrap().join("bin").join(name));
+    let mut program = Command::new(path_of(name));
     program.stdin(Stdio::null());
     program
 }

@@ -235,6 +235,32 @@ fn the_tables_keep_the_shape_that_scripts_parse() {
     });
 }
 
+/// VPP takes the signal by which the model serves `rdpmc`, so the counters are read by `read`.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn hardware_bundles_run_on_the_model_of_an_intel_and_an_amd_pmu() {
+    use perfmon_tests::model::{Cpu, INSTRUCTIONS, Machine};
+
+    let Some(_turn) = turn() else { return };
+    for cpu in [Cpu::IceLakeX, Cpu::Zen4] {
+        let rig = (Machine::new(cpu).without_rdpmc())
+            .rate("cpu", None, (INSTRUCTIONS, 0), 4e9)
+            .rate("cpu", None, (cpu.cycles(), 0), 2e9)
+            .boot();
+        let vpp = Vpp::start_as(rig.command(vpp::path_of("vpp")), false);
+        vpp.tell("perfmon start bundle inst-and-clock every 1");
+        vpp.forward("pg0", 1, 100_000);
+        vpp.tell("perfmon stop");
+        let table = vpp.ask("show perfmon statistics");
+        let shape = r"\A *instructions/packet, cycles/packet and IPC\n.*\nvpp_main \(0\)\n(?:.*\n)*? *ip4-lookup +\d+ +100000(?: +[\d.]+){3} +([\d.]+)\n";
+        let row = Regex::new(shape).unwrap().captures(&table).expect(&table);
+        assert!(
+            (row[1].parse::<f64>().unwrap() - 2.0).abs() < 0.1,
+            "{table}"
+        );
+    }
+}
+
 fn may_count_the_kernel(vpp: &Vpp) -> bool {
     vpp.tell("perfmon reset");
     let answer = vpp.ask("perfmon start bundle context-switches");
@@ -335,7 +361,7 @@ fn vpp_ends_cleanly_during_a_run_and_removes_the_socket() {
 #[test]
 fn a_typing_error_stops_vpp_but_a_socket_that_cannot_be_made_does_not() {
     let Some(_turn) = turn() else { return };
-    let mut vpp = Vpp::spawn(false, "perfmon { sokcet FOLDER/perfmon.sock }");
+    let mut vpp = Vpp::with_section("perfmon { sokcet FOLDER/perfmon.sock }");
     vpp.wait();
     assert!(
         vpp.log().contains("expected `socket PATH'"),
@@ -343,7 +369,7 @@ fn a_typing_error_stops_vpp_but_a_socket_that_cannot_be_made_does_not() {
         vpp.log()
     );
 
-    let mut vpp = Vpp::spawn(false, "perfmon { socket FOLDER/missing/perfmon.sock }");
+    let mut vpp = Vpp::with_section("perfmon { socket FOLDER/missing/perfmon.sock }");
     vpp.wait_until_ready();
     assert!(vpp.ask("show log").contains("make its folder first"));
     vpp.tell("perfmon start bundle runtime");

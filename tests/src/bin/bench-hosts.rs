@@ -92,6 +92,10 @@ fn vpp(bundle: &str, batch: u32) {
                 "perfmon start bundle {bundle} type node {sampling}"
             ));
         }
+        if let Mode::Stopped = mode {
+            vpp.tell(&format!("perfmon start bundle {bundle} type node"));
+            vpp.tell("perfmon stop");
+        }
         sleep(WARM_UP);
         vpp.tell("clear runtime");
         sleep(VPP_WINDOW);
