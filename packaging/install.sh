@@ -32,9 +32,10 @@ read -ra linker <<<"${CC:-cc} ${LDFLAGS:-}"
     -Wl,--gc-sections,--strip-debug,--as-needed,--no-undefined,-z,relro,-z,now,-z,noexecstack \
     "${system_libraries[@]}"
 
+libdir_in_pc=${libdir/#"$prefix"\//\$\{prefix\}/}
 cat >"$scratch/perfmon.pc" <<END
 prefix=${prefix// /\\ }
-libdir=$(libdir=${libdir/#"$prefix"\//\$\{prefix\}/} && echo "${libdir// /\\ }")
+libdir=${libdir_in_pc// /\\ }
 includedir=\${prefix}/include
 
 Name: perfmon
