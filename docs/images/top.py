@@ -10,7 +10,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 PERFMON = HERE.parents[1] / "target/release/perfmon"
-COLUMNS, ROWS = 132, 14
+COLUMNS, ROWS = 140, 12
 CELL_WIDTH, CELL_HEIGHT, MARGIN = 8.4, 19, 14
 PAPER, INK = "#15181e", "#d8dee9"
 COLOURS = ["#15181e", "#e06c75", "#98c379", "#e5c07b", "#61afef", "#c678dd", "#56b6c2", INK]
@@ -21,12 +21,16 @@ def capture() -> str:
     with tempfile.TemporaryDirectory() as folder:
         program = [str(PERFMON), "--socket", f"{folder}/demo"]
         tmux = ["tmux", "-u", "-f", "/dev/null", "-S", f"{folder}/tmux"]
-        with subprocess.Popen([*program, "demo", "--seconds", "8", "--plant", "cache-misses"]):
-            time.sleep(3)
+        options = ["--seconds", "6", "--plant", "cache-misses"]
+        with subprocess.Popen([*program, "demo", *options]) as demo:
+            while demo.poll() is None and not Path(folder, "demo").exists():
+                time.sleep(0.1)
             size = ["-x", str(COLUMNS), "-y", str(ROWS)]
             subprocess.run([*tmux, "new-session", "-d", *size, *program, "top"], check=True)
             time.sleep(3)
-            return subprocess.check_output([*tmux, "capture-pane", "-peN"], text=True)
+            screen = subprocess.check_output([*tmux, "capture-pane", "-peN"], text=True)
+            subprocess.run([*tmux, "send-keys", "q"], check=True)
+            return screen
 
 
 def shapes(screen: str) -> list[str]:
