@@ -10,10 +10,14 @@ use clap_mangen::roff::{Roff, bold, roman};
 use crate::{Cli, output};
 
 /// Each command's syntax, and what it does.
-const HOST_COMMANDS: [(&str, &str); 9] = [
+const HOST_COMMANDS: [(&str, &str); 10] = [
     (
-        "start bundle NAME [type node|thread|system] [every N | budget PERCENT] [for SECONDS] [kernel]",
+        "start bundle NAME [type node|thread|system] [every N | budget PERCENT] [for SECONDS] [kernel] [sizes]",
         "Start measuring",
+    ),
+    (
+        "start events NAME[,NAME...]",
+        "Count these events for each packet; takes the same options",
     ),
     ("stop", "Stop, and keep the totals"),
     ("clear", "Zero the totals"),
