@@ -75,7 +75,8 @@ int main(void)
     struct worker *second = perfmon_worker_attach_at(perfmon, "w1", 7);
     perfmon_on_start_and_stop(perfmon, count_changes, &changes);
     printf("%d ", perfmon_command(perfmon, "perfmon stop", NULL));
-    printf("%s %d\n", perfmon_last_error(), perfmon_listen(perfmon, "/"));
+    printf("%s ", perfmon_last_error());
+    printf("%d\n", perfmon_listen(perfmon, "/"));
     perfmon_command(perfmon, "perfmon start bundle runtime every 10", NULL);
     for (uint32_t round = 0; round < 300000; round++) {
         dispatch_inline(first, 1, round % 3);

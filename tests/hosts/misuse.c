@@ -204,6 +204,16 @@ static void wrong_thread(void)
         CHECK(shows(perfmon, "json", "\"measured\":0") && strstr(answer, "other than the one that attached"));
 }
 
+static void change_of_thread(void)
+{
+    start(perfmon);
+    dispatch(worker, 1, 2, 100);
+    on_thread(use_anothers_worker);
+    CHECK(shows(perfmon, "csv", "w0,a,50,100"));
+    if (strncmp(bundle, "runtime", 7) != 0)
+        CHECK(shows(perfmon, "node a json", "\"measured\":0") && strstr(answer, "other than the one that attached"));
+}
+
 static void fork_in_a_dispatch(void)
 {
     char socket_path[64];
@@ -272,7 +282,7 @@ static const struct {
     CASE(end_without_begin),  CASE(begin_twice),        CASE(nested),
     CASE(free_before_detach), CASE(use_after_detach),   CASE(exit_without_detach),
     CASE(wrong_thread),       CASE(fork_in_a_dispatch), CASE(nodes_during_a_run),
-    CASE(two_instances),
+    CASE(two_instances),      CASE(change_of_thread),
 };
 
 /* Runs every case under each bundle that is given. */

@@ -69,7 +69,7 @@ pub fn run(command: &mut Command) -> String {
 /// Says that a test cannot run here, past the test harness's capture of its output.
 pub fn skip(test: &str, reason: &str) {
     use std::io::Write;
-    let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {reason}");
+    let _ = std::io::stderr().write_all(format!("\nSKIPPED {test}: {reason}\n").as_bytes());
 }
 
 /// The CPUs that this process may use.

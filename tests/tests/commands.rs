@@ -4,6 +4,8 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use perfmon_plugin::commands::{Command, MAX_LINE};
+use perfmon_plugin::report::Report;
+use perfmon_plugin::snapshot::Snapshot;
 use perfmon_plugin::{Code, MAX_NAME, NodeId, Perfmon, Worker};
 use perfmon_tests::demo::wait_for;
 use perfmon_tests::local::{dispatch, ok, perfmon, refused, row, rows, statistics};
@@ -198,6 +200,33 @@ fn short_calls_are_flagged_unless_each_sample_waits_for_its_own_work() {
 }
 
 #[test]
+fn context_switches_go_to_the_node_that_blocks() {
+    if let Err(reason) = perfmon_plugin::Privilege::Kernel.check() {
+        return perfmon_tests::product::skip("context switches for each node", &reason);
+    }
+    let (perfmon, mut worker, quick) = host();
+    let sleepy = perfmon.register_node("sleepy").unwrap();
+    ok(
+        &perfmon,
+        "perfmon start bundle context-switches type node every 1",
+    );
+    for _ in 0..50 {
+        dispatch(&mut worker, quick, 4, 20);
+        worker.begin(sleepy);
+        std::thread::sleep(Duration::from_millis(1));
+        worker.end(4);
+    }
+    let statistics = statistics(&perfmon, "");
+    let switches = |node| row(&statistics, node)["metrics"]["context_switches_per_call"].as_f64();
+    // Preemptions add a few.
+    assert!(
+        (0.9..1.5).contains(&switches("sleepy").unwrap()),
+        "{statistics}"
+    );
+    assert!(switches("lookup").unwrap() < 0.1, "{statistics}");
+}
+
+#[test]
 fn a_timed_run_stops_by_itself_and_tells_the_host() {
     let (perfmon, mut worker, node) = host();
     let (sender, changes) = mpsc::channel();
@@ -358,6 +387,59 @@ fn statistics_are_filtered_merged_and_ranked() {
             .iter()
             .all(|word| verbose.contains(word)),
         "{verbose}"
+    );
+}
+
+#[test]
+fn a_difference_is_signed_and_a_column_as_wide_as_its_values() {
+    use perfmon_plugin::bundle::{Column, Kind, Registry};
+    perfmon_plugin::bundle! {
+        fn differences() {
+            name: "differences",
+            title: "differences",
+            types: [Kind::Node],
+            columns: [Column::new("a", "A", "calls - packets"), Column::new("b", "B", "1e18 * calls")],
+        }
+    }
+    let mut registry = Registry::default();
+    registry.add(differences()).unwrap();
+    let perfmon = Perfmon::new(registry);
+    let mut worker = perfmon.attach_worker("w0").unwrap();
+    ok(&perfmon, "perfmon start bundle differences");
+    dispatch(&mut worker, perfmon.register_node("n").unwrap(), 2, 3);
+    let table = ok(&perfmon, "show perfmon statistics");
+    let lines: Vec<_> = table.lines().collect();
+    assert_eq!(
+        (lines[3], lines[1].len()),
+        ("    n -3.00 3000000000000000000.00", lines[3].len())
+    );
+}
+
+#[test]
+fn a_count_below_the_hooks_own_is_zero_and_flagged() {
+    let (perfmon, mut worker, node) = host();
+    ok(&perfmon, "perfmon start bundle runtime");
+    dispatch(&mut worker, node, 1, 100);
+    let mut snapshot: Snapshot =
+        serde_json::from_str(&ok(&perfmon, "show perfmon snapshot")).unwrap();
+    for tally in &mut snapshot.instances[0].nodes[0].tallies {
+        tally.own[0] = tally.counts[0] + 1.0;
+    }
+    let report = Report::of(&snapshot, &"json".parse().unwrap()).unwrap();
+    let statistics: Value = serde_json::from_str(&report.render().unwrap()).unwrap();
+    let row = row(&statistics, "lookup");
+    assert_eq!(
+        (
+            &row["metrics"]["ns_per_packet"],
+            &row["flags"]["ns_per_packet"]
+        ),
+        (&json!(0.0), &json!(["below_own_cost"]))
+    );
+    assert!(
+        statistics["instances"][0]["overhead_percent"]
+            .as_f64()
+            .unwrap()
+            > 0.0
     );
 }
 

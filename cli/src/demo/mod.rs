@@ -116,10 +116,11 @@ fn start_bundle(shared: &Shared, host: &Host) -> Result<()> {
     Ok(())
 }
 
-/// Empty when no bundle is selected: a client of the socket may have left any state.
+/// Empty when no bundle is selected: a client of the socket may have left any state, or
+/// may still have the counters on loan.
 fn final_table(perfmon: &Perfmon, as_json: bool) -> Result<String> {
     let unless_idle = |line: &str| match perfmon.command(line) {
-        Err(error) if error.code() == Code::State => Ok(String::new()),
+        Err(error) if matches!(error.code(), Code::State | Code::Busy) => Ok(String::new()),
         answer => answer,
     };
     unless_idle("perfmon stop")?;

@@ -19,6 +19,8 @@ pub(crate) struct Encoder<'a> {
     pub machine: &'a Machine,
     pub cpu: &'a Cpu,
     pub includes_kernel: bool,
+    /// On Arm, whether to ask for 64 bits. On older cores only the cycle counter has them.
+    pub wants_long: bool,
 }
 
 impl Encoder<'_> {
@@ -79,11 +81,9 @@ impl Encoder<'_> {
             let fail = |call, error| Failure::new(call, error, event, &what, target);
             let asks_arm = user_read && cfg!(target_arch = "aarch64");
             let mut asked = what;
-            asked.config[1] |= if asks_arm {
-                ARM_USER_READ | ARM_LONG
-            } else {
-                0
-            };
+            if asks_arm {
+                asked.config[1] |= ARM_USER_READ | if self.wants_long { ARM_LONG } else { 0 };
+            }
             let leader = group.descriptors.first();
             let descriptor = match Descriptor::open(&asked, target, leader) {
                 Err(error) if asks_arm && error.raw_os_error() == Some(libc::EOPNOTSUPP) => {

@@ -69,14 +69,14 @@ impl Totals {
         }
     }
 
-    /// Closes the groups of a start that failed.
+    /// Closes the groups. A forked child may hold their descriptors, so they are disabled first.
     pub fn discard(&mut self) {
-        self.open.clear();
+        self.open.drain(..).for_each(|open| open.group.disable());
     }
 
     /// Ends the counting, and keeps the totals.
     pub fn close(&mut self) {
         self.banked = self.readings();
-        self.open.clear();
+        self.discard();
     }
 }

@@ -25,6 +25,8 @@ pub(crate) struct Proven {
     pub user_read: Vec<bool>,
     /// Whether it had to leave counters to someone else.
     pub is_reduced: bool,
+    /// See [`Encoder::wants_long`].
+    pub wants_long: bool,
 }
 
 impl Proven {
@@ -64,6 +66,7 @@ pub(crate) fn prove(
             machine: &machine,
             cpu: &cpu,
             includes_kernel,
+            wants_long: true,
         };
         replan(planner, encoder, kind, workers)
     });
@@ -74,7 +77,7 @@ pub(crate) fn prove(
 
 fn replan(
     mut planner: Planner,
-    encoder: Encoder,
+    mut encoder: Encoder,
     kind: Kind,
     workers: usize,
 ) -> Result<Proven, Error> {
@@ -85,6 +88,11 @@ fn replan(
         for members in &plan.groups {
             match try_group(&plan, members, encoder, kind) {
                 Outcome::Runs { user_read } => user_reads.push(user_read),
+                // If someone holds the cycle counter, a narrow one may still be free.
+                Outcome::NoRoom if cfg!(target_arch = "aarch64") && encoder.wants_long => {
+                    encoder.wants_long = false;
+                    continue 'plan;
+                }
                 Outcome::NoRoom if planner.give_up_a_counter() => {
                     is_reduced = true;
                     continue 'plan;
@@ -105,6 +113,7 @@ fn replan(
             plan: Arc::new(plan),
             user_read: user_reads,
             is_reduced,
+            wants_long: encoder.wants_long,
         });
     }
 }

@@ -289,7 +289,8 @@ impl Estimator {
                     _ => enabled,
                 };
                 total.value += count * (whole / running);
-                total.coverage = total.coverage.min(running / enabled);
+                // Both of a group's times stand still while its CPU is offline.
+                total.coverage = total.coverage.min(running / enabled.max(whole));
             }
         }
         Ok(total)

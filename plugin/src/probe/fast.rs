@@ -23,7 +23,8 @@ const CHECKS_BEFORE_READING: bool = !cfg!(target_arch = "x86_64");
 
 #[repr(C)]
 pub(super) struct Fast {
-    /// The sum of the pages' locks when the numbers were taken.
+    /// The sum of the pages' locks when the numbers were taken. The thread's pointer is added, so
+    /// that the same check fails on any other thread.
     locks: Cell<u32>,
     counters: [Counter; FAST_EVENTS],
 }
@@ -67,7 +68,7 @@ pub(super) fn install_counters(hook: &Hook, group: &Group) -> bool {
         cached.number.set(counter.number);
         cached.mask.set(counter.mask);
     }
-    hook.fast.locks.set(locks);
+    hook.fast.locks.set(cpu::plus_thread_pointer(locks));
     hook.sample.set(Some(sample));
     hook.finish.set(Some(finish));
     true
@@ -85,7 +86,7 @@ impl Fast {
             sum.wrapping_add(unsafe { counter.lock.get().cast::<u32>().read_volatile() })
         });
         compiler_fence(SeqCst);
-        locks == self.locks.get()
+        cpu::plus_thread_pointer(locks) == self.locks.get()
     }
 }
 

@@ -35,8 +35,8 @@ impl Sheet {
         instance.overhead_ticks += log.spent_ticks.load(Relaxed) as f64 + fast_ticks;
         if log.wrong_thread.load(Relaxed) != 0 {
             instance.readings.clear();
-            let problem = "its dispatches come from a thread other than the one that attached, so \
-                           its counters cannot be read: attach on the worker's own thread";
+            let problem = "dispatches came from a thread other than the one that attached, and \
+                           its counters do not see those: attach on the worker's own thread";
             instance.problem = Some(problem.into());
         }
         if log.faults.load(Relaxed) != 0 {

@@ -34,6 +34,9 @@ impl Probe {
             Some(_) => 1,
             None => work.sampler.visit(&assignment.sheet, slot, entered),
         };
+        if !work.is_on_own_thread(assignment) {
+            work.weight = 0;
+        }
         work.entered = entered;
         hook.signals.open.store(-(address as isize), Relaxed);
         if work.weight != 0 {
@@ -52,7 +55,7 @@ impl Probe {
                 hook.signals.open.store(address as isize, Relaxed);
                 if let Some(reason) = reason.filter(|_| !assignment.is_halted()) {
                     slot.count_drop(reason);
-                    work.calm = 0;
+                    work.note_disturbance();
                 }
                 work.leave(
                     hook,
@@ -96,7 +99,7 @@ impl Probe {
             Err(reason) => {
                 slot.count_unmeasured(packets);
                 slot.count_drop(reason);
-                work.calm = 0;
+                work.note_disturbance();
             }
             Ok(()) => {
                 values.extend([1, packets.into()]);
@@ -138,13 +141,11 @@ impl Work {
             return;
         }
         self.ask_for_calibration(hook, assignment, lane);
-        self.calm = if self.pair.was_calm() {
-            self.calm + 1
-        } else {
-            0
-        };
-        if self.calm >= self.calm_needed {
-            self.try_fast_lane(hook, assignment);
+        match (self.pair.was_calm(), self.unrest) {
+            _ if !assignment.may_go_fast => {}
+            (false, _) => self.note_disturbance(),
+            (true, 0) => self.try_fast_lane(hook, assignment),
+            (true, _) => self.unrest -= 1,
         }
     }
 

@@ -179,3 +179,65 @@ impl Budget {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::super::{Calibration, Layout};
+    use super::*;
+
+    /// A worker whose clock is simulated, at a tick a nanosecond.
+    struct Simulation {
+        sheet: Sheet,
+        sampler: Sampler,
+        now: u64,
+    }
+
+    impl Simulation {
+        fn new() -> Self {
+            let layout = Arc::new(Layout::new(vec![1], false, false, false));
+            let calibration = Arc::new(Calibration::new(&layout));
+            let now = 1_000_000_000;
+            Self {
+                sheet: Sheet::new(layout, calibration, 8).unwrap(),
+                sampler: Sampler::new(Some(Sampling::Budget(1.0)), 1e9, now),
+                now,
+            }
+        }
+
+        /// Dispatches `nodes` in turn, each taking `node_ns`. Returns the percentage spent on samples.
+        fn run(&mut self, milliseconds: u64, nodes: u32, node_ns: u64, sample_ns: u64) -> f64 {
+            let (started, mut spent) = (self.now, 0);
+            for node in (0..nodes).cycle() {
+                if self.now - started >= milliseconds * 1_000_000 {
+                    break;
+                }
+                let slot = self.sheet.slot(node);
+                slot.set(word::COUNTDOWN, slot.get(word::COUNTDOWN).wrapping_sub(1));
+                if (slot.get(word::COUNTDOWN) as i64) < 0 {
+                    let is_sample = self.sampler.visit(&self.sheet, slot, self.now) > 0;
+                    let cost = if is_sample { sample_ns } else { 60 };
+                    self.sampler.spend(cost, is_sample);
+                    (spent, self.now) = (spent + cost, self.now + cost);
+                }
+                self.now += node_ns;
+            }
+            100.0 * spent as f64 / (self.now - started) as f64
+        }
+    }
+
+    #[test]
+    fn a_budget_follows_the_load_within_ten_milliseconds() {
+        // A plain read, and one that traps to a hypervisor.
+        for sample_ns in [200, 4000] {
+            let mut worker = Simulation::new();
+            for (nodes, node_ns) in [(7, 10_000), (7, 100), (7, 10_000), (1, 100), (7, 1000)] {
+                worker.run(10, nodes, node_ns, sample_ns);
+                let spent = worker.run(40, nodes, node_ns, sample_ns);
+                let case = format!("{nodes} nodes of {node_ns} ns, samples of {sample_ns} ns");
+                assert!((0.5..=1.0).contains(&spent), "{case}: {spent}%");
+            }
+        }
+    }
+}

@@ -13,19 +13,19 @@ use crate::clock::ticks;
 use crate::counters::{Distrust, Pair};
 use crate::sys::thread;
 
-/// Undisturbed samples before the fast lane is tried again. Each failure of it doubles this.
-const CALM: std::ops::Range<u32> = 256..1 << 20;
+/// The fewest undisturbed samples before the fast lane is tried again.
+const LEAST_CALM: u32 = 256;
 
 pub(super) struct Probe {
     mailbox: Arc<Mailbox<Order>>,
-    /// The thread that attached, whose counters these are.
-    owner: usize,
     order: Option<Arc<Order>>,
     work: Work,
 }
 
 /// What changes while an assignment is carried out.
 pub(super) struct Work {
+    /// The thread that attached, whose counters these are.
+    owner: usize,
     /// None if only calls and packets are counted.
     pub lane: Option<Lane>,
     pub sampler: Sampler,
@@ -34,8 +34,8 @@ pub(super) struct Work {
     pub weight: u64,
     pub entered: u64,
     pub began: u64,
-    pub calm: u32,
-    pub calm_needed: u32,
+    /// The undisturbed samples to go until the fast lane is tried again.
+    pub unrest: u32,
     /// The ticks that a turn of the rotation takes, lately.
     pub turn_cost: f64,
     pub calibrator: Calibrator,
@@ -47,17 +47,16 @@ impl Probe {
     pub fn new(mailbox: Arc<Mailbox<Order>>) -> Self {
         Self {
             mailbox,
-            owner: thread::token(),
             order: None,
             work: Work {
+                owner: thread::token(),
                 lane: None,
                 sampler: Sampler::new(None, 0.0, 0),
                 pair: Pair::default(),
                 weight: 0,
                 entered: 0,
                 began: 0,
-                calm: 0,
-                calm_needed: CALM.start,
+                unrest: 0,
                 turn_cost: 0.0,
                 calibrator: Calibrator::default(),
                 calibrating: None,
@@ -73,7 +72,6 @@ impl Probe {
     pub fn collect_orders(&mut self, hook: &Hook) {
         let Self {
             mailbox,
-            owner,
             order,
             work,
         } = self;
@@ -81,7 +79,7 @@ impl Probe {
             if let Some(new) = new {
                 entry::install_general(hook);
                 if let Some(assignment) = &*new {
-                    work.adopt(hook, assignment, *owner == thread::token());
+                    work.adopt(hook, assignment);
                 }
                 *order = Some(new);
             }
@@ -149,24 +147,21 @@ impl Probe {
 
     pub fn leave_fast_lane(&mut self, hook: &Hook) {
         if let Some((assignment, work)) = self.working() {
-            work.calm_needed = (work.calm_needed * 2).min(CALM.end);
+            work.note_disturbance();
             work.enter_general_lane(hook, assignment);
         }
     }
 }
 
 impl Work {
-    fn adopt(&mut self, hook: &Hook, assignment: &Assignment, is_own_thread: bool) {
+    fn adopt(&mut self, hook: &Hook, assignment: &Assignment) {
         let sheet = &assignment.sheet;
         hook.slots.set(sheet.slot(0).address());
         hook.stride.set(sheet.stride());
-        let can_read = is_own_thread || !assignment.has_counters;
-        sums::add(&sheet.log.wrong_thread, u64::from(!can_read));
-        let sampling = assignment.sampling.filter(|_| can_read);
+        let sampling = assignment.sampling;
         let now = ticks();
         self.sampler = Sampler::new(sampling, assignment.ticks_per_second, now);
         self.calibrator.restart();
-        self.calm_needed = CALM.start;
         self.lane = None;
         if sampling.is_some() {
             self.enter_general_lane(hook, assignment);
@@ -177,6 +172,22 @@ impl Work {
         }
     }
 
+    /// Another thread would read its own CPU's counters, or fault. That is noted for the report.
+    #[inline]
+    pub fn is_on_own_thread(&self, assignment: &Assignment) -> bool {
+        let is_own = !assignment.has_counters || self.owner == thread::token();
+        if !is_own {
+            sums::add(&assignment.sheet.log.wrong_thread, 1);
+        }
+        is_own
+    }
+
+    /// Starts the wait for the fast lane afresh. Its length is random, so that a worker that sleeps
+    /// between bursts does not lose the same node's sample each time that it wakes.
+    pub fn note_disturbance(&mut self) {
+        self.unrest = LEAST_CALM << self.sampler.random().u32(..7);
+    }
+
     pub fn enter_general_lane(&mut self, hook: &Hook, assignment: &Assignment) {
         let group = assignment.rotation.as_ref().map_or(0, |r| r.current());
         entry::install_general(hook);
@@ -185,6 +196,7 @@ impl Work {
 
     pub fn try_fast_lane(&mut self, hook: &Hook, assignment: &Assignment) {
         let is_installed = assignment.may_go_fast
+            && self.is_on_own_thread(assignment)
             && match &assignment.rotation {
                 None => {
                     fast::install_clock(hook, assignment.sheet.layout.has_histogram);
@@ -192,14 +204,14 @@ impl Work {
                 }
                 Some(rotation) => fast::install_counters(hook, rotation.group(0)),
             };
-        self.calm = 0;
+        self.note_disturbance();
         if is_installed {
             self.enter(hook, assignment, Lane::Fast);
         }
     }
 
     fn enter(&mut self, hook: &Hook, assignment: &Assignment, lane: Lane) {
-        (self.lane, self.calm) = (Some(lane), 0);
+        self.lane = Some(lane);
         self.ask_for_calibration(hook, assignment, lane);
     }
 

@@ -57,7 +57,7 @@ pub(super) fn render(report: &Report) -> serde_json::Result<String> {
         json!({
             "name": instance.name,
             "index": instance.index,
-            "core": header.plans[instance.plan].core.to_string(),
+            "core": instance.problem.is_none().then(|| header.plans[instance.plan].core.to_string()),
             "seconds": instance.seconds,
             "place": instance.place,
             "overhead_percent": report.overhead_percent(instance),
@@ -101,7 +101,7 @@ impl Serialize for JsonRow<'_> {
         if let Some(index) = instance.index {
             map.serialize_entry("index", &index)?;
         }
-        if report.header.plans.len() > 1 {
+        if report.header.plans.len() > 1 && instance.problem.is_none() {
             map.serialize_entry("core", &report.header.plans[instance.plan].core.to_string())?;
         }
         if let Some(node) = &row.node {

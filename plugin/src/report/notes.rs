@@ -24,7 +24,7 @@ pub(super) fn of(report: &Report) -> Vec<String> {
         let workers = report
             .instances
             .iter()
-            .filter(|instance| instance.index.is_some());
+            .filter(|instance| instance.index.is_some() && instance.problem.is_none());
         let kinds = workers.map(|w| format!("{w} {}", report.header.plans[w.plan].core));
         let kinds = some_of(kinds);
         notes.push(

@@ -125,9 +125,11 @@ pub(super) fn fill(report: &mut Report, all: impl Iterator<Item = Instance>) -> 
             ));
         }
         let key = (instance.is_worker, instance.plan);
-        if query.merged {
+        // A worker without counters may be of another kind, and must not be given the others' figures.
+        let stands_apart = instance.problem.is_some();
+        if query.merged && !stands_apart {
             if is_wanted(&instance.name) {
-                add_to_sum(sums.entry(key).or_default(), instance, kind, filler.report);
+                add_to_sum(sums.entry(key).or_default(), instance, kind);
             }
             continue;
         }
@@ -136,7 +138,7 @@ pub(super) fn fill(report: &mut Report, all: impl Iterator<Item = Instance>) -> 
         }
         match (
             is_wanted(&instance.name),
-            instance.is_worker && kind == Kind::System,
+            query.merged || instance.is_worker && kind == Kind::System,
         ) {
             (true, true) => after_sums.push(instance),
             (true, false) => filler.add(&[instance], None),
@@ -157,10 +159,7 @@ pub(super) fn fill(report: &mut Report, all: impl Iterator<Item = Instance>) -> 
     Ok(())
 }
 
-fn add_to_sum(parts: &mut Vec<Instance>, instance: Instance, kind: Kind, report: &mut Report) {
-    if let Some(problem) = &instance.problem {
-        report.header.notes.push(format!("{instance}: {problem}"));
-    }
+fn add_to_sum(parts: &mut Vec<Instance>, instance: Instance, kind: Kind) {
     if kind != Kind::Node {
         return parts.push(instance);
     }

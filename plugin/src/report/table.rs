@@ -108,8 +108,8 @@ pub(super) fn about_instance(report: &Report, instance: &Instance) -> String {
             siblings => format!("SMT sibling {}", text::some_of(siblings)),
         });
     }
-    if let Some(plan) =
-        (report.header.plans.get(instance.plan)).filter(|_| report.header.plans.len() > 1)
+    if let Some(plan) = (report.header.plans.get(instance.plan))
+        .filter(|_| report.header.plans.len() > 1 && instance.problem.is_none())
     {
         facts.push(printable(&plan.core.to_string()).into());
     }

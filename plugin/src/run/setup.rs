@@ -79,6 +79,7 @@ impl Setup {
                 machine,
                 cpu: &machine.cpus[cpu],
                 includes_kernel,
+                wants_long: true,
             };
             match planner.and_then(|planner| prove(planner, encoder, kind, workers)) {
                 Ok(proven) => cores.push(Core::new(cpu, proven, kind, start.keeps_batch_sizes)),
@@ -128,6 +129,7 @@ impl Setup {
             machine: &self.machine,
             cpu: &self.machine.cpus[core.cpu],
             includes_kernel: self.includes_kernel,
+            wants_long: core.proven.wants_long,
         }
     }
 

@@ -165,3 +165,23 @@ pub(crate) fn drain() {
         asm!("isync", options(nostack, preserves_flags));
     }
 }
+
+/// `sum` plus the low half of the calling thread's own pointer, where that takes one instruction.
+#[inline(always)]
+pub(crate) fn plus_thread_pointer(#[allow(unused_mut)] mut sum: u32) -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: by the ABI, the first word of the thread's segment is its own address.
+    unsafe {
+        asm!("add {:e}, dword ptr fs:[0]", inout(reg) sum, options(readonly, nostack));
+    }
+    #[cfg(target_arch = "aarch64")]
+    {
+        let pointer: u64;
+        // SAFETY: the register is readable in user mode.
+        unsafe {
+            asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nomem, nostack, preserves_flags))
+        };
+        sum = sum.wrapping_add(pointer as u32);
+    }
+    sum
+}

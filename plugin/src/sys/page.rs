@@ -96,3 +96,31 @@ impl Counter<'_> {
         (self.page.lock() == self.lock).then(|| unsafe { cpu::read_counter(self.number) })
     }
 }
+
+#[cfg(all(test, any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    /// The offsets are those of `linux/perf_event.h`. A file plays the kernel's side of the page.
+    #[test]
+    fn the_page_is_read_afresh_and_a_stale_counter_never_is() {
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(process::page_size() as u64).unwrap();
+        let write = |offset, value: u32| file.write_all_at(&value.to_ne_bytes(), offset).unwrap();
+        let (lock, index, capabilities, width) = (8, 12, 40, 48);
+        let page = UserPage::map(&Descriptor(file.try_clone().unwrap())).unwrap();
+        write(width, 48);
+        write(index, 3);
+        assert!(page.counter().is_none(), "an index alone is no permission");
+        write(capabilities, 4);
+        let counter = page.counter().unwrap();
+        assert_eq!((counter.number, counter.mask), (2, (1 << 48) - 1));
+        write(lock, 2);
+        // Reading a counter would kill this process, which has none.
+        assert_eq!(counter.read(), None);
+        write(index, 0);
+        assert!(page.counter().is_none());
+    }
+}

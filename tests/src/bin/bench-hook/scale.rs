@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use perfmon_plugin::Privilege;
 use perfmon_tests::local::{dispatch, ok, perfmon, status};
 
 use crate::steps::{empty_node, hooked};
@@ -107,8 +108,15 @@ fn pauses() {
     thread::scope(|scope| {
         scope.spawn(work);
         core_affinity::set_for_current(cores[0]);
-        for bundle in ["runtime", "page-faults type node"] {
-            let start = format!("perfmon start bundle {bundle}");
+        // The last has two groups, so it rotates. It takes privilege.
+        let rotating = Privilege::Kernel
+            .check()
+            .map(|()| "events page-faults,msr/tsc/");
+        for bundle in ["bundle runtime", "bundle page-faults type node"]
+            .into_iter()
+            .chain(rotating)
+        {
+            let start = format!("perfmon start {bundle}");
             // With no command at all, interrupts alone make the longest dispatch.
             let lines = [
                 "",
