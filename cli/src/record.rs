@@ -41,7 +41,7 @@ pub struct Args {
     force: bool,
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     (text.trim().trim_end_matches('s').parse().ok())
         .filter(|seconds| (INTERVAL.as_secs_f64()..=LONGEST_SECONDS).contains(seconds))
         .map(Duration::from_secs_f64)

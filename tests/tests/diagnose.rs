@@ -113,6 +113,22 @@ fn rare_slow_calls_count_if_one_node_has_them_all() {
 }
 
 #[test]
+fn a_node_that_sleeps_is_found() {
+    if let Err(reason) = perfmon_plugin::Privilege::Kernel.check() {
+        return skip("a node that sleeps", &reason);
+    }
+    let sleeper = |_| {
+        std::thread::sleep(Duration::from_micros(300));
+        32
+    };
+    let host = Scripted::start("w0", &[("sleeper", sleeper), ("quick", |_| 32)]);
+    assert_has(
+        &diagnose(|| host.perfmon()),
+        &["Finding 1: sleeper leaves its CPU"],
+    );
+}
+
+#[test]
 fn nothing_is_claimed_from_few_calls_or_none() {
     let sluggish = |_| {
         std::thread::sleep(Duration::from_millis(100));
@@ -145,7 +161,7 @@ fn progress_shows_and_the_earlier_run_resumes() {
 fn bad_input_is_refused() {
     for seconds in ["0", "nan", "1e9", "soon"] {
         let message = refusal(perfmon().args(["diagnose", "--seconds", seconds]));
-        assert_has(&message, &["from 0.1 to 3600"]);
+        assert_has(&message, &["a number of seconds from 0.1"]);
     }
     let folder = tempfile::tempdir().unwrap();
     let absent = folder.path().join("absent");

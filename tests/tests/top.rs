@@ -114,7 +114,8 @@ fn the_terminal_is_restored_however_it_ends() {
     for key in ["q", "\x03"] {
         let mut top = start(&demo);
         top.press(key);
-        assert!(top.status().success());
+        let status = top.status();
+        assert!(status.success() || key != "q" && status.signal() == Some(libc::SIGINT));
         assert_eq!(top.is_normal(), [true; 3]);
     }
     let is_free = |demo: &Demo| {
@@ -141,6 +142,20 @@ fn the_terminal_is_restored_however_it_ends() {
     demo.end(libc::SIGTERM);
     assert_eq!(top.status().code(), Some(1));
     top.wait_for(|screen| screen.contains("perfmon: ") && screen.contains("the host"));
+    assert_eq!(top.is_normal(), [true; 3]);
+}
+
+#[test]
+fn ctrl_c_works_while_the_host_hangs() {
+    let demo = Demo::start(&["--load", "10"]);
+    let mut top = top(demo.perfmon(), &[], "ip4-lookup");
+    // SAFETY: `kill` takes no pointer, and the process is our child.
+    assert_eq!(unsafe { libc::kill(demo.pid() as i32, libc::SIGSTOP) }, 0);
+    let pressed = std::time::Instant::now();
+    top.press("\x03");
+    top.status();
+    // The connection itself would give up after a minute.
+    assert!(pressed.elapsed().as_secs() < 50);
     assert_eq!(top.is_normal(), [true; 3]);
 }
 

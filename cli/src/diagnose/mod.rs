@@ -23,8 +23,8 @@ const MOST_FINDINGS: usize = 6;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// About how long to measure, from 0.1 to 3600
-    #[arg(long, value_name = "S", default_value = "10", value_parser = crate::top::seconds)]
+    /// About how long to measure
+    #[arg(long, value_name = "S", default_value = "10", value_parser = crate::record::seconds)]
     seconds: Duration,
 }
 

@@ -137,3 +137,42 @@ fn listed(claim: &str, mut cases: impl Iterator<Item = String>, advice: &str) ->
         advice: advice.into(),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use perfmon_plugin::snapshot::{Instance, Place};
+
+    use super::*;
+
+    /// Pinned to `cpu`, on a machine where CPUs n and n + 4 are one core.
+    fn worker(name: &str, cpu: u32, polls: &str, busy: f64) -> Worker {
+        let (mut totals, mut node, mut place) = <(Instance, Node, Place)>::default();
+        (node.name, node.calls, node.packets) = (polls.into(), 1000, 64_000);
+        (place.cpu, place.is_pinned, place.smt_siblings) = (cpu, true, vec![cpu ^ 4]);
+        (totals.name, totals.seconds) = (name.into(), 1.0);
+        (totals.nodes, totals.place) = (vec![node], Some(place));
+        Worker {
+            totals,
+            busy,
+            costliest: Some(polls.into()),
+        }
+    }
+
+    #[test]
+    fn threads_of_one_core_are_found() {
+        let [a, b, c] =
+            [("a", 1), ("b", 2), ("c", 5)].map(|(name, cpu)| worker(name, cpu, "rx", 0.9));
+        assert!(shared_cores(&[&a, &b]).is_none());
+        assert_eq!(
+            shared_cores(&[&a, &b, &c]).unwrap().evidence,
+            ["a and c are pinned to CPUs 1 and 5, which are threads of one core"]
+        );
+    }
+
+    #[test]
+    fn an_idle_control_thread_is_no_uneven_load() {
+        let busy = worker("w0", 1, "rx", 0.9);
+        assert!(uneven(&[&busy, &worker("main", 0, "timers", 0.01)]).is_none());
+        assert!(uneven(&[&busy, &worker("w1", 2, "rx", 0.01)]).is_some());
+    }
+}

@@ -26,16 +26,9 @@ pub struct Args {
     /// The bundle to begin with, and any words of `start` in the same argument
     #[arg(long, value_name = "NAME", default_value = "runtime")]
     bundle: String,
-    /// Seconds between updates, from 0.1 to 3600
-    #[arg(long, value_name = "S", default_value = "1", value_parser = seconds)]
+    /// Seconds between updates
+    #[arg(long, value_name = "S", default_value = "1", value_parser = crate::record::seconds)]
     interval: Duration,
-}
-
-pub fn seconds(text: &str) -> Result<Duration, &'static str> {
-    (text.trim().parse().ok())
-        .filter(|seconds| (0.1..=3600.0).contains(seconds))
-        .map(Duration::from_secs_f64)
-        .ok_or("give a number of seconds from 0.1 to 3600")
 }
 
 pub fn run(args: &Args, host: &Host) -> Result<()> {

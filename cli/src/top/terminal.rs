@@ -2,16 +2,19 @@
 
 use std::io::{self, Stdout};
 use std::mem::ManuallyDrop;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
 use std::{panic, thread};
 
 use ratatui::backend::CrosstermBackend;
-use ratatui::crossterm::event::{self, Event};
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::crossterm::{cursor, execute, terminal};
 use ratatui::{Frame, Terminal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
-use signal_hook::low_level::emulate_default_handler;
+use signal_hook::low_level::{emulate_default_handler, raise};
+
+pub const CTRL_C: KeyEvent = KeyEvent::new(KeyCode::Char('c'), KeyModifiers::CONTROL);
 
 pub struct Screen {
     /// Its own drop would panic once the terminal has hung up.
@@ -46,8 +49,7 @@ impl Screen {
         terminal::enable_raw_mode()?;
         let clear = terminal::Clear(terminal::ClearType::All);
         execute!(output, terminal::EnterAlternateScreen, clear)?;
-        // A read never returns from a terminal that has hung up, but the next drawing fails.
-        thread::Builder::new().spawn(move || while sender.send(event::read()).is_ok() {})?;
+        thread::Builder::new().spawn(move || read_events(&sender))?;
         Ok(screen)
     }
 
@@ -59,6 +61,22 @@ impl Screen {
 impl Drop for Screen {
     fn drop(&mut self) {
         restore();
+    }
+}
+
+/// On a thread of its own, since a read never returns from a terminal that has hung up.
+fn read_events(sender: &Sender<io::Result<Event>>) {
+    loop {
+        let event = event::read();
+        let is_interrupt = matches!(event, Ok(Event::Key(key)) if key == CTRL_C);
+        if sender.send(event).is_err() {
+            return;
+        }
+        if is_interrupt {
+            // If the program is still here after this, it is waiting for a host that hangs.
+            thread::sleep(Duration::from_secs(3));
+            let _ = raise(SIGINT);
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use perfmon_plugin::snapshot::Snapshot;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::widgets::ListState;
 
+use super::terminal::CTRL_C;
 use crate::offer::Offer;
 
 const PAGE: usize = 10;
@@ -98,7 +99,7 @@ impl View {
         use KeyCode::*;
         self.complaint = None;
         if key.modifiers.contains(KeyModifiers::CONTROL) {
-            return Ok((key.code == Char('c')).then_some(Request::Quit));
+            return Ok((key == CTRL_C).then_some(Request::Quit));
         }
         let columns = self.report.columns.len().max(1);
         match (&mut self.mode, key.code) {
