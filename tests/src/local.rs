@@ -10,6 +10,14 @@ pub fn perfmon() -> Perfmon {
     Perfmon::new(perfmon_bundles::registry().expect("the built-in bundles are sound"))
 }
 
+/// The same, with the worker `w0` on this thread and the node `lookup`.
+pub fn host() -> (Perfmon, Worker, NodeId) {
+    let perfmon = perfmon();
+    let node = perfmon.register_node("lookup").expect("the name is sound");
+    let worker = perfmon.attach_worker("w0").expect("the name is sound");
+    (perfmon, worker, node)
+}
+
 /// Gives a command that must succeed.
 #[track_caller]
 pub fn ok(perfmon: &Perfmon, line: &str) -> String {

@@ -86,10 +86,8 @@ fn another_user_is_refused_even_if_the_mode_lets_it_in() {
     }
     let stranger = std::thread::spawn(move || {
         // SAFETY: it takes no pointer. Unlike the C library's call, it changes this thread alone.
-        assert_eq!(
-            unsafe { libc::syscall(libc::SYS_setresuid, -1, 65534, -1) },
-            0
-        );
+        let changed = unsafe { libc::syscall(libc::SYS_setresuid, -1, 65534, -1) };
+        assert_eq!(changed, 0);
         Client::connect(&path)?.command("perfmon start bundle runtime")
     });
     let error = stranger.join().unwrap().unwrap_err();
