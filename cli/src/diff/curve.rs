@@ -19,7 +19,10 @@ const LEAST_SHARE: f64 = 0.02;
 /// the main class.
 const STRAY_SHARE: f64 = 0.002;
 /// What is subtracted for the hook is measured once a run, and is this uncertain.
-const CALIBRATION_DOUBT: f64 = 0.25;
+const CALIBRATION_DOUBT: f64 = 0.5;
+/// What preempts a worker also empties its caches, which slows the calls that look undisturbed.
+/// This is the doubt when a node lost as much time as it used, or more.
+const PREEMPTION_DOUBT: f64 = 0.15;
 
 /// A node, and on a CPU with several kinds of core, the kind.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -69,18 +72,24 @@ struct Meter {
 pub struct Collector {
     meters: Vec<Meter>,
     method: Method,
+    is_whole_cost: bool,
+    /// The hook's ticks for a sample, on each worker in each interval.
+    hook: Vec<Observation>,
     places: HashMap<Key, usize>,
     nodes: Vec<(Key, BTreeMap<u8, Series>)>,
 }
 
 impl Collector {
     pub fn new(header: &Header, metric: &str) -> Self {
-        let mut method = Method::Mean;
+        let (mut method, mut is_whole_cost) = (Method::Mean, false);
         let meters = header.plans.iter().map(|plan| {
             let columns = &plan.definition.columns;
             let column = columns.iter().position(|column| column.name == metric);
-            if column.is_some_and(|column| cost::is_timed(plan, &columns[column])) {
-                method = Method::Quiet;
+            if let Some(column) = column.map(|index| &columns[index]) {
+                is_whole_cost = cost::is_whole(column);
+                if cost::is_timed(plan, column) {
+                    method = Method::Quiet;
+                }
             }
             Meter {
                 core: (header.plans.len() > 1).then(|| plan.core.to_string()),
@@ -92,6 +101,8 @@ impl Collector {
         Self {
             meters: meters.collect(),
             method,
+            is_whole_cost,
+            hook: Vec::new(),
             places: HashMap::new(),
             nodes: Vec::new(),
         }
@@ -101,6 +112,7 @@ impl Collector {
         // The workers of one interval make one observation.
         let mut seen = BTreeMap::<(usize, u8), Vec<Observation>>::new();
         for worker in &interval.instances {
+            self.hook.extend(hook_time(worker));
             let meter = &mut self.meters[worker.plan];
             for node in worker.nodes.iter().filter(|node| node.calls > 0) {
                 let key = Key {
@@ -142,11 +154,23 @@ impl Collector {
         }
     }
 
+    /// The hook's seconds for a sample, which tell how fast the machine was.
+    pub fn hook_seconds(&self, header: &Header) -> Option<f64> {
+        let quiet = statistics::estimate(&self.hook, Method::Quiet)?;
+        Some(quiet.cost / header.ticks_per_second)
+    }
+
+    pub fn is_timed(&self) -> bool {
+        matches!(self.method, Method::Quiet)
+    }
+
     pub fn finish(self) -> Curves {
         let curves = self.nodes.into_iter().map(|(key, classes)| {
             let observations = classes.values().flat_map(|series| &series.observations);
             let whole = statistics::pool(observations.copied());
-            let points = classes.values().map(|it| it.point(&whole, self.method));
+            let points = classes
+                .values()
+                .map(|it| it.point(&whole, self.method, self.is_whole_cost));
             let mut points: Vec<_> = points.collect();
             points.sort_by(|a, b| a.batch.total_cmp(&b.batch));
             (key, points)
@@ -156,19 +180,22 @@ impl Collector {
 }
 
 impl Series {
-    fn point(&self, node: &Observation, method: Method) -> Point {
+    fn point(&self, node: &Observation, method: Method, is_whole_cost: bool) -> Point {
         let all = statistics::pool(self.observations.iter().copied());
         let share = all.packets / node.packets;
         let is_enough = self.observations.len() >= FEW_INTERVALS
             && self.samples >= FEW_SAMPLES
             && share.max(all.calls / node.calls) >= LEAST_SHARE;
         let estimate = statistics::estimate(&self.observations, method);
-        let hook = CALIBRATION_DOUBT * (self.raw - self.net) / all.packets;
+        let mean = self.net / all.packets;
+        let hook = CALIBRATION_DOUBT * (self.raw / all.packets - mean) * f64::from(is_whole_cost);
+        let preemption = PREEMPTION_DOUBT * (mean - all.cost).max(0.0).min(all.cost);
         Point {
             batch: (estimate.as_ref()).map_or(all.packets / all.calls, |it| it.batch),
             cost: estimate.as_ref().map_or(all.cost, |it| it.cost),
-            margin: (estimate.filter(|_| is_enough)).map(|it| it.margin.hypot(hook)),
-            mean: self.net / all.packets,
+            margin: (estimate.filter(|_| is_enough))
+                .map(|it| it.margin.hypot(hook).hypot(preemption)),
+            mean,
             share,
             intervals: self.observations.len(),
         }
@@ -192,6 +219,17 @@ impl Meter {
         let costs: Vec<_> = parts.filter_map(|part| self.net(worker, &part)).collect();
         statistics::median(costs).filter(|_| node.measured() >= 10 * FEW_SAMPLES)
     }
+}
+
+fn hook_time(worker: &Instance) -> Option<Observation> {
+    let tallies = worker.nodes.iter().flat_map(|node| &node.tallies);
+    let tallies = tallies.filter(|tally| !matches!(tally.part, Part::Batch(_)));
+    let samples: f64 = tallies.map(|tally| tally.samples as f64).sum();
+    (samples > 0.0 && worker.overhead_ticks > 0.0).then(|| Observation {
+        calls: 1.0,
+        packets: 1.0,
+        cost: worker.overhead_ticks / samples,
+    })
 }
 
 fn classes(node: &Node) -> BTreeMap<u8, Node> {

@@ -1,10 +1,11 @@
 //! `perfmon diff`: did a change make a node slower?
 //!
 //! [`curve`] turns a recording into each node's cost by batch size, [`change`] compares two such
-//! curves where they overlap, and [`verdict`] allows for the machine's drift and decides.
+//! curves where they overlap, [`drift`] allows for the machine, and [`verdict`] decides.
 
 mod change;
 mod curve;
+mod drift;
 mod statistics;
 mod text;
 mod verdict;
@@ -20,7 +21,8 @@ use perfmon_plugin::text::printable;
 use serde::Serialize;
 
 use crate::output;
-use curve::{Collector, Curves};
+use curve::Collector;
+use drift::Sway;
 use verdict::{Row, Verdict};
 
 const REGRESSION: u8 = 1;
@@ -92,10 +94,10 @@ fn compare(args: &Args) -> Result<bool> {
         ));
     }
     let column = choose_cost(a, b, args.metric.as_deref())?;
-    let read = |reader: Reader<_>, header| -> Result<(Recording, Curves)> {
+    let read = |reader: Reader<_>, header| -> Result<(Recording, Collector)> {
         let mut collector = Collector::new(header, &column.name);
         let recording = reader.read(|interval| collector.add(interval))?;
-        Ok((recording, collector.finish()))
+        Ok((recording, collector))
     };
     let ((first, before), (second, after)) = (read(before, a)?, read(after, b)?);
     let is_same_mode = a.includes_kernel == b.includes_kernel || column.name == "ns_per_packet";
@@ -111,12 +113,19 @@ fn compare(args: &Args) -> Result<bool> {
     for (side, recording) in [("A", &first), ("B", &second)] {
         warnings.extend(recording.warning().map(|text| format!("{side}: {text}")));
     }
+    let sway = match before.hook_seconds(a).zip(after.hook_seconds(b)) {
+        _ if !cost::is_whole(column) => Sway::Nothing,
+        _ if !before.is_timed() => Sway::Clocks,
+        hooks => Sway::Time {
+            hook_change: hooks.map_or(0.0, |(a, b)| 100.0 * (b / a - 1.0)),
+        },
+    };
     let rules = verdict::Rules {
         fail_above: args.fail_above,
         is_comparable: is_same_cpu && is_same_mode,
-        drifts: cost::is_whole(column),
+        sway,
     };
-    let rows = verdict::judge(before, after, &rules, &mut warnings);
+    let rows = verdict::judge(before.finish(), after.finish(), &rules, &mut warnings);
     let comparison = Comparison {
         format: 1,
         metric: column.name.clone(),

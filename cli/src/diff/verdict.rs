@@ -5,23 +5,19 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::change::{self, Change};
+use super::change::{self, Change, Cost};
 use super::curve::{Curves, FEW_INTERVALS, Point};
-use super::statistics;
+use super::drift::{self, Drift, Sway};
 
-/// Two runs of the same code differ by this many percent in ways that neither shows within itself:
-/// where its pages landed, the clock's speed, the neighbours.
-const LEAST_DRIFT: f64 = 2.0;
-/// Up to this many percent, a change that the other nodes share may be the machine's.
-const MOST_DRIFT: f64 = 15.0;
+/// B's mean is worth a warning if it rose this many times as much as its quiet cost did.
+const HIDDEN_RISE: f64 = 1.15;
 
 pub struct Rules {
     /// In percent.
     pub fail_above: f64,
     /// Whether both sides measured the same thing.
     pub is_comparable: bool,
-    /// Whether the cost depends on the state of the machine, as time and clocks do.
-    pub drifts: bool,
+    pub sway: Sway,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -61,16 +57,14 @@ pub fn judge(before: Curves, after: Curves, rules: &Rules, warnings: &mut Vec<St
     let changes = (rows.iter()).map(|row| change::between(&row.curve_a, &row.curve_b));
     let changes: Vec<_> = changes.collect();
     let percents = changes.iter().flatten().filter_map(percent);
-    let drift = Drift::new(percents.collect());
+    let drift = Drift::new(rules.sway, percents.collect());
     let (mut hidden, mut partial) = (Vec::new(), Vec::new());
     for (row, change) in rows.iter_mut().zip(&changes) {
         let Some(change) = change else { continue };
         row.decide(change, &drift, rules);
-        let limit = 1.0 + rules.fail_above.max(MOST_DRIFT) / 100.0;
-        if row.verdict != Verdict::Regression
-            && change.after.mean * change.before.value
-                > limit * change.before.mean * change.after.value
-        {
+        let excess = |cost: Cost| cost.mean / cost.value;
+        let is_hidden = excess(change.after) > HIDDEN_RISE * excess(change.before);
+        if is_hidden && row.verdict != Verdict::Regression {
             hidden.push(row.node.clone());
         }
         if change.overlap < 0.9 {
@@ -157,14 +151,8 @@ impl Row {
         (self.a, self.b, self.change) = (Some(before.value), Some(after.value), percent(change));
         self.interval = self.change.map(|percent| {
             let margin = (after.margin).hypot(before.margin * after.value / before.value);
-            let margin = 100.0 * margin / before.value;
-            let (margin, shared) = match rules.drifts {
-                true => (margin.hypot(LEAST_DRIFT), drift.of_all_but(percent)),
-                false => (margin, 0.0),
-            };
-            let discounted = (100.0 + percent) / (1.0 + shared / 100.0) - 100.0;
-            let low = percent.min(discounted) - margin;
-            [low.max(-100.0), percent.max(discounted) + margin]
+            let [low, high] = drift.interval(percent, 100.0 * margin / before.value);
+            [low.max(-100.0), high]
         });
         self.verdict = match self.change.zip(self.interval) {
             _ if !rules.is_comparable => Verdict::NotComparable,
@@ -173,7 +161,7 @@ impl Row {
             }
             Some((_, [low, _])) if low > 0.0 => Verdict::Slower,
             Some((_, [_, high])) if high < 0.0 => Verdict::Faster,
-            Some((_, [_, high])) if high > rules.fail_above.max(2.0 * LEAST_DRIFT) => {
+            Some((_, [_, high])) if high > rules.fail_above.max(2.0 * drift::LEAST) => {
                 Verdict::Unclear
             }
             Some(_) => Verdict::Same,
@@ -182,28 +170,6 @@ impl Row {
             None if after.value > 0.0 => Verdict::Unclear,
             None => Verdict::Same,
         };
-    }
-}
-
-/// Every node's change, in order of size.
-struct Drift(Vec<f64>);
-
-impl Drift {
-    fn new(mut percents: Vec<f64>) -> Self {
-        percents.sort_by(f64::total_cmp);
-        Self(percents)
-    }
-
-    /// The median change of the nodes other than one that changed by `own`, if there are several.
-    fn of_all_but(&self, own: f64) -> f64 {
-        let (all, place) = (&self.0, self.0.partition_point(|&other| other < own));
-        let others = all.len().saturating_sub(1);
-        if others < 2 {
-            return 0.0;
-        }
-        let middle = [(others - 1) / 2, others / 2];
-        let middle = middle.map(|rank| all[rank + usize::from(rank >= place)]);
-        statistics::median(middle.into()).map_or(0.0, |m| m.clamp(-MOST_DRIFT, MOST_DRIFT))
     }
 }
 

@@ -84,14 +84,14 @@ fn write_one(
     }
     for (colour, line) in lines {
         write!(out, "<path class=\"line c{colour}\" d=\"")?;
-        // A step with no value is a gap. The stroke of no length makes a lone value a dot.
+        // A step with no value is a gap. The small ring makes a lone value a dot.
         let (mut start, mut is_drawing) = (0.0, false);
         for (&end, value) in costs.ends.iter().zip(&line.values) {
             if let Some(value) = *value {
                 let (left, level) = (x((start + end) / 2.0), y(value));
                 match is_drawing {
                     true => write!(out, "L{left:.1} {level:.1}")?,
-                    false => write!(out, "M{left:.1} {level:.1}h0")?,
+                    false => write!(out, "M{left:.1} {level:.1}a1 1 0 1 0 0-.1")?,
                 }
             }
             (start, is_drawing) = (end, value.is_some());

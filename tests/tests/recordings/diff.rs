@@ -20,6 +20,8 @@ struct Run {
     /// Multiply the time of `lookup`, and of every node.
     lookup: f64,
     all: f64,
+    /// Multiplies the time of the hook.
+    hook: f64,
     /// Whether each node loses 20 ms in one call of every interval.
     is_preempted: bool,
     /// How far an interval's times stray, up to 1.
@@ -32,6 +34,7 @@ const BASE: Run = Run {
     intervals: 20,
     lookup: 1.0,
     all: 1.0,
+    hook: 1.0,
     is_preempted: false,
     noise: 0.01,
     cpu: "GenuineIntel-6-8F-8",
@@ -74,6 +77,7 @@ impl Run {
         for number in 1..=self.intervals {
             let mut worker = stored[1]["interval"]["instances"][0].clone();
             worker["nodes"] = NODES.map(|name| self.node(name, number)).to_vec().into();
+            worker["overhead_ticks"] = (self.hook * 1e5).into();
             let interval = json!({"number": number, "seconds": 0.1, "instances": [worker]});
             text += &format!("{}\n", json!({"interval": interval}));
         }
@@ -166,21 +170,30 @@ fn a_regression_shows_through_a_change_of_load() {
 }
 
 #[test]
-fn preemption_neither_makes_nor_hides_a_regression() {
+fn preemption_widens_the_interval_and_leaves_the_estimate() {
     let preempted = Run {
         is_preempted: true,
         ..BASE
     };
-    let (row, warnings) = expect(BASE, preempted, "same");
+    let (row, warnings) = expect(BASE, preempted, "unclear");
     assert_change(&row, 0.0);
     assert!(warnings.contains("rare long calls"), "{warnings}");
-    assert_change(&expect(preempted, at(&[256], 1.1), "regression").0, 10.0);
+    assert_change(&expect(preempted, at(&[256], 1.3), "regression").0, 30.0);
 }
 
 #[test]
 fn noise_and_a_drift_of_the_whole_machine_widen_the_interval() {
     expect(BASE, Run { all: 1.08, ..BASE }, "unclear");
     expect(BASE, Run { all: 1.5, ..BASE }, "regression");
+    expect(
+        BASE,
+        Run {
+            all: 1.5,
+            hook: 1.4,
+            ..BASE
+        },
+        "unclear",
+    );
     let noisy = Run { noise: 0.5, ..BASE };
     expect(
         noisy,
