@@ -188,7 +188,7 @@ void perfmon_worker_detach(perfmon_worker_t *worker);
 
 /**
  * Does now what the worker's next dispatch would: takes up a start, or lets go of a stopped run's
- * counters. Only a worker that stops calling the hook needs it.
+ * counters, so that the next command can close them. Only a worker that stops calling the hook needs it.
  *
  * Requires: `worker` is null, or was attached by this thread.
  */

@@ -75,7 +75,7 @@ pub extern "C" fn perfmon_worker_detach(worker: *mut Hook) {
 }
 
 /// Does now what the worker's next dispatch would: takes up a start, or lets go of a stopped run's
-/// counters. Only a worker that stops calling the hook needs it.
+/// counters, so that the next command can close them. Only a worker that stops calling the hook needs it.
 ///
 /// # Safety
 /// `worker` is null, or was attached by this thread.

@@ -46,10 +46,8 @@ fn with_a_host_it_reports_that_process() {
     };
     let (pid, old) = (demo.pid() as i32, std::ptr::null_mut());
     // SAFETY: the call reads one `rlimit`, and the process is our child.
-    assert_eq!(
-        unsafe { libc::prlimit(pid, libc::RLIMIT_NOFILE, &limit, old) },
-        0
-    );
+    let result = unsafe { libc::prlimit(pid, libc::RLIMIT_NOFILE, &limit, old) };
+    assert_eq!(result, 0);
     let text = run(demo.perfmon().arg("doctor"));
     assert_has(
         &text,

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use core_affinity::CoreId;
-use perfmon_cli::forwarder::{Counters, Dataplane, Forwarder, Measured};
-use perfmon_plugin::{NodeId, Perfmon};
+use perfmon_cli::forwarder::{Counters, Dataplane, Forwarder, Measured, NodeIds};
+use perfmon_plugin::Perfmon;
 
 use super::args::{Args, Limit};
 use super::pace::Pace;
@@ -25,7 +25,7 @@ pub struct Shared<'a> {
     pub limit: Limit,
     pub dataplane: Dataplane,
     pub perfmon: &'a Perfmon,
-    pub nodes: Vec<NodeId>,
+    pub nodes: NodeIds,
     /// Those that the process may use.
     pub cpus: Vec<CoreId>,
     /// Set once the bundle runs, so that it counts the first packet.
@@ -89,7 +89,7 @@ impl Shared<'_> {
         })
     }
 
-    fn prepare(&self, index: u32) -> Result<(Forwarder<'_>, Measured<'_>)> {
+    fn prepare(&self, index: u32) -> Result<(Forwarder<'_>, Measured)> {
         // From the last CPU down, since the first takes most of a system's housekeeping.
         let cpu = self.cpus.iter().rev().cycle().nth(index as usize);
         if !cpu.is_some_and(|&cpu| core_affinity::set_for_current(cpu)) {
@@ -101,7 +101,7 @@ impl Shared<'_> {
         }
         let hook = Measured {
             worker: self.perfmon.attach_worker_at(&name(index), index)?,
-            nodes: &self.nodes,
+            nodes: self.nodes,
         };
         Ok((forwarder, hook))
     }

@@ -39,10 +39,12 @@ impl Node {
     }
 
     /// Registers every node, in the order of [`Self::ALL`].
-    pub fn register_all(perfmon: &Perfmon) -> Result<Vec<NodeId>, Error> {
-        (Self::ALL.iter())
-            .map(|node| perfmon.register_node(node.name()))
-            .collect()
+    pub fn register_all(perfmon: &Perfmon) -> Result<NodeIds, Error> {
+        let mut ids = [NodeId::from(0); _];
+        for (id, node) in ids.iter_mut().zip(Self::ALL) {
+            *id = perfmon.register_node(node.name())?;
+        }
+        Ok(ids)
     }
 }
 
@@ -57,6 +59,9 @@ impl FromStr for Node {
     }
 }
 
+/// The nodes' ids, in the order of [`Node::ALL`].
+pub type NodeIds = [NodeId; Node::ALL.len()];
+
 /// What the forwarder calls before and after each dispatch.
 pub trait Hook {
     /// `node` is about to run.
@@ -66,20 +71,20 @@ pub trait Hook {
 }
 
 /// perfmon's hook.
-pub struct Measured<'a> {
+pub struct Measured {
     /// The handle of this thread.
     pub worker: Worker,
     /// What [`Node::register_all`] gave.
-    pub nodes: &'a [NodeId],
+    pub nodes: NodeIds,
 }
 
-impl Hook for Measured<'_> {
-    #[inline]
+impl Hook for Measured {
+    #[inline(always)]
     fn begin(&mut self, node: Node) {
         self.worker.begin(self.nodes[node as usize]);
     }
 
-    #[inline]
+    #[inline(always)]
     fn end(&mut self, packets: u32) {
         self.worker.end(packets);
     }

@@ -20,7 +20,7 @@ pub mod traffic;
 use anyhow::{Result, ensure};
 
 pub use frame::Frame;
-pub use graph::{Hook, Measured, Node};
+pub use graph::{Hook, Measured, Node, NodeIds};
 pub use nodes::Counters;
 pub use plant::{Fault, Plant};
 

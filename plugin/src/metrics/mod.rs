@@ -168,31 +168,26 @@ impl Evaluator {
         let value = estimate.value * column.scale;
         let is_sampled = matches!(subject, Subject::Node(..)) && estimate.coverage < 1.0;
         let allowed = -SHARE_TOLERANCE..=100.0 + SHARE_TOLERANCE;
-        let flags = [
-            (
-                Remark::FewSamples,
-                is_sampled && estimate.samples < FEW_SAMPLES,
-            ),
-            (Remark::BelowOwnCost, estimate.was_raised),
-            (
-                Remark::OutOfRange,
-                column.is_share && !allowed.contains(&value),
-            ),
-            (
-                Remark::PastThreshold,
-                metric.threshold.iter().any(|t| calculator.holds(t)),
-            ),
-        ];
+        let mut remarks = Vec::new();
+        if is_sampled && estimate.samples < FEW_SAMPLES {
+            remarks.push(Remark::FewSamples);
+        }
+        if estimate.was_raised {
+            remarks.push(Remark::BelowOwnCost);
+        }
+        if column.is_share && !allowed.contains(&value) {
+            remarks.push(Remark::OutOfRange);
+        }
+        if metric.threshold.iter().any(|t| calculator.holds(t)) {
+            remarks.push(Remark::PastThreshold);
+        }
         let bound = with_bound.then(|| bound::of(&mut calculator, formula, &estimate));
         Figure {
             // Adding zero turns -0 into 0.
             value: Some(value + 0.0),
             coverage: Some(estimate.coverage),
             error_bound: bound.flatten().map(|bound| bound * column.scale.abs()),
-            remarks: flags
-                .into_iter()
-                .filter_map(|(r, is)| is.then_some(r))
-                .collect(),
+            remarks,
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::MAX_VALUES;
 use super::sheet::{Lane, Sheet, Slot, word};
 use crate::snapshot::{
-    BATCH_CLASSES, BUCKETS, Drops, Histogram, Instance, Misuse, Node, Part, REPLICATES, Tally,
+    BATCH_CLASSES, Drops, Histogram, Instance, Misuse, Node, Part, REPLICATES, Tally, bucket_of,
 };
 
 /// With this many samples, a part of one more does not show.
@@ -75,7 +75,9 @@ impl Sheet {
         } else {
             0
         };
-        for group in 0..self.layout.widths.len() {
+        // Most of a slot is the general lane's, and is not worth fetching if that never ran.
+        let has_run = self.log.used_general_lane.load(Relaxed);
+        for group in (0..self.layout.widths.len()).filter(|_| has_run) {
             let replicates = (0..REPLICATES as u8).map(Part::Replicate);
             let batches = (0..classes as u8).map(Part::Batch);
             for part in replicates.chain([Part::Empty]).chain(batches) {
@@ -83,12 +85,16 @@ impl Sheet {
             }
         }
         if self.layout.has_histogram {
-            let counts =
-                (0..BUCKETS).map(|bucket| (bucket as u8, slot.get(word::HISTOGRAM + bucket)));
-            node.times = Histogram {
-                buckets: counts.filter(|&(_, count)| count > 0).collect(),
-                longest: slot.get(word::LONGEST),
-            };
+            let longest = slot.get(word::LONGEST);
+            let used = &slot.words[word::HISTOGRAM..][..=bucket_of(longest)];
+            let mut buckets = Vec::with_capacity(16);
+            for (bucket, count) in used.iter().enumerate() {
+                match count.load(Relaxed) {
+                    0 => {}
+                    count => buckets.push((bucket as u8, count)),
+                }
+            }
+            node.times = Histogram { buckets, longest };
         }
         node
     }

@@ -102,6 +102,7 @@ impl Probe {
                 work.note_disturbance();
             }
             Ok(()) => {
+                assignment.sheet.log.used_general_lane.store(true, Relaxed);
                 values.extend([1, packets.into()]);
                 values
                     .iter_mut()

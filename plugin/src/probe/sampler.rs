@@ -21,8 +21,9 @@ const RATE: usize = word::SAMPLER + 4;
 const IS_WATCHED: usize = word::SAMPLER + 5;
 
 const MAX_MEAN: f64 = Sampling::MAX_EVERY as f64;
-/// The budget is a ceiling, so aim below it.
-const AIM: f64 = 0.85;
+/// A sample also costs what cannot be timed: a drained pipeline, and caches and branch history that
+/// the nodes must win back. In the benchmark that adds up to about two thirds again.
+const AIM: f64 = 0.6;
 /// Each `scale` of debt doubles the time between samples, up to this many times.
 const MAX_DOUBLINGS: f64 = 16.0;
 
@@ -236,7 +237,7 @@ mod tests {
                 worker.run(10, nodes, node_ns, sample_ns);
                 let spent = worker.run(40, nodes, node_ns, sample_ns);
                 let case = format!("{nodes} nodes of {node_ns} ns, samples of {sample_ns} ns");
-                assert!((0.5..=1.0).contains(&spent), "{case}: {spent}%");
+                assert!((0.35..=0.8).contains(&spent), "{case}: {spent}%");
             }
         }
     }

@@ -2,8 +2,8 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crossbeam::utils::CachePadded;
 
@@ -102,6 +102,7 @@ pub(crate) struct Log {
     pub wrong_thread: AtomicU64,
     /// Not zero if the hook met a fault of its own, and stopped.
     pub faults: AtomicU64,
+    pub used_general_lane: AtomicBool,
     /// Time in the general path.
     pub spent_ticks: AtomicU64,
 }

@@ -268,7 +268,9 @@ impl Filler<'_> {
             }
             values.push(figure.value.unwrap_or(f64::NAN));
             least_coverage = least_coverage.min(figure.coverage.unwrap_or(1.0));
-            remarks.extend(figure.remarks.into_iter().map(|remark| (column, remark)));
+            if !figure.remarks.is_empty() {
+                remarks.extend(figure.remarks.into_iter().map(|remark| (column, remark)));
+            }
             if let Some(detail) = &mut detail {
                 detail.coverage.push(figure.coverage);
                 detail.error_bounds.push(figure.error_bound);

@@ -32,18 +32,30 @@ fn write_value(out: &mut String, column: &Column, value: Option<f64>) {
     let decimals = usize::from(column.decimals.min(15));
     // Integers print several times faster, and a value that rounds to zero loses its sign.
     let unit = 10u64.pow(decimals as u32);
-    let scaled = (value / size * unit as f64).round();
-    let (sign, digits) = (if scaled < 0.0 { "-" } else { "" }, scaled.abs() as u64);
-    let _ = match decimals {
-        _ if scaled.abs() >= 1e15 => write!(out, "{:.decimals$}{suffix}", value / size),
-        0 => write!(out, "{sign}{digits}{suffix}"),
-        _ => write!(
-            out,
-            "{sign}{}.{:0decimals$}{suffix}",
-            digits / unit,
-            digits % unit
-        ),
-    };
+    let scaled = value.abs() / size * unit as f64 + 0.5;
+    if scaled >= 1e15 {
+        let _ = write!(out, "{:.decimals$}{suffix}", value / size);
+        return;
+    }
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(scaled as u64);
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(decimals));
+    out.extend((value < 0.0 && digits != "0").then_some('-'));
+    out.push_str(if whole.is_empty() { "0" } else { whole });
+    if decimals > 0 {
+        out.push('.');
+        out.extend(std::iter::repeat_n('0', decimals - fraction.len()));
+        out.push_str(fraction);
+    }
+    out.push_str(suffix);
+}
+
+fn width_of(cell: &str) -> usize {
+    if cell.is_ascii() {
+        cell.len()
+    } else {
+        cell.width()
+    }
 }
 
 pub(super) fn render(report: &Report) -> String {
@@ -180,15 +192,26 @@ impl<'a> Table<'a> {
             widths: [0].into_iter().chain(headers).collect(),
         };
         let (mut widths, mut cell) = (table.widths.clone(), String::new());
+        // A plain number is wider than those before it only if it is a new highest or lowest.
+        let mut ranges = vec![(f64::INFINITY, f64::NEG_INFINITY); report.columns.len()];
+        let is_plain =
+            |c: &Column| !report.query.verbose && !c.abbreviated && c.threshold.is_none();
         for row in &report.rows {
-            for &line in table.lines() {
-                for (place, width) in widths.iter_mut().enumerate() {
+            for (place, width) in widths.iter_mut().enumerate() {
+                if let Some(column) = place
+                    .checked_sub(1)
+                    .filter(|&c| is_plain(&report.columns[c]))
+                    && let Some(value) = row.value(column)
+                {
+                    let (low, high) = ranges[column];
+                    if (low..=high).contains(&value) {
+                        continue;
+                    }
+                    ranges[column] = (low.min(value), high.max(value));
+                }
+                for &line in table.lines() {
                     table.cell(&mut cell, row, line, place);
-                    *width = (*width).max(if cell.is_ascii() {
-                        cell.len()
-                    } else {
-                        cell.width()
-                    });
+                    *width = (*width).max(width_of(&cell));
                 }
             }
         }
@@ -278,13 +301,8 @@ impl<'a> Table<'a> {
     }
 
     fn push(&self, out: &mut String, place: usize, cell: &str) {
-        let width = if cell.is_ascii() {
-            cell.len()
-        } else {
-            cell.width()
-        };
-        let padding = (self.widths[place] + usize::from(place > 0)).saturating_sub(width);
-        out.extend(std::iter::repeat_n(' ', padding));
+        let width = self.widths[place] + usize::from(place > 0);
+        (width_of(cell)..width).for_each(|_| out.push(' '));
         out.push_str(cell);
     }
 }

@@ -46,7 +46,7 @@ fn show(nodes: u32) {
     // This sets the peak of resident memory back to what is resident now.
     std::fs::write("/proc/self/clear_refs", "5").unwrap();
     let resident = status("VmRSS");
-    let times = (0..3).map(|_| {
+    let times = (0..5).map(|_| {
         let started = Instant::now();
         assert!(ok(&perfmon, "show perfmon statistics").len() > 64 * 50 * nodes as usize);
         started.elapsed().as_secs_f64() * 1e3

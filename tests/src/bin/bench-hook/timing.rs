@@ -16,7 +16,7 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 
 /// The median of the time of `window(true)` over that of `window(false)`.
 fn ratio(mut window: impl FnMut(bool)) -> f64 {
-    let ratios = (0..301).map(|pair| {
+    let ratios = (0..201).map(|pair| {
         let mut seconds = [0.0; 2];
         for side in [pair % 2, 1 - pair % 2] {
             let started = Instant::now();
@@ -67,13 +67,7 @@ pub fn demo(bundles: &[String]) {
     let (perfmon, dataplane) = (perfmon(), Dataplane::new(traffic::generated()).unwrap());
     let nodes = Node::register_all(&perfmon).unwrap();
     let worker = perfmon.attach_worker("w0").unwrap();
-    let (mut hook, mut forwarder) = (
-        Measured {
-            worker,
-            nodes: &nodes,
-        },
-        Forwarder::new(&dataplane),
-    );
+    let (mut hook, mut forwarder) = (Measured { worker, nodes }, Forwarder::new(&dataplane));
     let budgeted = bundles.iter().map(|bundle| format!("{bundle} budget 1"));
     for start in ["stopped".into(), "runtime every 1".into()]
         .into_iter()
@@ -83,7 +77,7 @@ pub fn demo(bundles: &[String]) {
             ok(&perfmon, &format!("perfmon start bundle {start}"));
         }
         let [full, small] = [256, 4].map(|batch| {
-            let polls = 0..131_072 / batch;
+            let polls = 0..65_536 / batch;
             let ratio = ratio(|is_hooked| match is_hooked {
                 true => polls.clone().for_each(|_| forwarder.poll(&mut hook, batch)),
                 false => polls
