@@ -10,7 +10,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 PERFMON = HERE.parents[1] / "target/release/perfmon"
-COLUMNS, ROWS = 140, 12
+COLUMNS, ROWS = 140, 14
 CELL_WIDTH, CELL_HEIGHT, MARGIN = 8.4, 19, 14
 PAPER, INK = "#15181e", "#d8dee9"
 COLOURS = ["#15181e", "#e06c75", "#98c379", "#e5c07b", "#61afef", "#c678dd", "#56b6c2", INK]
