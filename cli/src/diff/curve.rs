@@ -48,6 +48,9 @@ pub struct Point {
     /// Of the node's packets, from 0 to 1.
     pub share: f64,
     pub intervals: usize,
+    /// How far the intervals differ, in percent.
+    #[serde(skip)]
+    pub spread: f64,
 }
 
 #[derive(Default)]
@@ -198,6 +201,7 @@ impl Series {
             mean,
             share,
             intervals: self.observations.len(),
+            spread: statistics::spread(&self.observations),
         }
     }
 }

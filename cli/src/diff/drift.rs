@@ -8,6 +8,9 @@ pub const LEAST: f64 = 2.0;
 /// A change that the other nodes share may be the machine's, up to this for clocks or for time.
 const MOST_IN_CLOCKS: f64 = 5.0;
 const MOST_IN_TIME: f64 = 15.0;
+/// But no more than this many times the spread within the recordings. A machine that holds still
+/// for each of them has hardly moved between them.
+const PER_SPREAD: f64 = 2.0;
 /// And further, by this many times the change in the hook's own time, whose code is the same.
 const PER_HOOK_CHANGE: f64 = 2.0;
 /// Nodes feel the machine unequally, by about this part of what they share.
@@ -35,10 +38,12 @@ pub struct Drift {
     changes: Vec<f64>,
     deviations: Vec<f64>,
     median: f64,
+    /// How far the machine can have moved, by the spread within the recordings.
+    reach: f64,
 }
 
 impl Drift {
-    pub fn new(sway: Sway, mut changes: Vec<f64>) -> Self {
+    pub fn new(sway: Sway, mut changes: Vec<f64>, spread: f64) -> Self {
         changes.sort_by(f64::total_cmp);
         let median = changes.get(changes.len() / 2).copied().unwrap_or(0.0);
         let mut deviations: Vec<_> = changes.iter().map(|c| (c - median).abs()).collect();
@@ -48,17 +53,19 @@ impl Drift {
             changes,
             deviations,
             median,
+            reach: PER_SPREAD * spread,
         }
     }
 
     /// The interval of a node's change, given the margin from its own data.
     pub fn interval(&self, change: f64, margin: f64) -> [f64; 2] {
+        let [in_clocks, in_time] = [MOST_IN_CLOCKS, MOST_IN_TIME].map(|most| most.min(self.reach));
         let (lowest, highest) = match self.sway {
             Sway::Nothing => return [change - margin, change + margin],
-            Sway::Clocks => (-MOST_IN_CLOCKS, MOST_IN_CLOCKS),
+            Sway::Clocks => (-in_clocks, in_clocks),
             Sway::Time { hook_change } => {
                 let more = PER_HOOK_CHANGE * hook_change;
-                (more.min(0.0) - MOST_IN_TIME, more.max(0.0) + MOST_IN_TIME)
+                (more.min(0.0) - in_time, more.max(0.0) + in_time)
             }
         };
         let shared = median_without(&self.changes, change).clamp(lowest.max(-90.0), highest);

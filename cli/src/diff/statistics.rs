@@ -92,3 +92,13 @@ pub fn median(mut values: Vec<f64>) -> Option<f64> {
     let below = values.get(values.len().checked_sub(1)? / 2)?;
     Some((below + values[values.len() / 2]) / 2.0)
 }
+
+/// How far the dear intervals are above the cheap ones, in percent, without the outer tenths.
+pub fn spread(observations: &[Observation]) -> f64 {
+    let mut costs: Vec<_> = observations.iter().map(|seen| seen.cost).collect();
+    costs.sort_by(f64::total_cmp);
+    match costs[costs.len() / 10..costs.len() - costs.len() / 10] {
+        [cheap, .., dear] if cheap > 0.0 => 100.0 * (dear / cheap - 1.0),
+        _ => 0.0,
+    }
+}

@@ -57,7 +57,12 @@ pub fn judge(before: Curves, after: Curves, rules: &Rules, warnings: &mut Vec<St
     let changes = (rows.iter()).map(|row| change::between(&row.curve_a, &row.curve_b));
     let changes: Vec<_> = changes.collect();
     let percents = changes.iter().flatten().filter_map(percent);
-    let drift = Drift::new(rules.sway, percents.collect());
+    let points = rows
+        .iter()
+        .flat_map(|row| row.curve_a.iter().chain(&row.curve_b));
+    let spreads = points.filter_map(|point| point.margin.map(|_| point.spread));
+    let spread = super::statistics::median(spreads.collect()).unwrap_or(0.0);
+    let drift = Drift::new(rules.sway, percents.collect(), spread);
     let (mut hidden, mut partial) = (Vec::new(), Vec::new());
     for (row, change) in rows.iter_mut().zip(&changes) {
         let Some(change) = change else { continue };

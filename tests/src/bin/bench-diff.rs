@@ -1,20 +1,19 @@
-//! How often `perfmon diff --fail-above 5` is right about the demo, in 20 runs of each case.
+//! How often `perfmon diff --fail-above 5` is right, in 20 runs of each case.
 //!
-//! `cargo run --release -p perfmon-tests --bin bench-diff [FOLDER]` takes about three minutes, and
-//! keeps its recordings in FOLDER if one is given. It fails if a case is right in fewer than 19.
+//! With no argument the host is `tests/hosts/steady.c`. With `demo` it is the demo, whose time
+//! depends on the machine's caches and neighbours. It fails if a case is right in fewer than 19.
 
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
-use perfmon_tests::demo::Demo;
+use perfmon_plugin::socket::Client;
+use perfmon_tests::demo::{Demo, wait_for};
 use perfmon_tests::product;
 use serde_json::Value;
 
 const RUNS: usize = 20;
 const NEEDED: usize = 19;
-const SECONDS: &str = "2";
-const SLOWED: [&str; 4] = ["ip4-lookup", "ip4-input", "ip4-rewrite", "ethernet-input"];
-/// The first shares a class of sizes with the demo's 256.
+/// The first shares a class of sizes with the usual 256.
 const BATCHES: [&str; 4] = ["240", "128", "32", "8"];
 const CASES: [&str; 3] = [
     "a planted 10% is caught",
@@ -22,13 +21,51 @@ const CASES: [&str; 3] = [
     "unchanged code at another batch size passes",
 ];
 
-/// Each recording is of a new process, as it would be after a change.
-fn record(path: PathBuf, options: &[&str]) -> PathBuf {
-    let demo = Demo::start(options);
-    let mut record = demo.perfmon();
-    record.args(["record", "--force", "--seconds", SECONDS, "--output"]);
-    product::run(record.arg(&path));
-    path
+enum Host {
+    Steady(PathBuf),
+    Demo,
+}
+
+impl Host {
+    fn nodes(&self) -> [&str; 4] {
+        match self {
+            Self::Steady(_) => ["lookup", "input", "output", "all"],
+            Self::Demo => ["ip4-lookup", "ip4-input", "ip4-rewrite", "ethernet-input"],
+        }
+    }
+
+    /// Each recording is of a new process, as it would be after a change.
+    fn record(&self, path: PathBuf, batch: &str, slower: Option<&str>) -> PathBuf {
+        let record = |socket: &Path, seconds| {
+            let mut record = product::perfmon();
+            record.args(["record", "--force", "--seconds", seconds, "--socket"]);
+            product::run(record.arg(socket).arg("--output").arg(&path));
+        };
+        match self {
+            Self::Steady(program) => {
+                let socket = path.with_extension("sock");
+                let mut host = Command::new(program);
+                let mut host = host
+                    .arg(&socket)
+                    .arg(batch)
+                    .args(slower)
+                    .spawn()
+                    .expect("it runs");
+                wait_for("the host's socket", || Client::connect(&socket).ok());
+                record(&socket, "1");
+                host.kill().and_then(|()| host.wait()).expect("it ends");
+            }
+            Self::Demo => {
+                let plant = slower.map(|node| format!("--plant=slow:{node}:10"));
+                let options: Vec<_> = ["--batch", batch]
+                    .into_iter()
+                    .chain(plant.as_deref())
+                    .collect();
+                record(Demo::start(&options).socket(), "2");
+            }
+        }
+        path
+    }
 }
 
 /// The nodes that regressed.
@@ -45,20 +82,26 @@ fn regressions(before: &Path, after: &Path) -> Vec<String> {
 }
 
 fn main() -> ExitCode {
-    let scratch = tempfile::tempdir().expect("a scratch folder");
-    let folder = std::env::args_os().nth(1).map(PathBuf::from);
-    let folder = folder.unwrap_or(scratch.path().into());
-    std::fs::create_dir_all(&folder).expect("a folder for the recordings");
+    let folder = tempfile::tempdir().expect("a scratch folder");
+    let path = |name: &str| folder.path().join(name);
+    let host = if std::env::args().any(|argument| argument == "demo") {
+        Host::Demo
+    } else {
+        product::run(&mut product::c_compiler(
+            "tests/hosts/steady.c",
+            &path("steady"),
+        ));
+        Host::Steady(path("steady"))
+    };
     let mut right = [0; CASES.len()];
     for run in 0..RUNS {
-        let path = |name: &str| folder.join(format!("{run:02}-{name}.rec"));
-        let (node, batch) = (SLOWED[run % SLOWED.len()], BATCHES[run % BATCHES.len()]);
-        let same = record(path("same"), &[]);
-        let base = record(path("base"), &[]);
-        let slow = record(path("slow"), &["--plant", &format!("slow:{node}:10")]);
-        let other = record(path("batch"), &["--batch", batch]);
+        let (node, batch) = (host.nodes()[run % 4], BATCHES[run % 4]);
+        let same = host.record(path("same"), "256", None);
+        let base = host.record(path("base"), "256", None);
+        let slow = host.record(path("slow"), "256", Some(node));
+        let other = host.record(path("batch"), batch, None);
         let [slow, same, other] = [slow, same, other].map(|after| regressions(&base, &after));
-        let is_caught = slow.iter().any(|found| found == node);
+        let is_caught = slow.iter().any(|found| found == node || node == "all");
         let results = [is_caught, same.is_empty(), other.is_empty()];
         (right.iter_mut().zip(results)).for_each(|(count, is)| *count += usize::from(is));
         eprintln!("{run:2}: slow {node} {slow:?}, unchanged {same:?}, batch {batch} {other:?}");

@@ -183,7 +183,19 @@ fn preemption_widens_the_interval_and_leaves_the_estimate() {
 
 #[test]
 fn noise_and_a_drift_of_the_whole_machine_widen_the_interval() {
-    expect(BASE, Run { all: 1.08, ..BASE }, "unclear");
+    expect(BASE, Run { all: 1.1, ..BASE }, "regression");
+    let unsteady = Run {
+        noise: 0.06,
+        ..BASE
+    };
+    expect(
+        unsteady,
+        Run {
+            all: 1.1,
+            ..unsteady
+        },
+        "unclear",
+    );
     expect(BASE, Run { all: 1.5, ..BASE }, "regression");
     expect(
         BASE,
