@@ -159,7 +159,10 @@ impl Meter {
 
     /// Runs a bundle for this share of the time, and says whether it could.
     pub fn run(&mut self, bundle: &'static str, share: f64) -> Result<bool> {
-        if let Err(error) = self.loan.start(&format!("{bundle} type node")) {
+        // These take two system calls a sample, and the usual budget would give too few in time.
+        let is_software = matches!(bundle, "page-faults" | "context-switches");
+        let sampling = if is_software { "budget 5" } else { "" };
+        if let Err(error) = self.loan.start(&format!("{bundle} type node {sampling}")) {
             if error.code() == Code::System {
                 // Either the connection is lost, which this shows, or only the start failed.
                 self.loan.command("perfmon reset")?;

@@ -89,6 +89,7 @@ impl Expr {
     }
 
     /// As [`Self::evaluate`], with a value for each of [`Self::symbols`] and a buffer to reuse.
+    #[inline]
     pub(crate) fn evaluate_with(&self, inputs: &[f64], values: &mut Vec<f64>) -> Option<f64> {
         values.clear();
         for step in &self.steps {

@@ -96,6 +96,7 @@ impl Estimator {
     }
 
     /// `left_out` is a replicate to do without.
+    #[inline]
     pub fn estimate(
         &self,
         source: &Source,
@@ -141,6 +142,7 @@ impl Estimator {
         pool
     }
 
+    #[inline]
     fn of_node(
         &self,
         source: &Source,

@@ -263,6 +263,7 @@ struct Calculator<'a> {
 
 impl Calculator<'_> {
     /// A missing input makes the result missing, even where perf's `max` or `d_ratio` would give 0.
+    #[inline]
     fn value(&mut self, formula: &Compiled, left_out: Option<u8>) -> Result<Estimate, Remark> {
         let mut result = Estimate::exact(0.0);
         self.inputs.clear();

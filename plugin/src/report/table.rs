@@ -14,6 +14,7 @@ use crate::text::{self, printable};
 const MOST_COLUMNS: usize = 14;
 const WIDEST_HEADERS: usize = 120;
 const INDENT: usize = 4;
+const SPACES: &str = "                ";
 
 /// A value as a table shows it: `-` if there is none.
 pub fn format_value(column: &Column, value: Option<f64>) -> String {
@@ -302,7 +303,12 @@ impl<'a> Table<'a> {
 
     fn push(&self, out: &mut String, place: usize, cell: &str) {
         let width = self.widths[place] + usize::from(place > 0);
-        (width_of(cell)..width).for_each(|_| out.push(' '));
+        let mut padding = width.saturating_sub(width_of(cell));
+        while padding > 0 {
+            let spaces = &SPACES[..padding.min(SPACES.len())];
+            out.push_str(spaces);
+            padding -= spaces.len();
+        }
         out.push_str(cell);
     }
 }
