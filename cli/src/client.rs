@@ -59,6 +59,10 @@ pub fn run(words: Vec<String>, host: Host, cpu: Option<CpuId>) -> Result<()> {
     let words: Vec<String> = found.remove_many("words").into_iter().flatten().collect();
     let (command, line) =
         Command::from_shell_words(&words).map_err(|error| with_hint(error, &words))?;
+    ensure!(
+        !matches!(command, Command::Borrow { .. } | Command::GiveBack),
+        "a borrow lasts as long as its connection, so it is only for programs such as `perfmon top`"
+    );
     let needs_no_host = matches!(
         command,
         Command::ShowBundle { .. } | Command::ShowSource { .. }
@@ -97,7 +101,7 @@ fn with_hint(error: Error, words: &[String]) -> anyhow::Error {
         .map(|own| own.get_name())
         .collect();
     anyhow!(
-        "{error}\nThe program's own commands are {}; see `perfmon --help`.",
+        "{error}\nThere is also `show`, and the program's own commands are {}; see `perfmon --help`.",
         own.join(", ")
     )
 }

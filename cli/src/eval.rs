@@ -1,5 +1,8 @@
 //! `perfmon eval`: the value of one formula.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use perfmon_plugin::expr::{Expr, Replacement, Symbol};
 use perfmon_plugin::machine::Machine;
@@ -20,14 +23,22 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let expr: Expr = args.formula.parse().context("the formula is broken")?;
     let pairs = args.values.iter().map(|text| pair(text));
-    let inputs = Inputs(pairs.collect::<Result<_>>()?);
+    let inputs = Inputs {
+        pairs: pairs.collect::<Result<_>>()?,
+        unknown: RefCell::default(),
+    };
     let mut values = Vec::new();
     for symbol in expr.symbols() {
         values.push(inputs.value(symbol)?);
     }
     let mut values = values.into_iter();
     match evaluate(&expr, |_| values.next().unwrap_or(f64::NAN))? {
-        value if value.is_nan() => output::print("nan"),
+        value if value.is_nan() => {
+            for name in inputs.unknown.take() {
+                output::note(format_args!("{name} has no value, which makes it NaN."));
+            }
+            output::print("nan")
+        }
         value => output::print(&value.to_string()),
     }
 }
@@ -50,14 +61,18 @@ fn pair(text: &str) -> Result<(&str, &str)> {
     Ok((name, value))
 }
 
-/// Each name with its value, as typed.
-struct Inputs<'a>(Vec<(&'a str, &'a str)>);
+struct Inputs<'a> {
+    /// Each name with its value, as typed.
+    pairs: Vec<(&'a str, &'a str)>,
+    /// The names that were looked for in vain. A mistyped number, such as `12x`, is one.
+    unknown: RefCell<BTreeSet<String>>,
+}
 
 impl Inputs<'_> {
     /// The last value for `name`, if need be in another letter case.
     fn given(&self, name: &str) -> Option<&str> {
         let find = |is_it: fn(&str, &str) -> bool| {
-            let mut pairs = self.0.iter().rev();
+            let mut pairs = self.pairs.iter().rev();
             pairs.find(|(typed, _)| is_it(&typed.replace('\\', ""), name))
         };
         let found = find(|a, b| a == b).or_else(|| find(str::eq_ignore_ascii_case));
@@ -70,7 +85,10 @@ impl Inputs<'_> {
             return text.parse().map_or_else(formula, Replacement::Constant);
         }
         let value = match symbol {
-            Symbol::Name(_) => Some(f64::NAN),
+            Symbol::Name(name) => {
+                self.unknown.borrow_mut().insert(name.clone());
+                Some(f64::NAN)
+            }
             Symbol::SourceCount(name) => Some(self.given(name).map_or(f64::NAN, |_| 1.0)),
             Symbol::HasEvent(name) => {
                 let list = perfmon_plugin::catalog::events_bundle;

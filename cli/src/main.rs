@@ -97,7 +97,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    run(Cli::parse()).unwrap_or_else(|error| {
+    run(Cli::parse_from(manual::spelt_out(std::env::args_os()))).unwrap_or_else(|error| {
         output::note(format_args!("perfmon: {error:#}"));
         ExitCode::FAILURE
     })

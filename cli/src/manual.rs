@@ -1,5 +1,7 @@
 //! What the program says about itself: help on the host's commands, completions and the man page.
 
+use std::ffi::OsString;
+
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, Command, CommandFactory};
@@ -51,6 +53,41 @@ pub fn host_commands_help() -> String {
 pub fn begins_host_command(word: &str) -> bool {
     let word = word.to_lowercase();
     word == "perfmon" || (HOST_COMMANDS.iter()).any(|(syntax, _)| syntax.starts_with(&word))
+}
+
+/// Lets the program's own commands be cut and in any case, as the host's are, and takes `--json`
+/// and `--csv` for the words `json` and `csv` where those are words.
+pub fn spelt_out(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut arguments: Vec<_> = arguments.collect();
+    let is_command = |&place: &usize| {
+        let is_value = ["--socket", "--cpu"]
+            .iter()
+            .any(|option| arguments[place - 1] == **option);
+        !is_value && !arguments[place].as_encoded_bytes().starts_with(b"-")
+    };
+    let Some(place) = (1..arguments.len()).find(is_command) else {
+        return arguments;
+    };
+    let (typed, program) = (
+        arguments[place].to_string_lossy().to_lowercase(),
+        Cli::command(),
+    );
+    let own = program.get_subcommands().map(Command::get_name);
+    let own: Vec<_> = own.filter(|name| name.starts_with(&typed)).collect();
+    let is_for_host = begins_host_command(&typed);
+    if let ([name], false) = (&own[..], is_for_host) {
+        arguments[place] = name.into();
+    }
+    if is_for_host || own == ["report"] {
+        for argument in &mut arguments[place..] {
+            if let Some(word @ ("json" | "csv")) =
+                argument.to_str().and_then(|a| a.strip_prefix("--"))
+            {
+                *argument = word.into();
+            }
+        }
+    }
+    arguments
 }
 
 /// Prints a completion script that knows the host's words and the built-in bundles.

@@ -90,7 +90,7 @@ fn start(loan: &mut Loan, bundle: Option<&str>) -> Result<()> {
         Some(bundle) => start(bundle)?,
         None => match start("inst-and-clock") {
             Err(why) if matches!(why.code(), Code::Unsupported | Code::Permission) => {
-                output::note(format_args!("Recording `runtime`, because {why}"));
+                output::note(format_args!("Recording `runtime` instead: {why}"));
                 start("runtime")?
             }
             answer => answer?,

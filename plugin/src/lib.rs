@@ -35,7 +35,7 @@
 //!
 //! | Step | Here | In the kernel |
 //! |---|---|---|
-//! | [`bundle`] | An [`Event`](bundle::Event), and formulas in [`expr`] | A `perf_event_attr` |
+//! | [`bundle`](mod@bundle) | An [`Event`](bundle::Event), and formulas in [`expr`] | A `perf_event_attr` |
 //! | [`plan`] | The events in groups, for this [`machine`] | What fits the PMU at once |
 //! | counters | Each group, open on a worker's thread | Descriptors, and a mapped page for each |
 //! | probe | The hook of a [`Worker`] | `rdpmc` or `mrs`, or else `read` |

@@ -23,7 +23,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     safe.into()
 }
 
-/// The three of `names` that look most like `typed`.
+/// Up to three of `names` that look most like `typed`: the nearest, and those almost as near.
 pub fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let typed: String = typed.to_lowercase().chars().take(128).collect();
     let likeness = |name: &str| {
@@ -32,7 +32,11 @@ pub fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Vec
     };
     let mut ranked: Vec<_> = (names.into_iter().map(|name| (likeness(name), name))).collect();
     ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
-    ranked.into_iter().take(3).map(|(_, name)| name).collect()
+    let least = ranked.first().map_or(0.0, |best| best.0.min(1.0) - 0.15);
+    let near = ranked
+        .into_iter()
+        .take_while(|&(likeness, _)| likeness >= least);
+    near.take(3).map(|(_, name)| name).collect()
 }
 
 /// The first few items, and the number of the rest.

@@ -50,7 +50,7 @@ fn json_stands_alone_and_the_notes_explain_the_run() {
     assert_eq!(input["calls"], 2 * FRAMES_PER_LOOP / 256);
     assert!(notes.contains("w0: 131072 packets in "), "{notes}");
     assert!(notes.contains("1024 bad checksum"), "{notes}");
-    let fell_back = notes.contains("`runtime`, because");
+    let fell_back = notes.contains("`runtime` instead");
     let bundle = if fell_back {
         "runtime"
     } else {

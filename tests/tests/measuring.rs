@@ -125,6 +125,28 @@ fn short_calls_are_flagged_unless_each_sample_waits_for_its_own_work() {
 }
 
 #[test]
+fn time_that_includes_the_hooks_system_calls_is_flagged() {
+    let (perfmon, mut worker, node) = host();
+    wait_for("a run that no preemption spoils", || {
+        ok(&perfmon, "perfmon reset");
+        ok(
+            &perfmon,
+            "perfmon start events task-clock,page-faults every 1",
+        );
+        dispatch(&mut worker, node, 1, 200);
+        let statistics = statistics(&perfmon, "");
+        let flags = row(&statistics, "lookup")["flags"]
+            .as_object()
+            .unwrap()
+            .clone();
+        let is_flagged =
+            |(_, flags): &(&String, &Value)| flags.to_string().contains("near_own_cost");
+        let flagged: Vec<_> = flags.iter().filter(is_flagged).collect();
+        matches!(flagged[..], [(name, _)] if name.contains("clock")).then_some(())
+    });
+}
+
+#[test]
 fn context_switches_go_to_the_node_that_blocks() {
     if let Err(reason) = perfmon_plugin::Privilege::Kernel.check() {
         return perfmon_tests::product::skip("context switches for each node", &reason);

@@ -160,3 +160,10 @@ fn a_closed_pipe_is_no_failure() {
         assert!(program.status().unwrap().success(), "{words}");
     }
 }
+
+#[test]
+fn its_own_commands_may_be_cut_and_in_any_case() {
+    assert_eq!(run(perfmon().args(["EV", "1+2"])), "3\n");
+    let list = run(perfmon().args(["show", "bundle", "--cpu", "0x00800200", "--json"]));
+    assert!(list.starts_with("{\"bundles\":["), "{list}");
+}

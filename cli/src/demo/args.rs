@@ -112,7 +112,7 @@ fn loops(text: &str) -> Result<u64, &'static str> {
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
-    (text.parse().ok())
+    (text.trim().trim_end_matches('s').parse().ok())
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
         .filter(|time| !time.is_zero())
         .ok_or("give a number of seconds above 0")

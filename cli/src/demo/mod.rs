@@ -106,7 +106,7 @@ fn start_bundle(shared: &Shared, host: &Host) -> Result<()> {
         Some(name) => start(name)?,
         None if host.named().is_some() => return Ok(()),
         None => start("inst-and-clock").or_else(|why| {
-            output::note(format_args!("Running `runtime`, because {why}"));
+            output::note(format_args!("Running `runtime` instead: {why}"));
             start("runtime")
         })?,
     };

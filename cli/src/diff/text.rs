@@ -38,6 +38,7 @@ pub fn render(
     let slower = rows().filter(|row| row.verdict == Verdict::Regression);
     let slower: Vec<_> = slower.map(|row| row.node.clone()).collect();
     let compared = rows().filter(|row| row.a.is_some() && row.verdict != Verdict::NotComparable);
+    let unclear = rows().filter(|row| row.verdict == Verdict::Unclear).count();
     let (limit, all) = (comparison.fail_above, rows().count());
     match (slower.is_empty(), compared.count()) {
         (false, _) => write!(
@@ -46,6 +47,11 @@ pub fn render(
             printable(&names(&slower))
         ),
         (true, 0) => write!(out, "No regression: no node could be compared."),
+        (true, some) if unclear > 0 => write!(
+            out,
+            "No regression above {limit}% is shown; {some} of {all} nodes compared, \
+             {unclear} of them too noisy to tell."
+        ),
         (true, some) => write!(
             out,
             "No regression above {limit}%; {some} of {all} nodes compared."

@@ -157,7 +157,10 @@ impl Row {
         self.interval = self.change.map(|percent| {
             let margin = (after.margin).hypot(before.margin * after.value / before.value);
             let [low, high] = drift.interval(percent, 100.0 * margin / before.value);
-            [low.max(-100.0), high]
+            // A margin on A that is large beside A still cannot explain a B many times larger.
+            let least = (after.value - after.margin) / (before.value + before.margin);
+            let [floor, _] = drift.interval(100.0 * (least - 1.0), 0.0);
+            [low.max(floor).max(-100.0), high]
         });
         self.verdict = match self.change.zip(self.interval) {
             _ if !rules.is_comparable => Verdict::NotComparable,
@@ -166,7 +169,7 @@ impl Row {
             }
             Some((_, [low, _])) if low > 0.0 => Verdict::Slower,
             Some((_, [_, high])) if high < 0.0 => Verdict::Faster,
-            Some((_, [_, high])) if high > rules.fail_above.max(2.0 * drift::LEAST) => {
+            Some((_, [low, high])) if high.max(-low) > rules.fail_above.max(2.0 * drift::LEAST) => {
                 Verdict::Unclear
             }
             Some(_) => Verdict::Same,

@@ -131,7 +131,9 @@ impl Watcher {
         };
         let is_another = |start: &String| !start.split_whitespace().any(|word| word == run.bundle);
         let hint = match self.start.as_ref().is_some_and(is_another) {
-            true => " If that is not --bundle, `perfmon reset` makes way for it.",
+            true => {
+                " It was there first, and --bundle starts only once the host has none selected."
+            }
             false => "",
         };
         format!("Exporting {}{state}.{hint}", printable(&run.bundle))

@@ -85,15 +85,23 @@ impl<'a> Forwarder<'a> {
     /// repeats without end. With none, this is an empty poll of `ethernet-input`.
     pub fn poll(&mut self, hook: &mut impl Hook, arrived: usize) {
         let arrived = arrived.min(MAX_BATCH);
-        for node in Node::ALL {
-            let packets = match node {
-                Node::EthernetInput => arrived,
-                Node::ErrorDrop => self.batch.dropped.len(),
-                _ => self.batch.passed.len(),
-            };
-            if packets == 0 && node != Node::EthernetInput {
-                continue;
-            }
+        // Spelt out, since the compiler does not unroll a loop around the hook's assembly.
+        self.step(hook, Node::EthernetInput, arrived);
+        self.step(hook, Node::Ip4Input, arrived);
+        self.step(hook, Node::Ip4Lookup, arrived);
+        self.step(hook, Node::Ip4Rewrite, arrived);
+        self.step(hook, Node::InterfaceOutput, arrived);
+        self.step(hook, Node::ErrorDrop, arrived);
+    }
+
+    #[inline(always)]
+    fn step(&mut self, hook: &mut impl Hook, node: Node, arrived: usize) {
+        let packets = match node {
+            Node::EthernetInput => arrived,
+            Node::ErrorDrop => self.batch.dropped.len(),
+            _ => self.batch.passed.len(),
+        };
+        if packets > 0 || node == Node::EthernetInput {
             hook.begin(node);
             self.dispatch(node, arrived);
             hook.end(packets as u32);

@@ -3,9 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Remark, Subject};
-use crate::bundle::{Kind, Variable};
+use crate::bundle::{Kind, Mode, Variable};
 use crate::plan::Plan;
 use crate::snapshot::{Header, Instance, Node, Part, Sampling, Tally};
+
+/// A system call that runs cold takes several times what its calibration did, so a count that
+/// includes it means little unless it is this many times the hook's own.
+const SWAMPED: f64 = 30.0;
 
 /// Where one input of a formula comes from.
 pub(super) enum Source {
@@ -13,6 +17,8 @@ pub(super) enum Source {
         /// For each group to take it from, its place there.
         places: Vec<Option<usize>>,
         always_advances: bool,
+        /// Whether it counts in the kernel whatever the run's mode.
+        sees_kernel: bool,
     },
     Variable(Variable),
 }
@@ -26,6 +32,8 @@ impl Source {
         Self::Event {
             places: plan.groups.iter().map(place).collect(),
             always_advances: plan.events[event].always_advances,
+            sees_kernel: !plan.events[event].pmu.is_core()
+                || matches!(plan.events[event].mode, Mode::Kernel | Mode::Both),
         }
     }
 
@@ -45,6 +53,8 @@ pub(super) struct Estimate {
     pub samples: u64,
     /// Whether it came out below zero, and was raised to it.
     pub was_raised: bool,
+    /// Whether it includes the hook's system calls, and is not much more than those.
+    pub is_swamped: bool,
 }
 
 impl Estimate {
@@ -54,6 +64,7 @@ impl Estimate {
             coverage: 1.0,
             samples: u64::MAX,
             was_raised: false,
+            is_swamped: false,
         }
     }
 
@@ -62,6 +73,7 @@ impl Estimate {
         self.coverage = self.coverage.min(input.coverage);
         self.samples = self.samples.min(input.samples);
         self.was_raised |= input.was_raised;
+        self.is_swamped |= input.is_swamped;
     }
 }
 
@@ -82,6 +94,8 @@ pub(super) struct Estimator {
     seconds: f64,
     ticks_per_second: f64,
     is_raw: bool,
+    reads_by_call: bool,
+    includes_kernel: bool,
 }
 
 impl Estimator {
@@ -92,6 +106,8 @@ impl Estimator {
             seconds: header.seconds,
             ticks_per_second: header.ticks_per_second,
             is_raw,
+            reads_by_call: header.read_method.contains("read"),
+            includes_kernel: header.includes_kernel,
         }
     }
 
@@ -111,6 +127,7 @@ impl Estimator {
                 Source::Event {
                     places,
                     always_advances,
+                    ..
                 },
                 Subject::Whole(all),
             ) => {
@@ -192,11 +209,14 @@ impl Estimator {
             _ => Some((pool.count - pool.own) * (node.packets as f64 / pool.weighted_packets)),
         };
         let net = net.ok_or(Remark::NoSamples)?;
+        let sees_reads = self.reads_by_call
+            && matches!(source, Source::Event { sees_kernel, .. } if *sees_kernel || self.includes_kernel);
         Ok(Estimate {
             value: net.max(0.0) / variable.map_or(1.0, |_| self.ticks_per_second),
             coverage: (pool.packets / node.packets as f64).min(1.0),
             samples: pool.samples,
             was_raised: net < 0.0 && pool.own > 0.0,
+            is_swamped: sees_reads && pool.own > 0.0 && pool.count < SWAMPED * pool.own,
         })
     }
 

@@ -45,6 +45,8 @@ pub enum Remark {
     FewSamples,
     /// An event was below the hook's own count, and was taken as 0.
     BelowOwnCost,
+    /// An event counts the hook's system calls too, and is not much more than those.
+    NearOwnCost,
     /// A share is outside 0 to 100.
     OutOfRange,
     /// It is past its threshold.
@@ -63,6 +65,7 @@ impl Remark {
             Self::ZeroDivisor => "zero_divisor",
             Self::FewSamples => "few_samples",
             Self::BelowOwnCost => "below_own_cost",
+            Self::NearOwnCost => "near_own_cost",
             Self::OutOfRange => "out_of_range",
             Self::PastThreshold => "past_threshold",
         }
@@ -78,6 +81,10 @@ impl Remark {
             Self::Stuck => {
                 "not counted: the PMU claims to run, but shows next to no cycles or instructions \
                  for busy code. A hypervisor may be out of counters; try `perfmon doctor`"
+            }
+            Self::NearOwnCost => {
+                "probably too high: it also counts the hook's system calls, whose cost varies by \
+                 more than these calls take. For time, use the bundle `runtime`"
             }
             Self::ZeroDivisor => "its formula divides by zero here",
             Self::FewSamples => "rests on too few measured dispatches: run for longer",
@@ -174,6 +181,9 @@ impl Evaluator {
         }
         if estimate.was_raised {
             remarks.push(Remark::BelowOwnCost);
+        }
+        if estimate.is_swamped {
+            remarks.push(Remark::NearOwnCost);
         }
         if column.is_share && !allowed.contains(&value) {
             remarks.push(Remark::OutOfRange);

@@ -206,6 +206,19 @@ fn noise_and_a_drift_of_the_whole_machine_widen_the_interval() {
         },
         "unclear",
     );
+    let wild = Run {
+        noise: 0.99,
+        intervals: 6,
+        ..BASE
+    };
+    expect(
+        wild,
+        Run {
+            lookup: 20.0,
+            ..BASE
+        },
+        "regression",
+    );
     let noisy = Run { noise: 0.5, ..BASE };
     expect(
         noisy,
