@@ -11,6 +11,8 @@ use super::ranking::{Ranking, Worker};
 const SMALL_BATCH: f64 = 8.0;
 /// Batches are small by nature while a worker has time to spare.
 const BUSY: f64 = 0.5;
+/// Short calls leave much time between nodes, so one that hardly ever polls in vain needs only this.
+const BUSY_IF_NEVER_IDLE: f64 = 0.1;
 const MOST_NAMED: usize = 4;
 
 pub fn findings(ranking: &Ranking) -> Vec<Finding> {
@@ -76,7 +78,15 @@ fn uneven(workers: &[&Worker]) -> Option<Finding> {
 }
 
 fn small_batches(workers: &[&Worker]) -> Option<Finding> {
-    let busy = workers.iter().filter(|worker| worker.busy >= BUSY);
+    let busy = workers.iter().filter(|worker| {
+        let is_never_idle = input(worker).is_some_and(|node| node.empty_polls < node.calls / 10);
+        worker.busy
+            >= if is_never_idle {
+                BUSY_IF_NEVER_IDLE
+            } else {
+                BUSY
+            }
+    });
     let evidence = busy.filter_map(|worker| {
         let node = fullest(worker).filter(|node| node.calls >= FEW_SAMPLES)?;
         let batch = node.packets as f64 / node.calls as f64;
