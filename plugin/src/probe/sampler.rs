@@ -22,7 +22,7 @@ const IS_WATCHED: usize = word::SAMPLER + 5;
 
 const MAX_MEAN: f64 = Sampling::MAX_EVERY as f64;
 /// A sample also costs what cannot be timed: a drained pipeline, and caches and branch history that
-/// the nodes must win back. In the benchmark that adds up to about two thirds again.
+/// the nodes must win back. So the timed part aims well below the budget.
 const AIM: f64 = 0.6;
 /// Each `scale` of debt doubles the time between samples, up to this many times.
 const MAX_DOUBLINGS: f64 = 16.0;

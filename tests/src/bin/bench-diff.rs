@@ -16,7 +16,7 @@ const NEEDED: usize = 19;
 /// The first shares a class of sizes with the usual 256.
 const BATCHES: [&str; 4] = ["240", "128", "32", "8"];
 const CASES: [&str; 3] = [
-    "a planted 10% is caught",
+    "a planted 10% in one node is caught",
     "unchanged code passes",
     "unchanged code at another batch size passes",
 ];
@@ -29,7 +29,7 @@ enum Host {
 impl Host {
     fn nodes(&self) -> [&str; 4] {
         match self {
-            Self::Steady(_) => ["lookup", "input", "output", "all"],
+            Self::Steady(_) => ["lookup", "input", "output", "lookup"],
             Self::Demo => ["ip4-lookup", "ip4-input", "ip4-rewrite", "ethernet-input"],
         }
     }
@@ -101,7 +101,7 @@ fn main() -> ExitCode {
         let slow = host.record(path("slow"), "256", Some(node));
         let other = host.record(path("batch"), batch, None);
         let [slow, same, other] = [slow, same, other].map(|after| regressions(&base, &after));
-        let is_caught = slow.iter().any(|found| found == node || node == "all");
+        let is_caught = slow.iter().any(|found| found == node);
         let results = [is_caught, same.is_empty(), other.is_empty()];
         (right.iter_mut().zip(results)).for_each(|(count, is)| *count += usize::from(is));
         eprintln!("{run:2}: slow {node} {slow:?}, unchanged {same:?}, batch {batch} {other:?}");
