@@ -18,12 +18,15 @@ fn without_host(folder: &TempDir, words: &str) -> Command {
 fn every_form_of_a_command_reaches_the_host() {
     let demo = Demo::start(&["--bundle", "runtime"]);
     demo.command("perfmon stop");
-    let table = demo.command("show statistics");
-    assert!(table.contains("ip4-lookup"), "{table}");
-    for words in ["show perfmon statistics", "sh stat"] {
-        assert_eq!(demo.command(words), table);
-    }
     let socket = demo.socket().to_str().unwrap();
+    // A dispatch that was under way at the stop is added when it ends, which changes the table once.
+    let agree = || {
+        let table = run((perfmon().env("PERFMON_SOCKET", socket)).args(["sh", "stat"]));
+        assert!(table.contains("ip4-lookup"), "{table}");
+        let forms = ["show statistics", "show perfmon statistics", "sh stat"];
+        forms.iter().all(|words| demo.command(words) == table)
+    };
+    assert!(agree() || agree());
     let joined = format!("--socket={socket}");
     let folder = TempDir::new().unwrap();
     for words in [
@@ -34,8 +37,6 @@ fn every_form_of_a_command_reaches_the_host() {
         let answer = run(without_host(&folder, "").args(words));
         assert!(answer.contains("ip4-lookup"), "{words:?}: {answer}");
     }
-    let by_environment = run((perfmon().env("PERFMON_SOCKET", socket)).args(["sh", "stat"]));
-    assert_eq!(by_environment, table);
 }
 
 #[test]

@@ -35,6 +35,8 @@ pub(crate) struct Run {
     system: Vec<SystemRow>,
     notes: Vec<String>,
     timer: Option<mpsc::Sender<()>>,
+    /// The clock's rate as it was known at the stop, so that final totals never change.
+    final_rate: f64,
 }
 
 /// Fits a double, for readers of JSON that have no other kind of number.
@@ -57,6 +59,7 @@ impl Run {
             members: Vec::new(),
             notes: Vec::new(),
             timer: None,
+            final_rate: 0.0,
         }
     }
 
@@ -258,6 +261,7 @@ impl Run {
         self.watch.stop(now);
         self.age.stop(now);
         self.timer = None;
+        self.final_rate = crate::clock::ticks_per_second();
         self.members.iter_mut().for_each(|member| member.close(now));
         self.system.iter_mut().for_each(|row| row.totals.close());
     }
@@ -291,6 +295,9 @@ impl Run {
         let mut header = self.setup.header();
         (header.run, header.is_running) = (self.id, self.is_running());
         header.seconds = self.watch.elapsed(now).as_secs_f64();
+        if !self.is_running() {
+            header.ticks_per_second = self.final_rate;
+        }
         header.notes.extend(self.notes.iter().cloned());
         let shown = if self.setup.shows_workers() {
             &self.members[..]
