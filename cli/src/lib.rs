@@ -1,7 +1,9 @@
-//! What the `perfmon` program shares with the project's benchmarks. This is not a stable API: a
-//! host links `perfmon-plugin`.
+//! What the `perfmon` program shares with the project's tests and benchmarks. This is not a stable
+//! API: a host links `perfmon-plugin`.
 
 #[doc(hidden)]
 pub mod forwarder;
+#[doc(hidden)]
+pub mod prometheus;
 #[doc(hidden)]
 pub mod recording;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use perfmon_plugin::internal::{BundleInfo, BundleList};
-use perfmon_plugin::snapshot::Snapshot;
+use perfmon_plugin::snapshot::{Instance, Intervals, Snapshot};
 use perfmon_plugin::socket::Client;
 use perfmon_plugin::{Code, Error};
 
@@ -57,7 +57,7 @@ impl OwnRun {
 
     /// The totals since the start.
     pub fn snapshot(&mut self) -> Result<Snapshot> {
-        parse(&self.command(SHOW_SNAPSHOT)?)
+        Ok(snapshot(|line| self.command(line))??)
     }
 
     /// What was counted since the last call, or else since the start.
@@ -87,33 +87,24 @@ pub fn first_cause(error: &Error) -> String {
     (error.causes().first()).map_or_else(|| error.to_string(), |cause| cause.text.clone())
 }
 
-/// Cuts a host's growing totals into intervals.
-#[derive(Default)]
-pub struct Intervals {
-    /// The sum of the intervals so far, not the last snapshot: that may lack a tally that a worker
-    /// was stopped in the middle of, which the next interval would then count all over again.
-    given: Option<Snapshot>,
-}
-
-impl Intervals {
-    /// What `now` has that no earlier interval had.
-    pub fn up_to(&mut self, now: Snapshot) -> Snapshot {
-        match &mut self.given {
-            Some(given) if given.header.run == now.header.run => {
-                let interval = now.since(given);
-                given.add(&interval);
-                interval
-            }
-            given => given.insert(now).clone(),
-        }
+/// The totals of the run that `ask` reaches, or the host's error.
+pub fn snapshot(
+    mut ask: impl FnMut(&str) -> Result<String, Error>,
+) -> Result<Result<Snapshot, Error>> {
+    let answer = match ask("show perfmon snapshot packed") {
+        // An older library does not pack them.
+        Err(error) if error.code() == Code::Invalid => ask("show perfmon snapshot"),
+        answer => answer,
+    };
+    let parse = |json: &str| {
+        let mut snapshot: Snapshot = serde_json::from_str(json)?;
+        (snapshot.instances.iter_mut()).try_for_each(Instance::unpack)?;
+        anyhow::Ok(snapshot)
+    };
+    match answer {
+        Ok(json) => parse(&json)
+            .map(Ok)
+            .context("cannot read the host's totals: use a perfmon as new as the host's library"),
+        Err(error) => Ok(Err(error)),
     }
-}
-
-/// The command whose answer [`parse`] reads.
-pub const SHOW_SNAPSHOT: &str = "show perfmon snapshot";
-
-/// Reads a host's snapshot.
-pub fn parse(answer: &str) -> Result<Snapshot> {
-    serde_json::from_str(answer)
-        .context("cannot read the host's totals: use a perfmon as new as the host's library")
 }

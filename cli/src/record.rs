@@ -18,6 +18,8 @@ use crate::live::OwnRun;
 use crate::output;
 
 const INTERVAL: Duration = Duration::from_millis(100);
+/// The share of an interval that reading and writing it may take.
+const MOST_WORK_SHARE: f64 = 0.8;
 const LONGEST_SECONDS: f64 = 86_400.0;
 
 #[derive(clap::Args)]
@@ -62,6 +64,8 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
         stop,
         began: Instant::now(),
         length: args.seconds,
+        interval: INTERVAL,
+        last_look: None,
         is_done: false,
         seconds: 0.0,
         has_packets: false,
@@ -78,6 +82,13 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
         "Recorded {:.2} s of {bundle} in {path:?}; `perfmon report` shows it.",
         recorder.seconds
     ));
+    let mean = recorder.seconds / writer.intervals() as f64;
+    if mean > 1.5 * INTERVAL.as_secs_f64() {
+        output::note(format_args!(
+            "Its intervals were lengthened to {mean:.2} s, since the host's totals took that long \
+             to read and write. No count is lost."
+        ));
+    }
     if !recorder.has_packets {
         output::note("No node returned a packet in that time.");
     }
@@ -121,6 +132,10 @@ struct Recorder {
     stop: Arc<AtomicBool>,
     began: Instant,
     length: Duration,
+    /// Longer than the usual one while reading and writing an interval takes most of that.
+    interval: Duration,
+    /// When it last asked the host.
+    last_look: Option<Instant>,
     is_done: bool,
     seconds: f64,
     has_packets: bool,
@@ -134,12 +149,25 @@ impl Recorder {
         writer.finish()
     }
 
+    /// Follows the time that an interval takes to read and write, so that the host gets some rest.
+    fn pace(&mut self, work: Duration) {
+        // One slow look may have been preempted, so it moves the interval only part of the way.
+        let wanted = work.div_f64(MOST_WORK_SHARE);
+        self.interval = ((self.interval + wanted.min(4 * self.interval)) / 2).max(INTERVAL);
+    }
+
     /// Waits for the end of the current interval. After a delay it does not hurry to catch up.
     fn next(&mut self) -> Result<Snapshot> {
-        let elapsed = self.began.elapsed();
-        let passed = elapsed.div_duration_f64(INTERVAL).round() as u32;
-        let due = (INTERVAL * (passed + 1)).min(self.length);
-        thread::sleep(due.saturating_sub(elapsed));
+        if let Some(last_look) = self.last_look {
+            self.pace(last_look.elapsed());
+        }
+        let start = self.last_look.map_or(Duration::ZERO, |it| it - self.began);
+        let steps = (start + self.interval).div_duration_f64(INTERVAL).round();
+        let due = (INTERVAL * steps as u32).min(self.length);
+        while !self.stop.load(Relaxed) && self.began.elapsed() < due {
+            thread::sleep(due.saturating_sub(self.began.elapsed()).min(INTERVAL));
+        }
+        self.last_look = Some(Instant::now());
         self.is_done = self.began.elapsed() >= self.length || self.stop.load(Relaxed);
         let interval = self.run.interval()?;
         self.is_done |= !interval.header.is_running;

@@ -44,6 +44,24 @@ pub fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Vec
     near.map(|(_, name)| name).collect()
 }
 
+/// Smaller than any count of events over any count of packets, and so a float's rounding error.
+const ROUNDING_ERROR: f64 = 1e-12;
+
+/// `decimals`, or as many as show two digits of a value that would otherwise look like 0.
+pub(crate) fn decimals_for(value: f64, decimals: usize) -> usize {
+    let size = value.abs();
+    match (ROUNDING_ERROR..=0.5).contains(&size) && size * 10f64.powi(decimals as i32) <= 0.5 {
+        true => (1.0 - size.log10().floor()) as usize,
+        false => decimals,
+    }
+}
+
+/// A number with this many decimals, or more if it would look like 0 and is not.
+#[doc(hidden)]
+pub fn decimal(value: f64, decimals: usize) -> String {
+    format!("{value:.*}", decimals_for(value, decimals))
+}
+
 /// How many items [`some_of`] names.
 pub(crate) const SOME: usize = 12;
 

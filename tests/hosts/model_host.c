@@ -8,6 +8,7 @@
  *   go | pause                  dispatch until `finish`; or stop halfway through a dispatch
  *   finish                      ends either of those at the end of the round
  *   disturb MOVE PREEMPT PERIOD TAKEN
+ *   lose WORKER ONE_IN          see `lose_one_in`
  *   truth WORKER NODE | forget
  *   command LINE | listen PATH | set LINE | tally NAME | descriptor-limit N
  */
@@ -24,7 +25,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
-enum { MAX_NODES = 32, MAX_WORKERS = 8, MAX_EVENTS = 64 };
+enum { MAX_NODES = 32, MAX_WORKERS = 32, MAX_EVENTS = 64 };
 
 /* The time that the model is told a dispatch takes, beyond its spin. */
 enum { NS_PER_CALL = 200, NS_PER_PACKET = 10 };
@@ -53,6 +54,8 @@ struct truth {
 struct worker {
     char *name;
     uint64_t cpus, scale, random, round, dispatches;
+    /* A dispatch loses its counters for a moment with the chance of its weight in this. */
+    uint64_t lose_one_in;
     bool counters_taken;
     pthread_t thread;
     sem_t wake;
@@ -96,11 +99,13 @@ static void pin(pthread_t thread, uint64_t cpus)
         fail("cannot pin a worker: the model needs CPUs 0 and 1");
 }
 
-static bool once_in(struct worker *worker, uint64_t n)
+static bool times_in(struct worker *worker, uint64_t times, uint64_t n)
 {
     worker->random = worker->random * 6364136223846793005u + 1442695040888963407u;
-    return n && (worker->random >> 33) % n == 0;
+    return n && (worker->random >> 33) % n < times;
 }
+
+static bool once_in(struct worker *worker, uint64_t n) { return times_in(worker, 1, n); }
 
 static void disturb(struct worker *worker)
 {
@@ -133,6 +138,11 @@ static void dispatch(struct worker *worker, perfmon_worker_t *hook, size_t index
     perfmon_dispatch_begin(hook, node->id);
     model_work(half, node->n_events, ns / 2);
     disturb(worker);
+    if (worker->lose_one_in && times_in(worker, weight, worker->lose_one_in)) {
+        model_hold_counters(UINT64_MAX);
+        model_work(NULL, 0, NS_PER_CALL);
+        model_hold_counters(0);
+    }
     if (pause) {
         sem_post(&done);
         await(&worker->wake);
@@ -324,6 +334,9 @@ static void carry_out(const char *order, char *rest)
         disturbance.preempt = number(&rest);
         disturbance.period = number(&rest);
         disturbance.taken = number(&rest);
+    } else if (!strcmp(order, "lose")) {
+        struct worker *worker = &workers[number_below(&rest, n_workers)];
+        worker->lose_one_in = number(&rest);
     } else if (!strcmp(order, "forget")) {
         for (size_t i = 0; i < n_workers; i++)
             memset(workers[i].truth, 0, sizeof workers[i].truth);

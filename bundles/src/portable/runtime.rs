@@ -19,12 +19,12 @@ perfmon_plugin::bundle! {
             Column::new("p50_ns", "p50", "1e9 * call_time_p50")
                 .unit("ns")
                 .decimals(0)
-                .about("The median time of a call, to within about 6%.")
+                .about("The median time of a call, to within 2%.")
                 .high("Large batches, or a costly node."),
             Column::new("p99_ns", "p99", "1e9 * call_time_p99")
                 .unit("ns")
                 .decimals(0)
-                .about("The time that 99 calls of 100 stay under, to within about 6%.")
+                .about("The time that 99 calls of 100 stay under, to within 2%.")
                 .high("Far above the median: a slow path, cold caches or interrupts."),
             Column::new("max_ns", "Max", "1e9 * call_time_max")
                 .unit("ns")

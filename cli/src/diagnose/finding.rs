@@ -1,5 +1,7 @@
 //! A finding, and the evidence that several kinds of them share.
 
+use perfmon_plugin::text::decimal;
+
 use super::survey::Survey;
 
 /// Something that stands out.
@@ -16,7 +18,11 @@ pub fn cache_evidence(survey: &mut Survey, node: &str) -> Option<String> {
             node,
             &format!("{level}_misses_per_packet"),
         )?;
-        Some(format!("{misses:.2} in {}", level.to_uppercase()))
+        Some(format!(
+            "{} in {}",
+            decimal(misses, 2),
+            level.to_uppercase()
+        ))
     });
     let levels = levels.collect::<Vec<_>>().join(", ");
     (!levels.is_empty()).then(|| format!("cache misses a packet: {levels} (cache-hierarchy)"))

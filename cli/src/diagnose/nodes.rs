@@ -1,5 +1,7 @@
 //! What stands out about each costly node: one finding a node, with the surest cause first.
 
+use perfmon_plugin::text::decimal;
+
 use super::finding::{Finding, branch_evidence, cache_evidence};
 use super::ranking::{Cost, Ranking};
 use super::survey::Survey;
@@ -56,8 +58,9 @@ fn page_faults(survey: &mut Survey, node: &Cost) -> Option<Finding> {
     matters.then(|| Finding {
         claim: format!("{} takes page faults", node.name),
         evidence: vec![format!(
-            "{:.4} minor and {:.4} major faults a packet (page-faults)",
-            minor.value, major.value
+            "{} minor and {} major faults a packet (page-faults)",
+            decimal(minor.value, 4),
+            decimal(major.value, 4)
         )],
         advice: advice.into(),
     })

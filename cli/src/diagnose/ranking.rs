@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use perfmon_plugin::bundle::Variable;
-use perfmon_plugin::metrics::{Evaluator, FEW_SAMPLES, Subject};
+use perfmon_plugin::metrics::{Evaluator, FEW_SAMPLES, Subject, WorkerTime};
 use perfmon_plugin::snapshot::{Histogram, Instance, Snapshot};
 use perfmon_plugin::text::printable;
 
@@ -20,6 +20,7 @@ const SHORT_CALL_NS: f64 = 500.0;
 /// A call is slow if it takes this many times the cap.
 const SLOW_FACTOR: f64 = 10.0;
 const MOST_ROWS: usize = 20;
+const MOST_WORKERS: usize = 16;
 
 /// One node, over all workers.
 #[derive(Default)]
@@ -58,6 +59,20 @@ pub struct Worker {
     pub busy: f64,
     /// The node that takes most of its time.
     pub costliest: Option<Arc<str>>,
+    pub time: WorkerTime,
+}
+
+impl Worker {
+    /// A thread that only keeps timers or answers commands has none. Some hosts report a few of
+    /// those jobs as packets.
+    fn handles_packets(&self, most: u64) -> bool {
+        self.packets() > most / 10_000
+    }
+
+    /// A packet passes many nodes, so these are those of the node that handled the most.
+    pub fn packets(&self) -> u64 {
+        (self.totals.nodes.iter().map(|node| node.packets).max()).unwrap_or(0)
+    }
 }
 
 pub struct Ranking {
@@ -102,6 +117,7 @@ impl Ranking {
                 totals: worker.clone(),
                 busy: (busy / worker.seconds.max(f64::MIN_POSITIVE)).min(1.0),
                 costliest: costliest.1,
+                time: net.worker_time(worker).unwrap_or_default(),
             });
         }
         let mut nodes: Vec<_> = nodes.into_values().collect();
@@ -127,13 +143,26 @@ impl Ranking {
         (self.nodes.first()).is_some_and(|node| node.calls >= FEW_SAMPLES)
     }
 
+    /// The workers that handle packets.
+    pub fn packet_workers(&self) -> impl Iterator<Item = &Worker> {
+        let most = self.workers.iter().map(Worker::packets).max().unwrap_or(0);
+        (self.workers.iter()).filter(move |worker| worker.handles_packets(most))
+    }
+
+    /// The seconds beyond the caps that no node accounts for by itself.
+    pub fn outlying_seconds(&self) -> f64 {
+        let others = self.nodes.iter().filter(|node| !node.owns_tail);
+        others.map(|node| node.tail_seconds).sum()
+    }
+
     pub fn table(&self) -> String {
-        let count = self.workers.len();
-        let busy: f64 = self.workers.iter().map(|worker| worker.busy).sum();
+        let count = self.packet_workers().count();
+        let shares = self.packet_workers().filter_map(|it| it.time.percentages());
+        let busy: f64 = shares.map(|[busy, ..]| busy).sum();
         let mut out = format!(
             "Nodes by their share of the workers' busy time ({count} worker{}, {:.0}% busy, {:.1} s)\n\n",
             if count == 1 { "" } else { "s" },
-            100.0 * busy / count.max(1) as f64,
+            busy / count.max(1) as f64,
             self.seconds,
         );
         let shown = || self.nodes.iter().take(MOST_ROWS);
@@ -162,13 +191,12 @@ impl Ranking {
             let _ = writeln!(out, "  and {} more, with {share:.1}% in all", rest.len());
         }
         let counted: f64 = self.nodes.iter().map(|node| node.seconds).sum();
-        let others = self.nodes.iter().filter(|node| !node.owns_tail);
-        let left_out: f64 = others.map(|node| node.tail_seconds).sum();
+        let left_out = self.outlying_seconds();
+        self.write_workers(&mut out);
         if left_out > 0.1 * counted {
             let _ = writeln!(
                 out,
-                "\nOutlying calls took {:.0}% of the time in nodes, and are cut to a normal length above.\n\
-                 The usual cause is other work on the workers' CPUs.",
+                "\nOutlying calls took {:.0}% of the time in nodes, and are cut to a normal length above.",
                 100.0 * left_out / (left_out + counted)
             );
         }
@@ -176,6 +204,19 @@ impl Ranking {
             out += "\nCalls this short overlap in the core, so a node's time may show in the next one.\n";
         }
         out
+    }
+
+    /// The busiest first.
+    fn write_workers(&self, out: &mut String) {
+        let mut workers: Vec<_> = self.workers.iter().collect();
+        workers.sort_by(|a, b| b.busy.total_cmp(&a.busy));
+        out.push('\n');
+        for Worker { totals, time, .. } in workers.iter().take(MOST_WORKERS) {
+            let _ = writeln!(out, "  {totals}: {}", time.summary());
+        }
+        if workers.len() > MOST_WORKERS {
+            let _ = writeln!(out, "  and {} less busy", workers.len() - MOST_WORKERS);
+        }
     }
 }
 

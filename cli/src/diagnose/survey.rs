@@ -96,8 +96,9 @@ fn trusted(report: &Report, node: &str, column: usize) -> Result<Figure, Option<
     let row = row_of(report, node).ok_or_else(too_few)?;
     for (_, remark) in row.remarks.iter().filter(|(at, _)| *at == column) {
         match remark {
-            Remark::PastThreshold | Remark::BelowOwnCost => {}
-            Remark::ZeroDivisor => return Err(None),
+            // Drops make a cost too low, and a claim rests on the least that it can be.
+            Remark::PastThreshold | Remark::BelowOwnCost | Remark::DroppedSamples => {}
+            Remark::ZeroDivisor | Remark::NoPackets => return Err(None),
             _ => return Err(Some(remark.text().into())),
         }
     }

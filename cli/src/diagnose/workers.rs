@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use perfmon_plugin::metrics::FEW_SAMPLES;
+use perfmon_plugin::metrics::{FEW_SAMPLES, MUCH_PREEMPTED};
 use perfmon_plugin::snapshot::Node;
 
 use super::finding::Finding;
@@ -23,7 +23,35 @@ pub fn findings(ranking: &Ranking) -> Vec<Finding> {
     });
     let workers: Vec<_> = workers.collect();
     let findings = [shared_cores, uneven, small_batches].map(|rule| rule(&workers));
-    findings.into_iter().flatten().collect()
+    let findings = findings.into_iter().chain([lost_time(ranking)]);
+    findings.flatten().collect()
+}
+
+/// The scheduler knows of other threads' turns. A hypervisor's show only as very long calls.
+fn lost_time(ranking: &Ranking) -> Option<Finding> {
+    let claim = "workers lose much of their time off the CPU";
+    let waits = ranking.packet_workers().filter_map(|worker| {
+        let percent = worker.time.preempted_percent()?;
+        let name = &worker.totals.name;
+        (percent >= MUCH_PREEMPTED).then(|| {
+            format!("{name} was ready to run but had no CPU for {percent:.0}% of the time")
+        })
+    });
+    let advice = "Give each worker a CPU of its own: pin it, keep other work away with isolcpus or \
+                  a cpuset, and check that no cgroup limits the host's CPU time.";
+    listed(claim, waits, advice).or_else(|| {
+        let wall: f64 = ranking.packet_workers().map(|it| it.totals.seconds).sum();
+        let percent = 100.0 * ranking.outlying_seconds() / wall;
+        (percent >= MUCH_PREEMPTED).then(|| Finding {
+            claim: "workers lose much of their time in very long calls, probably off the CPU".into(),
+            evidence: vec![format!(
+                "such calls take {percent:.0}% of their time, and are not one node's alone (runtime)"
+            )],
+            advice: "Look for interrupts on their CPUs, for steal time in a virtual machine, and \
+                     for a lock or a sleep that several nodes share."
+                .into(),
+        })
+    })
 }
 
 /// The node that it dispatches most often; of equals, the first.
@@ -38,12 +66,11 @@ fn fullest(worker: &Worker) -> Option<&Node> {
 }
 
 fn load(worker: &Worker) -> String {
-    let packets = fullest(worker).map_or(0, |node| node.packets);
     format!(
         "{} is {:.0}% busy, with {:.0} packets a second",
         worker.totals.name,
         100.0 * worker.busy,
-        packets as f64 / worker.totals.seconds
+        worker.packets() as f64 / worker.totals.seconds
     )
 }
 
@@ -165,6 +192,7 @@ mod tests {
             totals,
             busy,
             costliest: Some(polls.into()),
+            time: Default::default(),
         }
     }
 

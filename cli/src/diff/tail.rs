@@ -1,7 +1,5 @@
 //! Finds a node whose long calls got longer while its typical call did not.
 
-use std::collections::BTreeMap;
-
 use perfmon_plugin::snapshot::{Histogram, Node};
 
 use super::change::NEAR;
@@ -18,8 +16,7 @@ const SAME_MEDIAN: f64 = 1.25;
 /// The times of a node's calls, on all workers.
 #[derive(Default)]
 pub struct Times {
-    buckets: BTreeMap<u8, u64>,
-    longest: u64,
+    histogram: Histogram,
     measured: u64,
 }
 
@@ -32,20 +29,13 @@ pub struct Percentiles {
 
 impl Times {
     pub fn add(&mut self, node: &Node) {
-        for &(bucket, calls) in &node.times.buckets {
-            let sum = self.buckets.entry(bucket).or_default();
-            *sum = sum.saturating_add(calls);
-        }
-        self.longest = self.longest.max(node.times.longest);
+        self.histogram.add(&node.times);
         self.measured = self.measured.saturating_add(node.measured());
     }
 
     /// None if the calls are too few, or were not timed.
     pub fn percentiles(self, ticks_per_second: f64) -> Option<Percentiles> {
-        let mut histogram = Histogram::default();
-        histogram.buckets.extend(self.buckets);
-        histogram.longest = self.longest;
-        let [p50, p99] = [0.5, 0.99].map(|share| histogram.quantile(share));
+        let [p50, p99] = [0.5, 0.99].map(|share| self.histogram.quantile(share));
         (self.measured >= LEAST_CALLS).then_some(Percentiles {
             p50: p50? / ticks_per_second,
             p99: p99? / ticks_per_second,

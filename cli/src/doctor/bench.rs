@@ -169,7 +169,7 @@ impl<'a> Bench<'a> {
     }
 
     fn report(&self) -> Result<Report> {
-        let snapshot = live::parse(&self.perfmon.command(live::SHOW_SNAPSHOT)?)?;
+        let snapshot = live::snapshot(|line| self.perfmon.command(line))??;
         Ok(Report::of(&snapshot, &Query::default())?)
     }
 

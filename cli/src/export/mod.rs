@@ -1,12 +1,9 @@
 //! `perfmon export`: serves a host's totals to Prometheus.
 //!
-//! One thread, the [`watcher`], talks to the host and keeps the [`totals`]. A scrape asks it for a
-//! fresh [`page`], so no scraper can hold up the host, and a hung host holds up no scraper.
+//! One thread, the [`watcher`], talks to the host and keeps the totals. A scrape asks it for a
+//! fresh page, so no scraper can hold up the host, and a hung host holds up no scraper.
 
 mod http;
-mod page;
-mod series;
-mod totals;
 mod watcher;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -15,6 +12,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use perfmon_cli::prometheus::page;
 
 use crate::client::Host;
 use crate::output;

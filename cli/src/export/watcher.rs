@@ -6,14 +6,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use perfmon_cli::prometheus::{Totals, page};
 use perfmon_plugin::commands::Command;
 use perfmon_plugin::snapshot::{Header, Snapshot};
 use perfmon_plugin::socket::Client;
 use perfmon_plugin::text::printable;
 use perfmon_plugin::{Code, Error};
 
-use super::page;
-use super::totals::Totals;
 use crate::client::Host;
 use crate::{live, output};
 
@@ -228,8 +227,8 @@ impl Watcher {
 }
 
 fn snapshot(client: &mut Client) -> Result<Option<Snapshot>> {
-    match client.command(live::SHOW_SNAPSHOT) {
+    match live::snapshot(|line| client.command(line))? {
         Err(error) if error.code() == Code::State => Ok(None),
-        answer => live::parse(&answer?).map(Some),
+        answer => Ok(Some(answer?)),
     }
 }

@@ -10,14 +10,12 @@ use perfmon_plugin::plan::{Definition, MAX_EVENTS, MAX_GROUP, Plan};
 use perfmon_plugin::snapshot::{BATCH_CLASSES, Header, Instance, Node, Part, REPLICATES, Snapshot};
 use perfmon_plugin::{MAX_NAME, MAX_NODES};
 
-use super::format::Interval;
+use super::format::{Interval, MAX_INSTANCES};
 
 const MAX_PLANS: usize = 8;
 const MAX_FORMULAS: usize = 4096;
 /// Of all formulas, each with those that it names.
 const MAX_FORMULA_BYTES: usize = 4 << 20;
-/// Workers, CPUs, sockets and boxes.
-const MAX_INSTANCES: usize = 8192;
 /// Rows times columns.
 const MAX_CELLS: usize = 10_000_000;
 /// Of calls or packets. Every instance's together still fit in 64 bits.
@@ -98,7 +96,8 @@ fn instance(instance: &Instance, plan: &Plan) -> Result<()> {
         are_real([
             instance.seconds,
             instance.overhead_ticks,
-            instance.unmeasured_ticks
+            instance.unmeasured_ticks,
+            instance.preempted_seconds.unwrap_or(0.0)
         ]),
         "a time is impossible"
     );
@@ -140,6 +139,12 @@ fn node(node: &Node, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
+/// Of all workers and their nodes.
+pub(super) fn most_rows(header: &Header) -> usize {
+    let columns = header.plans.iter().map(|p| p.definition.columns.len() + 1);
+    MAX_CELLS / columns.sum::<usize>().max(1)
+}
+
 /// Limits the sum, which is what stays in memory.
 pub(super) fn total(total: &Snapshot) -> Result<()> {
     let instances = &total.instances;
@@ -147,11 +152,9 @@ pub(super) fn total(total: &Snapshot) -> Result<()> {
         instances.len() <= MAX_INSTANCES,
         "it passes the limit of {MAX_INSTANCES} workers, CPUs and boxes"
     );
-    let plans = total.header.plans.iter();
-    let columns: usize = plans.map(|p| p.definition.columns.len() + 1).sum();
     let rows: usize = instances.iter().map(|it| it.nodes.len() + 1).sum();
     ensure!(
-        rows * columns <= MAX_CELLS && instances.iter().all(|it| it.nodes.len() <= MAX_NODES),
+        rows <= most_rows(&total.header) && instances.iter().all(|it| it.nodes.len() <= MAX_NODES),
         "it passes the limit of {MAX_NODES} nodes, or of {MAX_CELLS} cells in its table"
     );
     let mut nodes = instances.iter().flat_map(|instance| &instance.nodes);

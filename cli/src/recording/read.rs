@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
-use perfmon_plugin::snapshot::{Header, Snapshot};
+use perfmon_plugin::snapshot::{Header, Instance, Snapshot};
 use perfmon_plugin::text::printable;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -197,7 +197,8 @@ fn read_start(lines: &mut Lines<impl BufRead>) -> Result<Start> {
 fn body(line: &Line, intervals: u64, header: &Header) -> Result<Option<Interval>> {
     match (line.interval, line.end) {
         (Some(text), None) => {
-            let interval: Interval = member(line, text)?;
+            let mut interval: Interval = member(line, text)?;
+            (interval.instances.iter_mut()).try_for_each(Instance::unpack)?;
             let (found, due) = (interval.number, intervals + 1);
             ensure!(found == due, "it has interval {found} where {due} is due");
             check::interval(&interval, header)?;

@@ -1,21 +1,27 @@
 //! Writes a recording, and puts new files in place without endangering old ones.
 
+use std::collections::HashSet;
 use std::fs::{self, File, Permissions};
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use perfmon_plugin::snapshot::Snapshot;
+use perfmon_plugin::snapshot::{Instance, Snapshot};
 use serde_json::value::to_raw_value;
 
+use super::check;
 use super::format::{
-    End, Interval, Line, MAX_FILE_BYTES, MAX_INTERVALS, MAX_LINE_BYTES, MAX_START_BYTES, Origin,
-    Start, VERSION, checksum,
+    End, Interval, Line, MAX_FILE_BYTES, MAX_INSTANCES, MAX_INTERVALS, MAX_LINE_BYTES,
+    MAX_START_BYTES, Origin, Start, VERSION, checksum,
 };
 
 /// Enough for the last line.
 const END_BYTES: u64 = 128;
+/// An interval with more nodes than this is packed. Up to here it stays plain JSON, for scripts.
+const MOST_PLAIN_NODES: usize = 500;
+/// Where the version's digit is in a file.
+const VERSION_PLACE: u64 = r#"{"perfmon_recording":"#.len() as u64;
 
 /// Where a file is to be. Nothing there changes until the first of its contents are written.
 pub struct Destination {
@@ -76,6 +82,7 @@ pub struct Writer {
     file: File,
     bytes: u64,
     intervals: u64,
+    encoder: Encoder,
 }
 
 impl Writer {
@@ -84,8 +91,10 @@ impl Writer {
         let mut run = first.header.clone();
         (run.seconds, run.is_running) = (0.0, false);
         let start = to_raw_value(&Start { origin, run })?;
+        let mut encoder = Encoder::default();
+        let first = encoder.line(1, first)?;
         let mut text = seal(Line {
-            perfmon_recording: Some(VERSION),
+            perfmon_recording: Some(if encoder.has_packed { VERSION } else { 1 }),
             start: Some(&start),
             ..Line::default()
         })?;
@@ -94,11 +103,12 @@ impl Writer {
             "the bundle's formulas pass a recording's limit of {} MiB: record a part of it",
             MAX_START_BYTES >> 20
         );
-        text.extend(interval_line(1, first)?);
+        text.extend(first);
         Ok(Self {
             file: destination.create(&text)?,
             bytes: text.len() as u64,
             intervals: 1,
+            encoder,
         })
     }
 
@@ -107,7 +117,13 @@ impl Writer {
     }
 
     pub fn append(&mut self, interval: Snapshot) -> Result<()> {
-        let text = interval_line(self.intervals + 1, interval)?;
+        let had_packed = self.encoder.has_packed;
+        let text = self.encoder.line(self.intervals + 1, interval)?;
+        // A reader of version 1 would take packed nodes for none.
+        if self.encoder.has_packed && !had_packed {
+            let version = VERSION.to_string();
+            (self.file.write_all_at(version.as_bytes(), VERSION_PLACE)).context("cannot write")?;
+        }
         self.bytes += text.len() as u64;
         ensure!(
             self.bytes + END_BYTES <= MAX_FILE_BYTES && self.intervals < MAX_INTERVALS,
@@ -131,22 +147,61 @@ impl Writer {
     }
 }
 
-fn interval_line(number: u64, interval: Snapshot) -> Result<Vec<u8>> {
-    let interval = to_raw_value(&Interval {
-        number,
-        seconds: interval.header.seconds.max(0.0),
-        instances: interval.instances,
-    })?;
-    let text = seal(Line {
-        interval: Some(&interval),
-        ..Line::default()
-    })?;
-    ensure!(
-        text.len() as u64 <= MAX_LINE_BYTES,
-        "one interval passes a recording's limit of {} MiB: record a bundle with fewer events",
-        MAX_LINE_BYTES >> 20
-    );
-    Ok(text)
+/// Makes the intervals' lines, and keeps them within what a reader takes.
+#[derive(Default)]
+struct Encoder {
+    has_packed: bool,
+    /// The rows so far.
+    named: HashSet<(String, Option<u32>, bool, usize)>,
+}
+
+impl Encoder {
+    fn line(&mut self, number: u64, interval: Snapshot) -> Result<Vec<u8>> {
+        let most_rows = check::most_rows(&interval.header);
+        let instances = interval.instances.into_iter().filter(|it| !has_left(it));
+        let mut instances: Vec<_> = instances.map(|it| self.name(it)).collect();
+        let (workers, nodes) = (instances.len(), instances.iter().map(|it| it.nodes.len()));
+        let nodes: usize = nodes.sum();
+        let too_large = || {
+            format!(
+                "{nodes} busy nodes on {workers} workers are more than a recording of this bundle \
+                 can hold; `show statistics top N` and `export` can still show them"
+            )
+        };
+        ensure!(nodes + workers <= most_rows, too_large());
+        if nodes > MOST_PLAIN_NODES {
+            instances.iter_mut().for_each(Instance::pack);
+            self.has_packed = true;
+        }
+        let interval = to_raw_value(&Interval {
+            number,
+            seconds: interval.header.seconds.max(0.0),
+            instances,
+        })?;
+        let text = seal(Line {
+            interval: Some(&interval),
+            ..Line::default()
+        })?;
+        ensure!(text.len() as u64 <= MAX_LINE_BYTES, too_large());
+        Ok(text)
+    }
+
+    /// Workers may come and go without end, so the later ones share a row.
+    fn name(&mut self, instance: Instance) -> Instance {
+        if self.named.len() < MAX_INSTANCES / 2 {
+            self.named.insert(instance.key());
+        }
+        match !instance.is_worker || self.named.contains(&instance.key()) {
+            true => instance,
+            false => instance.into_detached(),
+        }
+    }
+}
+
+/// Whether it is a worker that had no part in its interval.
+fn has_left(instance: &Instance) -> bool {
+    let is_empty = instance.nodes.is_empty() && instance.problem.is_none();
+    instance.is_worker && is_empty && instance.seconds < 1e-9
 }
 
 fn seal(mut line: Line) -> Result<Vec<u8>> {

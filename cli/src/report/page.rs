@@ -21,6 +21,12 @@ const CATEGORIES: [(&str, &str); 5] = [
     ("backend_bound", "Back-end bound"),
     ("smt_contention", "SMT sibling"),
 ];
+/// The parts of a worker's time, likewise.
+const STATES: [(&str, &str); 3] = [
+    ("busy", "Busy"),
+    ("empty_poll", "Empty polls"),
+    ("between", "Between nodes"),
+];
 /// A narrower part has no room for its figure.
 const NARROWEST_LABELLED: f64 = 5.0;
 
@@ -48,6 +54,7 @@ pub fn render(
     if let Some(warning) = recording.warning() {
         writeln!(out, "<p class=warning>{}</p>", Text(&warning))?;
     }
+    write_workers(&mut out, report)?;
     write_top_down(&mut out, report)?;
     if let Some(costs) = costs.filter(|costs| !costs.lines.is_empty()) {
         write_costs(&mut out, report, costs)?;
@@ -79,6 +86,47 @@ fn write_bars(
     Ok(())
 }
 
+fn write_workers(out: &mut String, report: &Report) -> fmt::Result {
+    let times = report.worker_times();
+    let shares = times.filter_map(|(worker, time)| Some((worker, time.percentages()?, time)));
+    let mut shares = shares.take(MOST_LINES).peekable();
+    if shares.peek().is_none() {
+        return Ok(());
+    }
+    out.push_str("<section id=workers><h2>Where each worker's time goes</h2>\n<ul class=legend>");
+    for (name, label) in STATES {
+        write!(out, "<li><i class={name}></i>{label}</li>")?;
+    }
+    out.push_str("</ul>\n<div class=bars>\n");
+    for (worker, shares, time) in shares {
+        let label = report.label(worker);
+        write!(
+            out,
+            "<span class=instance>{}</span><span></span><div class=bar>",
+            Text(&label)
+        )?;
+        for ((name, label), share) in STATES.into_iter().zip(shares) {
+            write_share(out, name, label, share)?;
+        }
+        let after = if time.is_rough() { "roughly" } else { "" };
+        writeln!(out, "</div><span class=value>{after}</span>")?;
+    }
+    out.write_str("</div></section>\n")
+}
+
+/// One part of a stacked bar.
+fn write_share(out: &mut String, class: &str, label: &str, share: f64) -> fmt::Result {
+    let width = share.clamp(0.0, 100.0);
+    write!(
+        out,
+        "<b class={class} style=\"width:{width:.2}%\" title=\"{label}: {share:.1}%\">"
+    )?;
+    if width >= NARROWEST_LABELLED {
+        write!(out, "{share:.0}%")?;
+    }
+    out.write_str("</b>")
+}
+
 fn write_top_down(out: &mut String, report: &Report) -> fmt::Result {
     // perf's own lists, once loaded, put `tma_` first.
     let column = |name| (report.column(name)).or(report.column(&format!("tma_{name}")));
@@ -99,15 +147,7 @@ fn write_top_down(out: &mut String, report: &Report) -> fmt::Result {
                 missing += 1;
                 continue;
             };
-            let width = share.clamp(0.0, 100.0);
-            write!(
-                out,
-                "<b class={name} style=\"width:{width:.2}%\" title=\"{label}: {share:.1}%\">"
-            )?;
-            if width >= NARROWEST_LABELLED {
-                write!(out, "{share:.0}%")?;
-            }
-            out.push_str("</b>");
+            write_share(out, name, label, share)?;
         }
         Ok(String::from(match missing {
             0 => "",

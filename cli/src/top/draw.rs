@@ -1,5 +1,6 @@
 //! The whole screen: a title, the table or the list of bundles, notes, and the keys.
 
+use perfmon_plugin::metrics::{MUCH_PREEMPTED, WorkerTime};
 use perfmon_plugin::text::printable;
 use ratatui::prelude::*;
 use ratatui::widgets::{List, Paragraph, Wrap};
@@ -13,9 +14,11 @@ pub fn draw(frame: &mut Frame, view: &mut View) {
     // Wrapping at words takes a little more than the text's own width.
     let room = usize::from(area.width).saturating_sub(10).max(1);
     let lines: usize = notes.iter().map(|note| note.width().div_ceil(room)).sum();
-    let [title, state, body, footer, help] = area.layout(&Layout::vertical([
+    let workers = workers(view, usize::from(area.height) / 5);
+    let [title, state, times, body, footer, help] = area.layout(&Layout::vertical([
         Constraint::Length(1),
         Constraint::Length(1),
+        Constraint::Length(workers.len() as u16),
         Constraint::Fill(1),
         Constraint::Length(lines.min(usize::from(area.height) / 3) as u16),
         Constraint::Length(1),
@@ -26,6 +29,7 @@ pub fn draw(frame: &mut Frame, view: &mut View) {
     frame.render_widget(Line::from(vec![name.bold(), about.into()]), title);
     frame.render_widget(Paragraph::new(notes).wrap(Wrap { trim: true }), footer);
     frame.render_widget(keys(view), help);
+    frame.render_widget(Paragraph::new(workers), times);
 
     if let Mode::Choosing(list) = &mut view.mode {
         let choices = view.choices.iter();
@@ -61,10 +65,31 @@ pub fn draw(frame: &mut Frame, view: &mut View) {
     frame.render_widget(facts, state);
 }
 
+/// Where the time of the busiest workers goes, in at most `height` lines.
+fn workers(view: &View, height: usize) -> Vec<Line<'static>> {
+    let mut times: Vec<_> = view.report.worker_times().collect();
+    let busy = |time: &WorkerTime| time.percentages().map_or(0.0, |[busy, ..]| busy);
+    times.sort_by(|a, b| busy(b.1).total_cmp(&busy(a.1)));
+    let lines = times.iter().map(|(worker, time)| {
+        let mut line = Line::from(format!("{}: {}", view.report.label(worker), time.summary()));
+        if let Some(percent) = time.preempted_percent().filter(|&it| it >= MUCH_PREEMPTED) {
+            line.push_span(format!("; {percent:.0}% off the CPU").red());
+        }
+        line
+    });
+    let mut lines: Vec<_> = lines.take(height).collect();
+    if let Some(last) = lines.last_mut().filter(|_| times.len() > height) {
+        *last = format!("and {} less busy workers", times.len() - height + 1).into();
+    }
+    lines
+}
+
 fn notes(view: &View) -> Vec<Line<'static>> {
     let line = |text: &str| Line::from(printable(text).into_owned());
     let complaint = view.complaint.as_deref().map(|text| line(text).red());
     let mut notes = view.report.notes();
+    // The last are the workers' times, which stand above the table.
+    notes.truncate(notes.len() - view.report.worker_times().count());
     // The first only says how it was measured, so it is the one to lose for want of room.
     notes.rotate_left(1);
     let notes = notes.iter().map(|note| line(note).dim());

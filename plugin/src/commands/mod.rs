@@ -87,6 +87,8 @@ pub enum Command {
     },
     /// The causes of this connection's last error, as JSON.
     ShowLastError,
+    /// [`Self::ShowSnapshot`], with each worker's nodes packed as in a large recording.
+    ShowPackedSnapshot,
 }
 
 impl Command {

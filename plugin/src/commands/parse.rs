@@ -250,7 +250,10 @@ fn show(words: &mut Words) -> Result<Command, Error> {
     Ok(match words.keyword(&words_after("show perfmon"))? {
         "statistics" => Command::ShowStatistics(Query::from_words(words)?),
         "active-bundle" => Command::ShowActiveBundle,
-        "snapshot" => Command::ShowSnapshot,
+        "snapshot" => match words.optional(&options_of("show perfmon snapshot")) {
+            Some(_) => Command::ShowPackedSnapshot,
+            None => Command::ShowSnapshot,
+        },
         "permissions" => Command::ShowPermissions,
         "last-error" => Command::ShowLastError,
         topic => {

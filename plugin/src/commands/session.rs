@@ -96,7 +96,8 @@ impl Session {
                 verbose,
             ),
             Command::ShowActiveBundle => self.active_bundle(),
-            Command::ShowSnapshot => show::snapshot(controller.view(caller)?),
+            Command::ShowSnapshot => show::snapshot(controller.view(caller)?, false),
+            Command::ShowPackedSnapshot => show::snapshot(controller.view(caller)?, true),
             Command::ShowPermissions => show::to_json(&crate::counters::Permissions::read()),
             Command::ShowLastError => show::to_json(&self.last_causes),
         }

@@ -24,9 +24,17 @@ pub(super) fn statistics(view: View, query: &Query) -> Result<String, Error> {
     Report::stream(header, instances, most_rows, query, &memory)
 }
 
-pub(super) fn snapshot(view: View) -> Result<String, Error> {
+pub(super) fn snapshot(view: View, is_packed: bool) -> Result<String, Error> {
     let memory = Reservation::default();
     let (header, instances) = read(view, true, &memory);
+    let instances = instances.map(|instance| {
+        let mut instance = instance?;
+        if is_packed {
+            memory.take(instance.size())?;
+            instance.pack();
+        }
+        Ok(instance)
+    });
     Answer::new(&memory).json_list(&Snapshot::new(header, Vec::new()), instances)
 }
 

@@ -85,7 +85,7 @@ impl Controller {
             .then(|| place_of(thread::id(), &self.machine()))
             .flatten();
         let mut state = self.state();
-        let counters = (state.runs.values_mut()).filter_map(|run| run.dismiss(id, place.clone()));
+        let counters = (state.runs.values_mut()).flat_map(|run| run.dismiss(id, place.clone()));
         let counters: Vec<_> = counters.collect();
         let entry: Vec<_> = state
             .workers

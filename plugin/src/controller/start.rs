@@ -116,7 +116,7 @@ impl Controller {
         let gone: Vec<_> = run.workers().filter(is_gone).collect();
         let unused: Vec<_> = gone
             .into_iter()
-            .filter_map(|id| run.dismiss(id, None))
+            .flat_map(|id| run.dismiss(id, None))
             .collect();
         state
             .workers

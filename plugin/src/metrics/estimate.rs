@@ -7,11 +7,13 @@ use super::{Remark, Subject};
 use crate::bundle::{Kind, Mode, Variable};
 use crate::memory::Size;
 use crate::plan::Plan;
-use crate::snapshot::{Header, Histogram, Instance, Node, Part, Sampling, Tally};
+use crate::snapshot::{Header, Histogram, Instance, Node, Part, Sampling, Tally, stand_for};
 
 /// A system call that runs cold takes several times what its calibration did, so a count that
 /// includes it means little unless it is this many times the hook's own.
 const SWAMPED: f64 = 30.0;
+/// A sum of workers has no value if those that lost all their samples had more of its packets.
+const MOST_LOST: f64 = 0.05;
 
 /// Where one input of a formula comes from.
 pub(super) enum Source {
@@ -62,7 +64,18 @@ impl Source {
 pub(super) struct Estimate {
     pub value: f64,
     pub coverage: f64,
+    /// As many as they are worth, if their weights differ between workers.
     pub samples: u64,
+    /// Their mean batch.
+    pub batch: f64,
+    /// Whether they can stand for the dispatches that were not measured.
+    pub is_represented: bool,
+    /// The share of the samples that were dropped.
+    pub dropped: f64,
+    /// The share of the packets that are of a worker or a time with no sample.
+    pub extrapolated: f64,
+    /// The most that the width of a histogram's bucket can put it off by.
+    pub bucket_error: f64,
     /// Whether it came out below zero, and was raised to it.
     pub was_raised: bool,
     /// Whether it includes the hook's system calls, and is not much more than those.
@@ -77,6 +90,11 @@ impl Estimate {
             value,
             coverage: 1.0,
             samples: u64::MAX,
+            batch: 0.0,
+            is_represented: true,
+            dropped: 0.0,
+            extrapolated: 0.0,
+            bucket_error: 0.0,
             was_raised: false,
             is_swamped: false,
             is_zero: false,
@@ -87,8 +105,16 @@ impl Estimate {
     pub fn weaken_to(&mut self, input: &Self) {
         self.coverage = self.coverage.min(input.coverage);
         self.samples = self.samples.min(input.samples);
+        self.is_represented &= input.is_represented;
+        self.dropped = self.dropped.max(input.dropped);
+        self.extrapolated = self.extrapolated.max(input.extrapolated);
         self.was_raised |= input.was_raised;
         self.is_swamped |= input.is_swamped;
+    }
+
+    /// Whether some dispatches were not measured, and too few others were to stand for them.
+    pub fn lacks_samples(&self, needed: u64) -> bool {
+        self.coverage < 1.0 && (self.samples < needed || !self.is_represented)
     }
 }
 
@@ -101,6 +127,8 @@ struct Pool {
     weighted_packets: f64,
     count: f64,
     own: f64,
+    /// A bit for each group that is in it.
+    groups: u128,
 }
 
 pub(super) struct Estimator {
@@ -245,6 +273,7 @@ impl Estimator {
             pool.weight += tally.weight;
             pool.weighted_packets += tally.weighted_packets;
             pool.count += count;
+            pool.groups |= 1 << (tally.group % u128::BITS as usize);
             pool.own += if self.is_raw { 0.0 } else { *own };
         }
         pool
@@ -292,27 +321,51 @@ impl Estimator {
         {
             return Err(Remark::Stuck);
         }
-        let less_own = |ticks: Option<f64>| Some(ticks? - pool.own / pool.weight);
-        let net = match variable {
-            Some(Variable::CallTimeP50) => less_own(node.times.quantile(0.5)),
-            Some(Variable::CallTimeP99) => less_own(node.times.quantile(0.99)),
-            Some(Variable::CallTimeMax) => less_own(Some(node.times.longest as f64)),
-            _ => Some((pool.count - pool.own) * (node.packets as f64 / pool.weighted_packets)),
+        let packets = node.packets as f64;
+        if node.merged.is_some_and(|it| it.lost > MOST_LOST * packets) {
+            return Err(Remark::WorkerNotCounted);
+        }
+        let less_own = |time: Option<(f64, f64)>| {
+            time.map(|(ticks, error)| (ticks - pool.own / pool.weight, error))
         };
-        let net = net.ok_or(Remark::NoSamples)?;
+        let net = match variable {
+            Some(Variable::CallTimeP50) => less_own(node.times.quantile_and_error(0.5)),
+            Some(Variable::CallTimeP99) => less_own(node.times.quantile_and_error(0.99)),
+            Some(Variable::CallTimeMax) => less_own(Some((node.times.longest as f64, 0.0))),
+            _ => Some((
+                (pool.count - pool.own) * (packets / pool.weighted_packets),
+                0.0,
+            )),
+        };
+        let (net, bucket_error) = net.ok_or(Remark::NoSamples)?;
+        let unit = variable.map_or(1.0, |_| self.ticks_per_second);
+        // The doubts are those of the whole, so a bound need not work them out for each part.
+        if left_out.is_some() {
+            return Ok(Estimate::exact(net.max(0.0) / unit));
+        }
+        let coverage = (pool.packets / packets).min(1.0);
+        // In a sum, each group's samples have been scaled to the packets of the workers that have any.
+        let scaled = pool.weighted_packets / f64::from(pool.groups.count_ones()) / packets;
+        let unsampled = node.merged.map_or(0.0, |_| 1.0 - scaled.max(coverage));
         let sees_reads = self.reads_by_call
             && matches!(source, Source::Event { sees_kernel, .. } if *sees_kernel || self.includes_kernel);
         Ok(Estimate {
-            value: net.max(0.0) / variable.map_or(1.0, |_| self.ticks_per_second),
-            coverage: (pool.packets / node.packets as f64).min(1.0),
-            samples: pool.samples,
+            value: net.max(0.0) / unit,
+            coverage,
+            samples: (pool.samples as f64 * node.sample_worth()).round() as u64,
+            batch: pool.weighted_packets / pool.weight,
+            is_represented: coverage >= 1.0 || node.is_represented(),
+            dropped: node.dropped_share(),
+            extrapolated: unsampled.max(node.uncounted_share()),
+            bucket_error: bucket_error / unit,
             was_raised: net < 0.0 && pool.own > 0.0,
             is_swamped: sees_reads && pool.own > 0.0 && pool.count < SWAMPED * pool.own,
             is_zero: variable.is_none() && pool.count == 0.0,
         })
     }
 
-    pub fn per_empty_poll(&self, source: &Source, plan: &Plan, node: &Node) -> Option<f64> {
+    /// The total of all of a node's empty polls.
+    pub fn of_empty_polls(&self, source: &Source, plan: &Plan, node: &Node) -> Option<Estimate> {
         let tally = node.tallies.first()?;
         let events = match self.kind {
             Kind::Node => plan.groups.get(tally.group).map_or(0, Vec::len),
@@ -330,8 +383,22 @@ impl Estimator {
         };
         let is_counted = !is_zero(source) || self.zeros.is_credible(source, true, is_zero);
         let pool = polls(source);
-        (pool.weight > 0.0 && is_counted)
-            .then(|| (pool.count - pool.own).max(0.0) / pool.weight / unit)
+        let all = node.empty_polls as f64;
+        let sampled = all - node.uncounted_polls as f64 - node.drops.total() as f64;
+        (pool.weight > 0.0 && is_counted).then(|| Estimate {
+            coverage: (pool.samples as f64 / all).min(1.0),
+            samples: pool.samples,
+            is_represented: stand_for(pool.samples, pool.weight, sampled),
+            ..Estimate::exact((pool.count - pool.own).max(0.0) / pool.weight / unit * all)
+        })
+    }
+
+    /// In seconds.
+    pub fn longest_empty_poll(&self, node: &Node) -> Option<f64> {
+        let clock = Source::Variable(Variable::BusyTime);
+        let polls = self.pool(&clock, node, |part| part == Part::Empty);
+        let net = node.longest_empty_poll as f64 - polls.own / polls.weight;
+        (net > 0.0).then(|| net / self.ticks_per_second)
     }
 
     fn of_whole(&self, variable: Variable, all: &[Instance]) -> Result<Estimate, Remark> {
@@ -395,6 +462,7 @@ impl Estimator {
                 };
                 return Err(instance.problem.as_deref().map_or(otherwise, unavailable));
             }
+            total.extrapolated = total.extrapolated.max(1.0 - seen);
             for [count, running, enabled] in units.into_values() {
                 // A thread's times only advance while it runs, so one that slept counted 0.
                 if enabled == 0.0 && self.kind == Kind::Thread {

@@ -2,6 +2,9 @@
 
 mod bound;
 mod estimate;
+mod progress;
+mod remark;
+mod time;
 mod zero;
 
 use std::sync::Arc;
@@ -13,9 +16,18 @@ use crate::memory::{Reservation, Size};
 use crate::plan::{Formula, Input, Plan};
 use crate::snapshot::{Header, Instance, Node};
 use estimate::{Estimate, Estimator, Source};
+#[doc(hidden)]
+pub use progress::Progress;
+pub use remark::Remark;
+#[doc(hidden)]
+pub use time::{MUCH_PREEMPTED, WorkerTime};
 
 /// A figure from fewer samples than this is flagged, unless they are all that there were.
 pub const FEW_SAMPLES: u64 = 30;
+/// Fewer than this have too few calls beyond the 99th percentile to place it.
+const FEW_SAMPLES_FOR_P99: u64 = 300;
+/// An empty poll is told of if it took this long, and twice as long as any call.
+const LONG_POLL_SECONDS: f64 = 100e-6;
 /// Shares may stray this many points outside 0 to 100, from rounding and skid.
 const SHARE_TOLERANCE: f64 = 1.0;
 
@@ -28,81 +40,15 @@ pub enum Subject<'a> {
     Whole(&'a [Instance]),
 }
 
-/// Why a value is missing, or why it deserves care.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Remark {
-    /// Missing, because the plan cannot have it.
-    Unavailable(Arc<str>),
-    /// Missing, because the column is for another kind of row.
-    NotForThisRow,
-    /// Missing, because no dispatch with packets was measured.
-    NoSamples,
-    /// Missing, because the kernel never ran the group.
-    NeverRan,
-    /// Missing, because an event that any code moves stood still.
-    Stuck,
-    /// Missing, because its divisor is zero.
-    ZeroDivisor,
-    /// It rests on too few dispatches.
-    FewSamples,
-    /// An event was below the hook's own count, and was taken as 0.
-    BelowOwnCost,
-    /// An event counts the hook's system calls too, and is not much more than those.
-    NearOwnCost,
-    /// A share is outside 0 to 100.
-    OutOfRange,
-    /// It is past its threshold.
-    PastThreshold,
-    /// Missing, because it rests on a count of 0 from a PMU that leaves some events at 0.
-    Filtered,
-}
-
-impl Remark {
-    /// A short name for programs.
-    pub fn key(&self) -> &'static str {
+impl Subject<'_> {
+    /// Whether it was dispatched, and never returned a packet.
+    fn is_idle(self) -> bool {
         match self {
-            Self::Unavailable(_) => "unavailable",
-            Self::NotForThisRow => "not_for_this_row",
-            Self::NoSamples => "no_samples",
-            Self::NeverRan => "never_ran",
-            Self::Stuck => "stuck",
-            Self::Filtered => "filtered",
-            Self::ZeroDivisor => "zero_divisor",
-            Self::FewSamples => "few_samples",
-            Self::BelowOwnCost => "below_own_cost",
-            Self::NearOwnCost => "near_own_cost",
-            Self::OutOfRange => "out_of_range",
-            Self::PastThreshold => "past_threshold",
-        }
-    }
-
-    /// A sentence for people.
-    pub fn text(&self) -> &str {
-        match self {
-            Self::Unavailable(reason) => reason,
-            Self::NotForThisRow => "it is for the other kind of row",
-            Self::NoSamples => "not counted: no dispatch with packets was measured for it",
-            Self::NeverRan => "not counted: its group never got on the PMU",
-            Self::Stuck => {
-                "not counted: the PMU claims to run, but shows next to no cycles or instructions \
-                 for busy code. The likely cause is a hypervisor that is out of counters"
+            Self::Node(_, node) => node.calls == 0,
+            Self::Whole(all) => {
+                let mut nodes = all.iter().flat_map(|it| &it.nodes).peekable();
+                nodes.peek().is_some() && nodes.all(|node| node.calls == 0)
             }
-            Self::Filtered => {
-                "not counted: this PMU gives 0 for events that busy code cannot be without, so its \
-                 zeros mean nothing. The likely cause is a hypervisor that filters events"
-            }
-            Self::NearOwnCost => {
-                "probably too high: it also counts the hook's system calls, whose cost varies by \
-                 more than these calls take. For time, use the bundle `runtime`"
-            }
-            Self::ZeroDivisor => "its formula divides by zero here",
-            Self::FewSamples => "rests on too few measured dispatches: run for longer",
-            Self::BelowOwnCost => "less than the hook's own counts, so taken as 0; see `raw`",
-            Self::OutOfRange => {
-                "outside 0 to 100: its counts disagree, or one sample weighs too much; see `raw`"
-            }
-            Self::PastThreshold => "past its threshold",
         }
     }
 }
@@ -124,6 +70,12 @@ pub struct Figure {
 struct Compiled {
     expr: Expr,
     sources: Vec<Source>,
+}
+
+impl Compiled {
+    fn uses(&self, is_meant: impl Fn(Variable) -> bool) -> bool {
+        (self.sources.iter()).any(|source| matches!(source, Source::Variable(v) if is_meant(*v)))
+    }
 }
 
 struct Metric {
@@ -153,6 +105,7 @@ pub struct Evaluator {
     metrics: Vec<Metric>,
     checks: Vec<(Compiled, Arc<str>)>,
     estimator: Estimator,
+    has_clock: bool,
     inputs: Vec<f64>,
     steps: Vec<f64>,
 }
@@ -192,11 +145,14 @@ impl Evaluator {
             checks.filter_map(|c| Some((compile(&c.when).ok()?, c.warning.as_str().into())));
         let sums = plan.definition.never_zero.iter();
         let sums = sums.filter_map(|sum| Some(compile(sum).ok()?.sources));
+        let mut formulas = metrics.iter().flat_map(|metric| &metric.formula);
+        let has_clock = formulas.any(|formula| formula.uses(Variable::needs_clock));
         Self {
             plan: plan.clone(),
             metrics,
             checks: checks.collect(),
             estimator: Estimator::new(header, zero::ZeroRules::new(plan, sums), raw),
+            has_clock,
             inputs: Vec::new(),
             steps: Vec::new(),
         }
@@ -215,7 +171,10 @@ impl Evaluator {
         let result = formula.and_then(|formula| Ok((formula, calculator.value(formula, None)?)));
         let (formula, estimate) = match result {
             Ok(result) => result,
-            Err(remark) => {
+            Err(mut remark) => {
+                if matches!(remark, Remark::ZeroDivisor | Remark::NoSamples) && subject.is_idle() {
+                    remark = Remark::NoPackets;
+                }
                 return Figure {
                     remarks: vec![remark],
                     ..Figure::default()
@@ -223,18 +182,8 @@ impl Evaluator {
             }
         };
         let value = estimate.value * column.scale;
-        let is_sampled = matches!(subject, Subject::Node(..)) && estimate.coverage < 1.0;
         let allowed = -SHARE_TOLERANCE..=100.0 + SHARE_TOLERANCE;
-        let mut remarks = Vec::new();
-        if is_sampled && estimate.samples < FEW_SAMPLES {
-            remarks.push(Remark::FewSamples);
-        }
-        if estimate.was_raised {
-            remarks.push(Remark::BelowOwnCost);
-        }
-        if estimate.is_swamped {
-            remarks.push(Remark::NearOwnCost);
-        }
+        let mut remarks = calculator.doubts(formula, &estimate);
         if column.is_share && !allowed.contains(&value) {
             remarks.push(Remark::OutOfRange);
         }
@@ -298,7 +247,8 @@ impl Evaluator {
             Some(_) => return None,
             None => Source::Variable(Variable::BusyTime),
         };
-        self.estimator.per_empty_poll(&source, &self.plan, node)
+        let all = self.estimator.of_empty_polls(&source, &self.plan, node)?;
+        Some(all.value / (node.empty_polls as f64).max(1.0))
     }
 }
 
@@ -344,6 +294,51 @@ impl Calculator<'_> {
         }
         result.value = self.evaluate(formula).ok_or(Remark::ZeroDivisor)?;
         Ok(result)
+    }
+
+    /// The flags that come from how the formula's inputs were measured.
+    fn doubts(&self, formula: &Compiled, estimate: &Estimate) -> Vec<Remark> {
+        let node = match self.subject {
+            Subject::Node(_, node) => Some(node),
+            Subject::Whole(_) => None,
+        };
+        let needed = match formula.uses(|v| v == Variable::CallTimeP99) {
+            true => FEW_SAMPLES_FOR_P99,
+            false => FEW_SAMPLES,
+        };
+        let longest = node.filter(|_| formula.uses(|v| v == Variable::CallTimeMax));
+        let has_longer_poll = |node: &Node| {
+            node.longest_empty_poll / 2 > node.times.longest
+                && self.estimator.longest_empty_poll(node) > Some(LONG_POLL_SECONDS)
+        };
+        let doubts = [
+            (
+                node.is_some() && estimate.lacks_samples(needed),
+                Remark::FewSamples,
+            ),
+            (estimate.was_raised, Remark::BelowOwnCost),
+            (estimate.is_swamped, Remark::NearOwnCost),
+            (
+                estimate.dropped > bound::MOST_DROPPED,
+                Remark::DroppedSamples,
+            ),
+            (
+                estimate.extrapolated > bound::MOST_EXTRAPOLATED,
+                Remark::Extrapolated,
+            ),
+            (
+                longest.is_some() && estimate.coverage < 1.0,
+                Remark::NotEveryCall,
+            ),
+            (
+                longest.is_some_and(has_longer_poll),
+                Remark::LongerEmptyPoll,
+            ),
+        ];
+        (doubts
+            .into_iter()
+            .filter_map(|(applies, remark)| applies.then_some(remark)))
+        .collect()
     }
 
     fn evaluate(&mut self, formula: &Compiled) -> Option<f64> {

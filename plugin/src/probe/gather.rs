@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::hook::unmeasured_ticks;
-use super::slot::{SampleKind, WEIGHTS};
+use super::slot::{FIRST_BUCKET, LONGEST_CALL, LONGEST_POLL, SampleKind, WEIGHTS};
 use super::table::NodeStatsTable;
 use crate::memory::Size;
 use crate::snapshot::{
@@ -91,12 +91,14 @@ impl NodeStatsTable {
                 self.add_tally(id, SampleKind::Weighted(group), part, &mut node);
             }
         }
-        if let (true, [longest, buckets @ ..]) = (layout.has_histogram, self.words(id)) {
-            let longest = longest.load(Relaxed);
-            let counts = (buckets[..=bucket_of(longest)].iter()).map(|count| count.load(Relaxed));
-            let mut buckets = Vec::new();
-            buckets.extend((0..=u8::MAX).zip(counts).filter(|&(_, count)| count > 0));
-            node.times = Histogram { buckets, longest };
+        if layout.has_histogram {
+            let word = |place: usize| self.words(id)[place].load(Relaxed);
+            let longest = word(LONGEST_CALL);
+            let counts = self.words(id)[FIRST_BUCKET..][..=bucket_of(longest)].iter();
+            let buckets = (0..).zip(counts.map(|count| count.load(Relaxed)));
+            let buckets = buckets.filter(|&(_, count)| count > 0).collect();
+            node.times = Histogram::new(buckets, longest);
+            node.longest_empty_poll = word(LONGEST_POLL);
         }
         node
     }

@@ -13,7 +13,10 @@ use super::gaps;
 use super::hook::{Argument, Begin, Call, End, Hook, NodeFunction};
 use super::mailbox::{CALLING, MEASURING, READY, WOKEN};
 use super::meter::{Cached, Meter, Reader, Uncached};
-use super::slot::{FAST_EVENTS, MAX_VALUES, SampleKind, Slot, WEIGHTS, part_words, place_of};
+use super::slot::{
+    FAST_EVENTS, FIRST_BUCKET, LONGEST_CALL, LONGEST_POLL, MAX_VALUES, SampleKind, Slot, WEIGHTS,
+    part_words, place_of,
+};
 use super::sums::{self, Measured};
 use crate::counters::DropReason;
 use crate::snapshot::{Part, Sampling, batch_class, bucket_of};
@@ -96,19 +99,25 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
             // table. Each caller stays within that table's layout.
             unsafe { std::slice::from_raw_parts(words.add(start), count) }
         };
-        let add_time = |weight| {
-            if Self::READS_CLOCK && meter.has_histogram.get() {
-                sums::add(&words(1 + bucket_of(time), 1)[0], weight);
-                let longest = &words(0, 1)[0];
-                if time > longest.load(Relaxed) {
-                    longest.store(time, Relaxed);
-                }
+        let has_histogram = || Self::READS_CLOCK && meter.has_histogram.get();
+        let note_longest = |word| {
+            let longest = &words(word, 1)[0];
+            if time > longest.load(Relaxed) {
+                longest.store(time, Relaxed);
             }
         };
+        let add_time = |weight| {
+            if has_histogram() {
+                sums::add(&words(FIRST_BUCKET + bucket_of(time), 1)[0], weight);
+                note_longest(LONGEST_CALL);
+            }
+        };
+        let add_poll_time = || has_histogram().then(|| note_longest(LONGEST_POLL));
         if STYLE == PLAIN {
             let values = if R::HAS_EVENTS { counts } else { &[time] };
             if meter.is_empty_poll(packets) {
                 slot.plain(Part::Empty).record(0, values);
+                add_poll_time();
                 // Keeps the two branches from being merged, which would lengthen both.
                 black_box(());
             } else {
@@ -132,6 +141,7 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
         let sums = |part| Measured(words(meter.group_start.get() + place_of(part) * size, size));
         if meter.is_empty_poll(packets) {
             sums(Part::Empty).record(0, values);
+            add_poll_time();
         } else {
             Measured(words(replicate, size)).record(packets, values);
             if meter.has_batch_sizes.get() {

@@ -142,8 +142,11 @@ impl std::ops::Deref for Slots {
     }
 }
 
-/// The longest time, and then the buckets.
-pub(super) const HISTOGRAM_WORDS: usize = 1 + BUCKETS;
+/// The places of a histogram's words.
+pub(super) const LONGEST_CALL: usize = 0;
+pub(super) const LONGEST_POLL: usize = 1;
+pub(super) const FIRST_BUCKET: usize = 2;
+const HISTOGRAM_WORDS: usize = FIRST_BUCKET + BUCKETS;
 
 /// A node's further words: the histogram if there is one, and then each group's weighted sums.
 #[derive(Debug)]

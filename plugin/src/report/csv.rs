@@ -42,7 +42,7 @@ impl Layout for Csv {
                 .take(suffixes(report).len())
         });
         let fields = (names.into_iter().chain(counts.map(field))).chain(numbers.map(field));
-        write_line(fields, out)
+        write_line(fields.chain([flags(report, row).into()]), out)
     }
 
     fn finish(&self, report: &Report, _notes: &[String], out: &mut Answer) -> Result<(), Error> {
@@ -51,10 +51,19 @@ impl Layout for Csv {
             suffixes(report).iter().map(name)
         });
         let rows_end = out.len();
-        write_line(FIXED.map(Cow::from).into_iter().chain(names), out)?;
+        let names = FIXED.map(Cow::from).into_iter().chain(names);
+        write_line(names.chain(["flags".into()]), out)?;
         out.move_to_front(rows_end);
         Ok(())
     }
+}
+
+/// Each flag on a value as `metric:flag`, and then the row's warnings, with `;` between them.
+fn flags(report: &Report, row: &Row) -> String {
+    let shown = row.remarks.iter().filter(|it| row.value(it.0).is_some());
+    let flags = shown.map(|(at, remark)| format!("{}:{}", report.columns[*at].name, remark.key()));
+    let warnings = row.warnings.iter().map(|text| text.replace(';', ","));
+    as_text(&flags.chain(warnings).collect::<Vec<_>>().join(";")).into()
 }
 
 fn metrics(report: &Report) -> impl Iterator<Item = (usize, &Column)> {

@@ -8,7 +8,8 @@ use super::{Report, Row};
 use crate::bundle::Kind;
 use crate::error::Error;
 use crate::memory::Answer;
-use crate::snapshot::{Drops, Sampling};
+use crate::metrics::WorkerTime;
+use crate::snapshot::{Drops, Instance, Sampling};
 
 const FORMAT: u32 = 1;
 
@@ -87,18 +88,11 @@ fn document<'a>(report: &'a Report, notes: &'a [String]) -> impl Serialize + 'a 
         })
     };
     let instances = move || {
-        report.instances.iter().map(move |instance| {
-        json!({
-            "name": instance.name,
-            "index": instance.index,
-            "core": instance.problem.is_none().then(|| header.plans[instance.plan].core.to_string()),
-            "seconds": instance.seconds,
-            "place": instance.place,
-            "overhead_percent": report.overhead_percent(instance),
-            "misuse": instance.misuse,
-            "problem": instance.problem,
+        let instances = report.instances.iter().enumerate();
+        instances.map(|(at, instance)| {
+            let time = report.times.get(at).and_then(Option::as_ref);
+            json_instance(report, instance, time)
         })
-    })
     };
     Document {
         format: FORMAT,
@@ -118,6 +112,32 @@ fn document<'a>(report: &'a Report, notes: &'a [String]) -> impl Serialize + 'a 
         title: &header.title,
         rows: [],
     }
+}
+
+fn json_instance(report: &Report, instance: &Instance, time: Option<&WorkerTime>) -> Value {
+    let core = report.header.plans[instance.plan].core.to_string();
+    let mut object = json!({
+        "name": instance.name,
+        "index": instance.index,
+        "core": instance.problem.is_none().then_some(core),
+        "seconds": instance.seconds,
+        "place": instance.place,
+        "overhead_percent": report.overhead_percent(instance),
+        "misuse": instance.misuse,
+        "problem": instance.problem,
+    });
+    if let Some(time) = time {
+        let names = ["busy_percent", "empty_poll_percent", "between_percent"];
+        for (at, name) in names.into_iter().enumerate() {
+            object[name] = json!(time.percentages().map(|shares| shares[at]));
+        }
+        object["time_is_rough"] = json!(time.is_rough());
+        object["preempted_percent"] = json!(time.preempted_percent());
+        let longest = time.longest_empty_poll.as_ref();
+        object["longest_empty_poll"] =
+            json!(longest.map(|(seconds, node)| json!({"node": node, "ns": 1e9 * seconds})));
+    }
+    object
 }
 
 struct JsonRow<'a>(&'a Report, &'a Row);

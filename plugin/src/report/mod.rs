@@ -9,6 +9,7 @@ mod notes;
 mod ranking;
 mod rows;
 mod table;
+mod time;
 mod writer;
 
 pub use rows::{Detail, Row};
@@ -17,6 +18,7 @@ pub use table::format_value;
 use crate::bundle::Column;
 use crate::error::{Code, Error};
 use crate::memory::{Reservation, Size};
+use crate::metrics::WorkerTime;
 use crate::snapshot::{Header, Instance, Snapshot};
 use crate::text;
 use writer::Writer;
@@ -80,6 +82,8 @@ pub struct Report {
     pub instances: Vec<Instance>,
     /// In the table's order.
     pub rows: Vec<Row>,
+    /// For each instance.
+    times: Vec<Option<WorkerTime>>,
 }
 
 impl Report {
@@ -135,6 +139,7 @@ impl Report {
             columns,
             instances: Vec::new(),
             rows: Vec::new(),
+            times: Vec::new(),
         })
     }
 
@@ -194,6 +199,13 @@ impl Report {
         let ticks = instance.seconds * self.header.ticks_per_second;
         let is_measured = instance.is_worker && self.header.sampling.is_some() && ticks > 0.0;
         is_measured.then(|| 100.0 * instance.overhead_ticks / ticks)
+    }
+
+    /// Each worker whose dispatches were timed, with where its time went.
+    #[doc(hidden)]
+    pub fn worker_times(&self) -> impl Iterator<Item = (&Instance, &WorkerTime)> {
+        let all = self.instances.iter().zip(&self.times);
+        all.filter_map(|(instance, time)| Some((instance, time.as_ref()?)))
     }
 
     /// An instance's name, with its kind of core if there are several.

@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::memory::{Reservation, Size};
 use crate::metrics::Remark;
 use crate::snapshot::{Drops, Instance, ReadMethod};
-use crate::text::{SOME, some_of};
+use crate::text::{SOME, decimal, some_of};
 
 /// What the notes need to know of the rows, gathered as they pass.
 #[derive(Default)]
@@ -50,7 +50,8 @@ impl Notes {
         self.drops.add(&row.drops);
         let problem = report.instances[row.instance].problem.as_deref();
         let remarks = row.remarks.iter().filter(|(_, remark)| {
-            *remark != Remark::NotForThisRow && Some(remark.text()) != problem
+            !matches!(remark, Remark::NotForThisRow | Remark::NoPackets)
+                && Some(remark.text()) != problem
         });
         let remarks = remarks.map(|(column, remark)| (Some(*column), remark.text()));
         for (column, text) in remarks.chain(row.warnings.iter().map(|text| (None, &**text))) {
@@ -81,7 +82,11 @@ impl Notes {
             let names = rows.chain(columns.map(|&column| report.columns[column].header.len()));
             text.len() + names.map(|length| length + 8).sum::<usize>()
         });
-        let troubles = report.instances.iter().flat_map(troubles);
+        let troubles = report
+            .instances
+            .iter()
+            .flat_map(troubles)
+            .chain(times(report));
         let lengths = remarks.chain(troubles.map(|trouble| trouble.len()));
         lengths.map(|length| Size::block(2 * length + 96)).sum()
     }
@@ -129,6 +134,7 @@ fn lines(report: &Report, seen: &Notes) -> Vec<String> {
     notes.extend(drops(&seen.drops));
     notes.extend(report.instances.iter().flat_map(troubles));
     notes.extend(remarks(report, seen));
+    notes.extend(times(report));
     notes
 }
 
@@ -174,7 +180,7 @@ fn method(report: &Report, seen: &Notes) -> String {
         .iter()
         .filter_map(|i| report.overhead_percent(i));
     if let Some(most) = overheads.reduce(f64::max) {
-        note += &format!(", overhead {most:.2}%");
+        note += &format!(", overhead {}%", decimal(most, 2));
     }
     let own = if report.query.raw {
         "left in"
@@ -197,6 +203,11 @@ fn drops(drops: &Drops) -> Option<String> {
     Some(format!(
         "Dropped {total} samples; calls and packets are still exact: {reasons}."
     ))
+}
+
+fn times(report: &Report) -> impl Iterator<Item = String> {
+    let times = report.worker_times();
+    times.map(|(worker, time)| format!("{}: {}", report.label(worker), time.note()))
 }
 
 fn troubles(instance: &Instance) -> impl Iterator<Item = String> {

@@ -9,7 +9,7 @@ use super::{Format, Report};
 use crate::bundle::{Kind, Variable};
 use crate::error::{Code, Error};
 use crate::memory::{Reservation, Size};
-use crate::metrics::{Evaluator, Remark, Subject};
+use crate::metrics::{Evaluator, Remark, Subject, WorkerTime};
 use crate::snapshot::{Drops, Instance, Node};
 use crate::text::some_of;
 
@@ -163,7 +163,7 @@ pub(super) fn fill<'a>(
     let is_wanted = |name: &str| workers.as_ref().is_none_or(|glob| glob.matches(name));
 
     // Kinds of core count different things, so each has a sum of its own.
-    let mut sums = BTreeMap::<(bool, usize), Vec<Instance>>::new();
+    let mut sums = BTreeMap::<(bool, usize), Sum>::new();
     let mut after_sums = Vec::new();
     for instance in all {
         let mut instance = instance?;
@@ -173,6 +173,7 @@ pub(super) fn fill<'a>(
                 "a row follows a plan that the run does not have",
             ));
         }
+        let time = filler.plans[instance.plan].0.worker_time(&instance);
         if kind != Kind::Node {
             filler.plans[instance.plan].0.drop_nodes(&mut instance);
             // It may wait for its sum, as a copy too.
@@ -183,54 +184,74 @@ pub(super) fn fill<'a>(
         let stands_apart = instance.problem.is_some();
         if query.merged && !stands_apart {
             if is_wanted(&instance.name) {
-                add_to_sum(sums.entry(key).or_default(), instance, kind);
+                sums.entry(key).or_default().add(instance, time, kind);
             }
             continue;
         }
         if !instance.is_worker && sums_system_rows && is_wanted("all") {
-            sums.entry(key).or_default().push(instance.clone());
+            sums.entry(key)
+                .or_default()
+                .add(instance.clone(), None, kind);
         }
         match (
             is_wanted(&instance.name),
             query.merged || instance.is_worker && kind == Kind::System,
         ) {
-            (true, true) => after_sums.push(instance),
-            (true, false) => filler.add(&[instance], None)?,
+            (true, true) => after_sums.push((instance, time)),
+            (true, false) => filler.add(&[instance], time, None)?,
             (false, _) => {}
         }
     }
-    for ((is_worker, _), parts) in sums {
+    for ((is_worker, _), sum) in sums {
         let name = if is_worker && kind == Kind::System {
             "workers"
         } else {
             "all"
         };
-        filler.add(&parts, Some(name))?;
+        filler.add(&sum.parts, sum.time, Some(name))?;
     }
-    for instance in after_sums {
-        filler.add(&[instance], None)?;
+    for (instance, time) in after_sums {
+        filler.add(&[instance], time, None)?;
     }
     filler.note_zeros();
     Ok(())
 }
 
-fn add_to_sum(parts: &mut Vec<Instance>, instance: Instance, kind: Kind) {
-    if kind != Kind::Node {
-        return parts.push(instance);
+/// Several workers, CPUs or boxes that share their rows.
+#[derive(Default)]
+struct Sum {
+    /// For nodes just one, into which each is merged.
+    parts: Vec<Instance>,
+    time: Option<WorkerTime>,
+}
+
+impl Sum {
+    fn add(&mut self, instance: Instance, time: Option<WorkerTime>, kind: Kind) {
+        if let Some(time) = time {
+            self.time.get_or_insert_default().add(time);
+        }
+        if kind != Kind::Node {
+            return self.parts.push(instance);
+        }
+        if self.parts.is_empty() {
+            self.parts.push(Instance {
+                is_worker: true,
+                plan: instance.plan,
+                ..Instance::default()
+            });
+        }
+        self.parts[0].merge(instance);
     }
-    if parts.is_empty() {
-        parts.push(Instance {
-            is_worker: true,
-            plan: instance.plan,
-            ..Instance::default()
-        });
-    }
-    parts[0].merge(instance);
 }
 
 impl Filler<'_> {
     /// Adds the rows of one instance, or with `sum_name`, of a sum of several.
-    fn add(&mut self, parts: &[Instance], sum_name: Option<&str>) -> Result<(), Error> {
+    fn add(
+        &mut self,
+        parts: &[Instance],
+        time: Option<WorkerTime>,
+        sum_name: Option<&str>,
+    ) -> Result<(), Error> {
         let [first, ..] = parts else { return Ok(()) };
         let mut label = Instance {
             name: sum_name.unwrap_or(&first.name).into(),
@@ -250,6 +271,8 @@ impl Filler<'_> {
         self.memory.take(label.size())?;
         self.memory.grow(&mut self.report.instances)?;
         self.report.instances.push(label);
+        self.memory.grow(&mut self.report.times)?;
+        self.report.times.push(time);
 
         if self.report.header.kind != Kind::Node {
             let mut row = self.evaluate(first.plan, Subject::Whole(parts));

@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::memory::Answer;
 use crate::metrics::Remark;
 use crate::snapshot::Instance;
-use crate::text::{self, printable};
+use crate::text::{self, decimal, printable};
 
 /// A bundle with more columns than this, or whose headers are wider, prints a metric a line.
 const MOST_COLUMNS: usize = 14;
@@ -37,7 +37,7 @@ fn write_value(out: &mut String, column: &Column, value: Option<f64>) {
     let steps = [(1e9, "G"), (1e6, "M"), (1e3, "K")].into_iter();
     let mut steps = steps.filter(|&(size, _)| column.abbreviated && value.abs() >= size);
     let (size, suffix) = steps.next().unwrap_or((1.0, ""));
-    let decimals = usize::from(column.decimals.min(15));
+    let decimals = text::decimals_for(value, column.decimals.min(15).into());
     // Integers print several times faster, and a value that rounds to zero loses its sign.
     let unit = 10u64.pow(decimals as u32);
     let scaled = value.abs() / size * unit as f64 + 0.5;
@@ -106,7 +106,7 @@ pub(super) fn about_instance(report: &Report, instance: &Instance) -> String {
     facts.extend(
         report
             .overhead_percent(instance)
-            .map(|share| format!("overhead {share:.2}%")),
+            .map(|share| format!("overhead {}%", decimal(share, 2))),
     );
     facts.join(", ")
 }
@@ -120,8 +120,9 @@ pub(super) fn about_row(report: &Report, row: &Row) -> Vec<String> {
         let names = report
             .event_names(&report.instances[row.instance])
             .zip(values);
-        let known =
-            names.filter_map(|(name, v)| Some(format!("{} {:.decimals$}", printable(name), (*v)?)));
+        let known = names.filter_map(|(name, v)| {
+            Some(format!("{} {}", printable(name), decimal((*v)?, decimals)))
+        });
         known.collect::<Vec<_>>()
     };
     let mut lines = Vec::new();
@@ -135,7 +136,7 @@ pub(super) fn about_row(report: &Report, row: &Row) -> Vec<String> {
         costs.extend(
             detail
                 .empty_poll_seconds
-                .map(|s| format!("{:.1} ns", s * 1e9)),
+                .map(|s| format!("{} ns", decimal(s * 1e9, 1))),
         );
         if !costs.is_empty() {
             let _ = write!(line, " (each: {})", costs.join(", "));
@@ -299,7 +300,7 @@ fn pad_line<'a>(out: &'a mut Vec<u8>, line: &[u8], widths: &[usize]) -> &'a [u8]
 pub(super) fn percent(share: Option<f64>) -> String {
     match share.map(|share| 100.0 * share) {
         None => "-".into(),
-        Some(percent) if percent < 1.0 => format!("{percent:.3}%"),
+        Some(percent) if percent < 1.0 => decimal(percent, 3) + "%",
         // Rounding up would claim that nothing was missed.
         Some(percent) => format!("{:.1}%", (percent * 10.0).floor() / 10.0),
     }

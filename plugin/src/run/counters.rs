@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use super::preemption::Preemption;
 use super::setup::Setup;
 use super::system::SystemRow;
 use crate::bundle::Kind;
@@ -21,6 +22,7 @@ pub(crate) enum Counters {
     Hook(Arc<Rotation>),
     Thread(ThreadTotals),
     System(Arc<[SystemRow]>),
+    Preemption(Preemption),
 }
 
 impl Drop for Counters {
@@ -29,6 +31,7 @@ impl Drop for Counters {
             Self::Hook(rotation) => rotation.halt(),
             Self::Thread(totals) => lock(totals).close(),
             Self::System(rows) => rows.iter().for_each(SystemRow::close),
+            Self::Preemption(preemption) => preemption.close(),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::Run;
 use super::counters::{Counters, Supply};
+use super::preemption;
 use super::row::WorkerRun;
 use super::setup::Setup;
 use super::table::{Columns, SharedTable, TablePart};
@@ -37,6 +38,7 @@ pub(crate) struct Lent {
 
 /// What one worker's hook must measure for all the runs.
 pub(crate) struct HookPlan {
+    tid: i32,
     versions: Vec<u64>,
     /// The union of the runs' columns.
     columns: Columns,
@@ -53,6 +55,8 @@ pub(crate) struct HookPlan {
 pub(crate) struct MappedPlan {
     plan: HookPlan,
     lent: Lent,
+    /// The worker's waits for a CPU so far, if the clock is to be read.
+    waited: Option<u64>,
 }
 
 impl WorkerRun {
@@ -101,6 +105,7 @@ impl WorkerEntry {
         capacity: usize,
     ) -> Option<HookPlan> {
         let mut plan = HookPlan {
+            tid: self.info.tid,
             versions: Vec::new(),
             columns: Columns::default(),
             groups: None,
@@ -149,7 +154,7 @@ impl WorkerEntry {
         runs: impl Iterator<Item = &'a mut Run>,
         names: &NodeNames,
     ) {
-        let (MappedPlan { plan, lent }, now) = (mapped, Instant::now());
+        let (MappedPlan { plan, lent, waited }, now) = (mapped, Instant::now());
         for run in runs.filter(|run| run.is_running()) {
             let (setup, is_lending) = (run.setup.clone(), run.waits_for_counters());
             if let Some(row) = run.row_of(self.info.id) {
@@ -163,6 +168,9 @@ impl WorkerEntry {
                 row.history.lent_counters |= columns.lacked_counters && is_lending;
                 row.tables.push(part);
                 row.watch.start(now);
+                if let Some(waited) = waited.filter(|_| columns.clock) {
+                    row.count_preemption(plan.tid, waited);
+                }
                 row.table_problem = None;
             }
         }
@@ -299,7 +307,12 @@ impl HookPlan {
             rotation: self.rotation().cloned(),
             calibration,
         };
-        Ok(MappedPlan { plan: self, lent })
+        let waited = clock.then(|| preemption::waited(self.tid)).flatten();
+        Ok(MappedPlan {
+            plan: self,
+            lent,
+            waited,
+        })
     }
 }
 

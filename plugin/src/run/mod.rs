@@ -8,6 +8,7 @@
 mod counters;
 mod hook;
 mod notes;
+mod preemption;
 mod row;
 mod setup;
 mod start;
@@ -129,7 +130,9 @@ impl Run {
         self.age.stop(now);
         self.final_rate = crate::clock::ticks_per_second();
         self.rows.iter_mut().for_each(|row| row.watch.stop(now));
-        self.allow_counters(false)
+        let mut ended = self.allow_counters(false);
+        ended.extend(self.rows.iter_mut().filter_map(WorkerRun::end_preemption));
+        ended
     }
 
     /// Lets it have its counters, or takes them away. Dropping the result closes those.
@@ -204,12 +207,14 @@ impl Run {
     }
 
     /// Keeps just the totals of a worker that detaches. Dropping the result closes its counters.
-    pub fn dismiss(&mut self, worker: u64, place: Option<Place>) -> Option<Counters> {
+    pub fn dismiss(&mut self, worker: u64, place: Option<Place>) -> Vec<Counters> {
         let setup = self.setup.clone();
-        let row = self.row_of(worker)?;
-        let counters = row.want_counters(&setup, false);
+        let Some(row) = self.row_of(worker) else {
+            return Vec::new();
+        };
+        let counters = [row.want_counters(&setup, false), row.end_preemption()];
         row.depart(place);
-        counters
+        counters.into_iter().flatten().collect()
     }
 
     /// The ids of the workers that have rows.
@@ -224,20 +229,18 @@ impl Run {
     }
 
     fn merge_departed(&mut self) {
-        if self.rows.len() < MAX_ROWS {
-            return;
-        }
-        let departed = || (0..).zip(&self.rows).filter(|(_, row)| row.is_settled());
-        let pair = departed().find_map(|(first, row)| {
-            let mut later =
-                departed().filter(|&(other, r)| other > first && r.past.plan == row.past.plan);
-            Some((first, later.next()?.0))
-        });
-        if let Some((first, second)) = pair {
-            let second = self.rows.remove(second);
-            let sum = Arc::make_mut(&mut self.rows[first].past);
-            sum.add(&second.past);
-            (sum.name, sum.index, sum.place) = ("detached".into(), None, None);
+        // There is at most one such row for each kind of core, and it has no number.
+        while self.rows.len() >= MAX_ROWS {
+            let has_left = |row: &WorkerRun| row.is_settled() && row.past.index.is_some();
+            let Some(place) = self.rows.iter().position(has_left) else {
+                return;
+            };
+            let mut row = self.rows.remove(place);
+            row.past = Arc::unwrap_or_clone(row.past).into_detached().into();
+            match (self.rows.iter_mut()).find(|sum| sum.past.is_the_same_as(&row.past)) {
+                Some(sum) => Arc::make_mut(&mut sum.past).add(&row.past),
+                None => self.rows.push(row),
+            }
         }
     }
 

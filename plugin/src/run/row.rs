@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use super::counters::{Counters, Supply, ThreadTotals};
+use super::preemption::Preemption;
 use super::setup::Setup;
 use super::stopwatch::Stopwatch;
 use super::table::TablePart;
@@ -36,6 +37,9 @@ pub(super) struct WorkerRun {
     pub history: History,
     /// One for each time that its thread's counters were opened.
     totals: Vec<ThreadTotals>,
+    /// Its waits for a CPU since it last attached, and before that.
+    preemption: Option<Preemption>,
+    past_preemptions: Vec<Preemption>,
 }
 
 /// What has happened to a row since it was last cleared, which its reader should know.
@@ -61,6 +65,7 @@ fn blank(name: &str, index: Option<u32>, core: usize) -> Arc<Instance> {
         index,
         is_worker: true,
         plan: core,
+        row: 1 + new_version(),
         ..Instance::default()
     })
 }
@@ -78,6 +83,8 @@ impl WorkerRun {
             tables: Vec::new(),
             history: History::default(),
             totals: Vec::new(),
+            preemption: None,
+            past_preemptions: Vec::new(),
         }
     }
 
@@ -87,7 +94,20 @@ impl WorkerRun {
 
     /// Whether its worker has left, and `past` holds all that it counted.
     pub fn is_settled(&self) -> bool {
-        self.worker.is_none() && self.tables.is_empty() && self.totals.is_empty()
+        let is_summed = self.totals.is_empty() && self.past_preemptions.is_empty();
+        self.worker.is_none() && self.tables.is_empty() && is_summed
+    }
+
+    /// Counts its waits for a CPU from this total on, unless it does so already.
+    pub fn count_preemption(&mut self, tid: i32, waited: u64) {
+        (self.preemption).get_or_insert_with(|| Preemption::since(tid, waited));
+    }
+
+    /// Dropping the result ends that count.
+    pub fn end_preemption(&mut self) -> Option<Counters> {
+        let preemption = self.preemption.take()?;
+        self.past_preemptions.push(preemption.clone());
+        Some(Counters::Preemption(preemption))
     }
 
     /// Returns the counters that it had.
@@ -119,6 +139,7 @@ impl WorkerRun {
         (self.watch, self.version) = (Stopwatch::default(), new_version());
         self.tables.clear();
         self.history = History::default();
+        (self.preemption, self.past_preemptions) = (None, Vec::new());
         self.totals = match &self.counters {
             Supply::Open(Counters::Thread(totals)) => vec![totals.clone()],
             _ => Vec::new(),
@@ -135,6 +156,12 @@ impl WorkerRun {
             history: self.history,
             tables: self.tables.clone(),
             totals: self.totals.clone(),
+            preemptions: Vec::from_iter(
+                self.past_preemptions
+                    .iter()
+                    .chain(&self.preemption)
+                    .cloned(),
+            ),
         }
     }
 
@@ -152,7 +179,10 @@ impl WorkerRun {
         } else {
             0
         };
-        (tables.len().max(totals.len()) > kept).then(|| Fold {
+        let preempted = self.past_preemptions.iter();
+        let preempted: Vec<_> = preempted.map_while(Preemption::final_seconds).collect();
+        (tables.len().max(totals.len()).max(preempted.len()) > kept).then(|| Fold {
+            preempted,
             before: self.past.clone(),
             after: self.past.clone(),
             tables,
@@ -165,6 +195,7 @@ impl WorkerRun {
         let is_current = Arc::ptr_eq(&self.past, &fold.before);
         if is_current {
             self.past = fold.after.clone();
+            self.past_preemptions.drain(..fold.preempted.len());
             let is_summed = |own: &TablePart| {
                 fold.tables
                     .iter()
@@ -188,6 +219,7 @@ pub(super) struct Unread {
     pub history: History,
     tables: Vec<TablePart>,
     totals: Vec<ThreadTotals>,
+    preemptions: Vec<Preemption>,
 }
 
 impl Unread {
@@ -195,6 +227,10 @@ impl Unread {
         let mut instance = Arc::unwrap_or_clone(self.past);
         add(&mut instance, &self.tables, &self.totals, names);
         instance.seconds += self.seconds;
+        add_preempted(
+            &mut instance,
+            self.preemptions.iter().map(Preemption::seconds),
+        );
         if self.history.has_gap && !instance.readings.is_empty() {
             let problem = "its calls went uncounted for a time, for want of memory: `perfmon clear` starts afresh";
             instance.problem.get_or_insert(problem.into());
@@ -223,6 +259,7 @@ pub(crate) struct Fold {
     after: Arc<Instance>,
     tables: Vec<TablePart>,
     totals: Vec<ThreadTotals>,
+    preempted: Vec<f64>,
 }
 
 impl Fold {
@@ -232,12 +269,9 @@ impl Fold {
     }
 
     pub fn sum_up(&mut self, names: &[Arc<str>]) {
-        add(
-            Arc::make_mut(&mut self.after),
-            &self.tables,
-            &self.totals,
-            names,
-        );
+        let after = Arc::make_mut(&mut self.after);
+        add(after, &self.tables, &self.totals, names);
+        add_preempted(after, self.preempted.iter().copied());
     }
 }
 
@@ -258,4 +292,8 @@ fn add(instance: &mut Instance, tables: &[TablePart], totals: &[ThreadTotals], n
     for part in tables {
         part.add_to(instance, names);
     }
+}
+
+fn add_preempted(instance: &mut Instance, parts: impl Iterator<Item = f64>) {
+    instance.preempted_seconds = parts.chain(instance.preempted_seconds).reduce(|a, b| a + b);
 }

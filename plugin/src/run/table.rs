@@ -66,7 +66,7 @@ impl TablePart {
             (node.uncounted_packets, node.uncounted_polls) = (node.packets, node.empty_polls);
         }
         if !histogram {
-            node.times = Histogram::default();
+            (node.times, node.longest_empty_poll) = (Histogram::default(), 0);
         }
         if !self.has_samples() {
             (node.tallies, node.drops) = (Vec::new(), Drops::default());

@@ -1,24 +1,29 @@
-//! The times of a node's calls, in buckets an eighth of a doubling wide.
+//! The times of a node's calls, in buckets a 32nd of a doubling wide.
 
 use serde::{Deserialize, Serialize};
 
 use super::Sign;
 
-pub(crate) const BUCKETS: usize = 256;
+/// They reach 2^40 ticks, which is minutes.
+pub(crate) const BUCKETS: usize = 40 << FINE_BITS;
 
-/// The exponent of 1.0, and the bits of a double below its exponent and top three.
-const BIAS: u64 = 1023 << 3;
-const DROPPED_BITS: u32 = 49;
+/// A bucket is the exponent of a float, and this many of its next bits.
+const FINE_BITS: u32 = 5;
+const COARSE_BITS: u32 = 3;
+const MANTISSA_BITS: u32 = f64::MANTISSA_DIGITS - 1;
+/// The exponent of 1.0.
+const BIAS: u64 = 1023;
 
-/// A float's exponent and first three bits are the bucket. The last also holds all longer times.
+/// The last bucket also holds all longer times.
 #[inline(always)]
 pub(crate) fn bucket_of(ticks: u64) -> usize {
     let bits = ((ticks as i64).wrapping_add(1) as f64).to_bits();
-    ((bits >> DROPPED_BITS).wrapping_sub(BIAS) as usize).min(BUCKETS - 1)
+    let bucket = (bits >> (MANTISSA_BITS - FINE_BITS)).wrapping_sub(BIAS << FINE_BITS);
+    (bucket as usize).min(BUCKETS - 1)
 }
 
-fn lowest_in(bucket: u64) -> f64 {
-    f64::from_bits((bucket + BIAS) << DROPPED_BITS) - 1.0
+fn lowest_in(bucket: u64, bits: u32) -> f64 {
+    f64::from_bits((bucket + (BIAS << bits)) << (MANTISSA_BITS - bits)) - 1.0
 }
 
 /// How long calls took, in ticks, with the hook's own time still in.
@@ -26,12 +31,27 @@ fn lowest_in(bucket: u64) -> f64 {
 #[non_exhaustive]
 pub struct Histogram {
     /// The buckets that are not empty, in order, with the calls that their samples stand for.
+    /// These are an eighth of a doubling wide.
     pub buckets: Vec<(u8, u64)>,
     /// The longest call that was measured.
     pub longest: u64,
+    /// The same calls in buckets a quarter as wide. An older library or recording has none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) fine_buckets: Vec<(u16, u64)>,
 }
 
 impl Histogram {
+    pub(crate) fn new(fine_buckets: Vec<(u16, u64)>, longest: u64) -> Self {
+        let coarse = |fine: u16| u8::try_from(fine >> (FINE_BITS - COARSE_BITS)).unwrap_or(u8::MAX);
+        let buckets = fine_buckets.chunk_by(|a, b| coarse(a.0) == coarse(b.0));
+        let calls = |fine: &[(u16, u64)]| fine.iter().map(|b| b.1).fold(0, u64::saturating_add);
+        Self {
+            buckets: (buckets.map(|fine| (coarse(fine[0].0), calls(fine)))).collect(),
+            longest,
+            fine_buckets,
+        }
+    }
+
     /// Whether it has no calls.
     pub fn is_empty(&self) -> bool {
         self.buckets.is_empty()
@@ -39,62 +59,133 @@ impl Histogram {
 
     /// The time that this share of the calls stayed under.
     pub fn quantile(&self, share: f64) -> Option<f64> {
-        let total: f64 = self.buckets.iter().map(|&(_, count)| count as f64).sum();
-        let mut rank = share * total;
-        for &(bucket, count) in &self.buckets {
-            if rank <= count as f64 {
-                let low = lowest_in(bucket.into());
-                let high = match bucket {
-                    u8::MAX => self.longest as f64,
-                    _ => lowest_in(u64::from(bucket) + 1).min(self.longest as f64),
-                };
-                return Some(low + (high - low).max(0.0) * rank / count as f64);
-            }
-            rank -= count as f64;
-        }
-        None
+        Some(self.quantile_and_error(share)?.0)
+    }
+
+    /// With it, the most that the width of its bucket can put it off by.
+    pub(crate) fn quantile_and_error(&self, share: f64) -> Option<(f64, f64)> {
+        let ((low, high), place) = match self.fine_buckets.is_empty() {
+            // The middle is never off by more than 1.6%, however the calls lie in the bucket.
+            false => (self.fine_edges(find(&self.fine_buckets, share)?.0), 0.5),
+            true => find(&self.buckets, share).map(|(at, place)| (self.edges(at), place))?,
+        };
+        let width = (high - low).max(0.0);
+        Some((low + width * place, width * place.max(1.0 - place)))
+    }
+
+    fn edges(&self, bucket: u8) -> (f64, f64) {
+        self.edges_of(bucket.into(), COARSE_BITS, bucket == u8::MAX)
+    }
+
+    fn fine_edges(&self, bucket: u16) -> (f64, f64) {
+        let last = BUCKETS as u64 - 1;
+        self.edges_of(last.min(bucket.into()), FINE_BITS, last <= bucket.into())
+    }
+
+    fn edges_of(&self, bucket: u64, bits: u32, is_last: bool) -> (f64, f64) {
+        let high = match is_last {
+            true => self.longest as f64,
+            false => lowest_in(bucket + 1, bits).min(self.longest as f64),
+        };
+        (lowest_in(bucket, bits), high)
+    }
+
+    /// Adds the calls of another worker or stretch of time.
+    #[doc(hidden)]
+    pub fn add(&mut self, other: &Self) {
+        self.combine(other, Sign::Plus);
     }
 
     pub(super) fn combine(&mut self, other: &Self, sign: Sign) {
         if other.is_empty() {
             return;
         }
-        let mut counts = [0; BUCKETS];
-        for &(bucket, count) in &self.buckets {
-            counts[usize::from(bucket)] = count;
-        }
-        for &(bucket, count) in &other.buckets {
-            sign.whole(&mut counts[usize::from(bucket)], count);
-        }
-        self.buckets = (0..=u8::MAX).zip(counts).filter(|&(_, n)| n > 0).collect();
-        self.longest = match (sign, self.buckets.last()) {
-            (Sign::Plus, _) => self.longest.max(other.longest),
+        let is_fine = |it: &Self| it.is_empty() || !it.fine_buckets.is_empty();
+        self.fine_buckets = match is_fine(self) && is_fine(other) {
+            true => combined(&self.fine_buckets, &other.fine_buckets, sign),
+            false => Vec::new(),
+        };
+        self.buckets = combined(&self.buckets, &other.buckets, sign);
+        self.longest = match (sign, self.fine_buckets.last(), self.buckets.last()) {
+            (Sign::Plus, ..) => self.longest.max(other.longest),
             // An interval's longest call is only known to its bucket, unless it set a record.
-            (Sign::Minus, Some(&(last, _))) if last < u8::MAX => {
-                self.longest.min(lowest_in(u64::from(last) + 1) as u64)
-            }
-            (Sign::Minus, Some(_)) => self.longest,
-            (Sign::Minus, None) => 0,
+            (Sign::Minus, Some(&(last, _)), _) => self.fine_edges(last).1 as u64,
+            (Sign::Minus, _, Some(&(last, _))) => self.edges(last).1 as u64,
+            (Sign::Minus, None, None) => 0,
         };
     }
+}
+
+/// The bucket in which this share of the calls is reached, and how far into its calls.
+fn find<B: Copy>(buckets: &[(B, u64)], share: f64) -> Option<(B, f64)> {
+    let total: f64 = buckets.iter().map(|&(_, count)| count as f64).sum();
+    let mut rank = share * total;
+    for &(bucket, count) in buckets {
+        if rank <= count as f64 {
+            return Some((bucket, rank / count as f64));
+        }
+        rank -= count as f64;
+    }
+    None
+}
+
+fn combined<B: Copy + Ord>(own: &[(B, u64)], other: &[(B, u64)], sign: Sign) -> Vec<(B, u64)> {
+    let mut sum = Vec::with_capacity(own.len().max(other.len()));
+    let mut own = own.iter().copied().peekable();
+    for &(bucket, count) in other {
+        sum.extend(std::iter::from_fn(|| own.next_if(|it| it.0 < bucket)));
+        let mut total = own.next_if(|it| it.0 == bucket).map_or(0, |it| it.1);
+        sign.whole(&mut total, count);
+        sum.extend((total > 0).then_some((bucket, total)));
+    }
+    sum.extend(own);
+    sum
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn quantiles_of_an_even_spread_are_close() {
+    fn histogram(times: &[u64]) -> Histogram {
         let mut counts = [0; BUCKETS];
-        (1..=100_000).for_each(|ticks| counts[bucket_of(ticks)] += 1);
-        let histogram = Histogram {
-            buckets: (0..=u8::MAX).zip(counts).filter(|&(_, n)| n > 0).collect(),
-            longest: 100_000,
-        };
-        for share in [0.01, 0.5, 0.99] {
-            let error = histogram.quantile(share).unwrap() / (share * 100_000.0) - 1.0;
-            assert!(error.abs() < 0.002, "{share}: {error}");
+        times.iter().for_each(|&time| counts[bucket_of(time)] += 1);
+        let buckets = (0..).zip(counts).filter(|&(_, n)| n > 0).collect();
+        Histogram::new(buckets, *times.iter().max().unwrap())
+    }
+
+    #[test]
+    fn a_quantile_is_within_its_error_and_two_percent_at_any_length() {
+        // From tens of nanoseconds to a minute, with an outlier so that `longest` cannot help.
+        let lengths = std::iter::successors(Some(100), |ticks| Some(ticks + ticks / 77));
+        for ticks in lengths.take_while(|&ticks| ticks < 200_000_000_000) {
+            let times = histogram(&[[ticks; 199].as_slice(), &[3 * ticks]].concat());
+            for share in [0.01, 0.5, 0.99] {
+                let (found, error) = times.quantile_and_error(share).unwrap();
+                assert!((found - ticks as f64).abs() <= error, "{ticks}: {found}");
+                assert!(error < 0.02 * ticks as f64, "{ticks}: {error}");
+            }
         }
         assert_eq!([0, u64::MAX / 4].map(bucket_of), [0, BUCKETS - 1]);
+    }
+
+    #[test]
+    fn wide_buckets_alone_give_an_even_spread_closely() {
+        let mut times = histogram(&Vec::from_iter(1..=100_000));
+        times.fine_buckets.clear();
+        for share in [0.01, 0.5, 0.99] {
+            let error = times.quantile(share).unwrap() / (share * 100_000.0) - 1.0;
+            assert!(error.abs() < 0.002, "{share}: {error}");
+        }
+    }
+
+    #[test]
+    fn histograms_add_and_subtract() {
+        let (first, second) = ([5, 900, 900, 70_000], [1, 900, 4095]);
+        let mut sum = histogram(&first);
+        sum.add(&histogram(&second));
+        assert_eq!(sum, histogram(&[&first[..], &second].concat()));
+        sum.combine(&histogram(&first), Sign::Minus);
+        assert_eq!(sum.fine_buckets, histogram(&second).fine_buckets);
+        assert_eq!(sum.longest, 4095 + 128);
     }
 }

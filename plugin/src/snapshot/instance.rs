@@ -6,6 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::node::is_zero;
 use super::{Node, Sign};
 use crate::memory::Size;
 use crate::text::printable;
@@ -110,8 +111,17 @@ pub struct Instance {
     /// The part of that which went on dispatches that were not measured.
     #[serde(default)]
     pub unmeasured_ticks: f64,
+    /// How long a worker was ready to run but had no CPU, if the clock was read and the kernel says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preempted_seconds: Option<f64>,
     /// The nodes that it dispatched.
     pub nodes: Vec<Node>,
+    /// Those instead, on their way to a client or a file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) packed_nodes: Option<String>,
+    /// Tells a worker's row from an earlier one of its name and number, which is now in `detached`.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) row: u64,
     /// The counts of a thread or system bundle.
     pub readings: Vec<Reading>,
     /// Set if an evaluator has summed its nodes and dropped them: where it keeps those sums.
@@ -126,6 +136,19 @@ impl Instance {
             && self.name == other.name
     }
 
+    /// What [`Self::is_the_same_as`] compares.
+    #[doc(hidden)]
+    pub fn key(&self) -> (String, Option<u32>, bool, usize) {
+        (self.name.clone(), self.index, self.is_worker, self.plan)
+    }
+
+    /// Makes it a part of the row that workers share once there are too many for one each.
+    #[doc(hidden)]
+    pub fn into_detached(mut self) -> Self {
+        (self.name, self.index, self.place, self.row) = ("detached".into(), None, None, 0);
+        self
+    }
+
     /// Adds the totals of another stretch of time.
     pub fn add(&mut self, other: &Self) {
         self.combine(other, Sign::Plus);
@@ -138,7 +161,7 @@ impl Instance {
 
     /// Adds another worker.
     pub(crate) fn merge(&mut self, mut other: Self) {
-        other.nodes.iter_mut().for_each(Node::scale_to_all_packets);
+        other.nodes.iter_mut().for_each(Node::prepare_to_merge);
         let nodes = std::mem::take(&mut other.nodes);
         self.add(&other);
         self.combine_nodes(nodes.into_iter().map(Cow::Owned), Sign::Plus);
@@ -166,6 +189,9 @@ impl Instance {
         sign.real(&mut self.seconds, other.seconds);
         sign.real(&mut self.overhead_ticks, other.overhead_ticks);
         sign.real(&mut self.unmeasured_ticks, other.unmeasured_ticks);
+        if let Some(seconds) = other.preempted_seconds {
+            sign.real(self.preempted_seconds.get_or_insert(0.0), seconds);
+        }
         self.misuse.combine(&other.misuse, sign);
         self.combine_nodes(other.nodes.iter().map(Cow::Borrowed), sign);
         for reading in &other.readings {

@@ -5,10 +5,12 @@
 
 mod histogram;
 mod instance;
+mod interval;
+mod merge;
 mod node;
+mod packed;
 mod read_method;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -17,6 +19,9 @@ use serde::{Deserialize, Serialize};
 pub use histogram::Histogram;
 pub(crate) use histogram::{BUCKETS, bucket_of};
 pub use instance::{Instance, Misuse, Place, Reading};
+#[doc(hidden)]
+pub use interval::Intervals;
+pub(crate) use merge::stand_for;
 pub use node::{BATCH_CLASSES, Drops, Node, Part, REPLICATES, Tally, batch_class};
 #[doc(hidden)]
 pub use read_method::ReadMethod;
@@ -121,42 +126,6 @@ impl Snapshot {
     /// A snapshot from its parts.
     pub fn new(header: Header, instances: Vec<Instance>) -> Self {
         Self { header, instances }
-    }
-
-    /// What was counted after `earlier`: everything, if the totals were zeroed in between.
-    pub fn since(&self, earlier: &Self) -> Self {
-        let mut interval = self.clone();
-        if earlier.header.run != self.header.run {
-            return interval;
-        }
-        interval.header.seconds -= earlier.header.seconds;
-        for instance in &mut interval.instances {
-            if let Some(before) = earlier
-                .instances
-                .iter()
-                .find(|i| i.is_the_same_as(instance))
-            {
-                instance.subtract(before);
-            }
-        }
-        interval
-    }
-
-    /// Adds a later stretch of the same run: the reverse of [`Self::since`].
-    pub fn add(&mut self, later: &Self) {
-        self.header.seconds += later.header.seconds;
-        let key = |i: &Instance| (i.name.clone(), i.index, i.is_worker, i.plan);
-        let mut places: HashMap<_, usize> = self.instances.iter().map(key).zip(0..).collect();
-        for instance in &later.instances {
-            let place = *places.entry(key(instance)).or_insert(self.instances.len());
-            let Some(own) = self.instances.get_mut(place) else {
-                self.instances.push(instance.clone());
-                continue;
-            };
-            own.add(instance);
-            own.place = instance.place.clone().or(own.place.take());
-            own.problem = instance.problem.clone().or(own.problem.take());
-        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::merge::Merged;
 use super::{BUCKETS, Histogram, Sign};
 use crate::memory::Size;
 use crate::plan::Plan;
@@ -121,19 +122,20 @@ pub struct Node {
     /// The calls' times, if the bundle uses them.
     #[serde(default, skip_serializing_if = "Histogram::is_empty")]
     pub times: Histogram,
+    /// The ticks of the longest empty poll that was measured, likewise. An interval only has them
+    /// if they are the most so far.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) longest_empty_poll: u64,
+    /// Set in a sum of workers.
+    #[serde(skip)]
+    pub(crate) merged: Option<Merged>,
 }
 
-fn is_zero(count: &u64) -> bool {
+pub(super) fn is_zero(count: &u64) -> bool {
     *count == 0
 }
 
 impl Node {
-    /// The calls that were measured.
-    pub fn measured(&self) -> u64 {
-        let replicates = (self.tallies.iter()).filter(|t| matches!(t.part, Part::Replicate(_)));
-        replicates.fold(0, |sum, tally| sum.saturating_add(tally.samples))
-    }
-
     pub(crate) fn add_tally(&mut self, tally: Tally) {
         match self.tally_like(&tally) {
             Some(own) => own.combine(&tally, Sign::Plus),
@@ -158,6 +160,7 @@ impl Node {
             + Size::block(self.tallies.capacity() * size_of::<Tally>())
             + self.tallies.iter().map(sums).sum()
             + Size::block(self.times.buckets.capacity() * size_of::<(u8, u64)>())
+            + Size::block(self.times.fine_buckets.capacity() * size_of::<(u16, u64)>())
     }
 
     /// The most that [`Self::size`] can be under this plan.
@@ -166,7 +169,7 @@ impl Node {
         let groups: Size = plan.groups.iter().map(|group| tally(group.len())).sum();
         Self::PLACE
             + (groups + tally(0)) * (REPLICATES + BATCH_CLASSES + 1)
-            + Size::new(BUCKETS * size_of::<(u8, u64)>(), 2)
+            + Size::new(2 * BUCKETS * size_of::<(u16, u64)>(), 4)
     }
 
     fn tally_like(&mut self, other: &Tally) -> Option<&mut Tally> {
@@ -181,6 +184,13 @@ impl Node {
         sign.whole(&mut self.uncounted_polls, other.uncounted_polls);
         self.drops.combine(&other.drops, sign);
         self.times.combine(&other.times, sign);
+        if self.longest_empty_poll <= other.longest_empty_poll {
+            self.longest_empty_poll = 0;
+            sign.whole(&mut self.longest_empty_poll, other.longest_empty_poll);
+        }
+        if let Some((own, other)) = self.merged.as_mut().zip(other.merged) {
+            own.add(&other);
+        }
         for tally in &other.tallies {
             match (self.tally_like(tally), sign) {
                 (Some(own), _) => own.combine(tally, sign),
@@ -189,27 +199,5 @@ impl Node {
             }
         }
         self.tallies.retain(|tally| tally.samples > 0);
-    }
-
-    /// Scales each group's samples to all of the node's packets. In a sum of workers, one that
-    /// lost many samples then weighs as much as its traffic does.
-    pub(super) fn scale_to_all_packets(&mut self) {
-        let mut seen = std::collections::BTreeMap::<usize, f64>::new();
-        for tally in self
-            .tallies
-            .iter()
-            .filter(|t| matches!(t.part, Part::Replicate(_)))
-        {
-            *seen.entry(tally.group).or_default() += tally.weighted_packets;
-        }
-        for tally in self.tallies.iter_mut().filter(|t| t.part != Part::Empty) {
-            let Some(seen) = seen.get(&tally.group).filter(|&&seen| seen > 0.0) else {
-                continue;
-            };
-            let weights = [&mut tally.weight, &mut tally.weighted_packets];
-            for sum in tally.counts.iter_mut().chain(&mut tally.own).chain(weights) {
-                *sum *= self.packets as f64 / seen;
-            }
-        }
     }
 }

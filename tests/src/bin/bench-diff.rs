@@ -2,8 +2,9 @@
 //!
 //! The host is `tests/hosts/steady.c`, or with the argument `demo` the demo, whose time depends on
 //! the machine's caches and neighbours. Each run makes five recordings of every case, in turns.
-//! It compares all five with those of the base, and then the first alone. It fails if five a side
-//! are right less often than a case needs.
+//! It compares all five with those of the base, and then the first alone. A slowdown of one node is
+//! caught if that node is named, and one of all nodes if the whole path is. It fails if a case is
+//! right less often than it needs.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -11,10 +12,10 @@ use std::process::{Command, ExitCode};
 use perfmon_plugin::socket::Client;
 use perfmon_tests::demo::{Demo, wait_for};
 use perfmon_tests::product;
+use serde_json::Value;
 
 const RUNS: usize = 20;
 const RECORDINGS: usize = 5;
-const SECONDS: &str = "1";
 const USUAL_BATCH: &str = "256";
 /// The first shares a class of sizes with the usual one.
 const BATCHES: [&str; 4] = ["240", "128", "32", "8"];
@@ -24,10 +25,16 @@ struct Case {
     /// How many nodes are 10% slower, the costliest first.
     slower: usize,
     has_other_batch: bool,
-    needed: usize,
+    /// With five recordings a side, and with one.
+    needed: [usize; 2],
 }
 
-const fn case(title: &'static str, slower: usize, has_other_batch: bool, needed: usize) -> Case {
+const fn case(
+    title: &'static str,
+    slower: usize,
+    has_other_batch: bool,
+    needed: [usize; 2],
+) -> Case {
     Case {
         title,
         slower,
@@ -37,10 +44,16 @@ const fn case(title: &'static str, slower: usize, has_other_batch: bool, needed:
 }
 
 const CASES: [Case; 4] = [
-    case("10% in the costliest node is caught", 1, false, 18),
-    case("10% in all nodes is caught", usize::MAX, false, 18),
-    case("unchanged code passes", 0, false, 19),
-    case("unchanged code at another batch size passes", 0, true, 19),
+    case("10% in the costliest node is caught", 1, false, [18, 19]),
+    // One pair cannot tell this from a slower machine.
+    case("10% in all nodes is caught", usize::MAX, false, [18, 0]),
+    case("unchanged code passes", 0, false, [19, 19]),
+    case(
+        "unchanged code at another batch size passes",
+        0,
+        true,
+        [19, 19],
+    ),
 ];
 
 enum Host {
@@ -67,9 +80,9 @@ impl Host {
     /// Each recording is of a new process, as it would be after a change.
     fn record(&self, path: &Path, batch: &str, slower: usize) {
         let slower = self.nodes().iter().take(slower);
-        let record = |socket: &Path| {
+        let record = |socket: &Path, seconds| {
             let mut record = product::perfmon();
-            record.args(["record", "--force", "--seconds", SECONDS, "--socket"]);
+            record.args(["record", "--force", "--seconds", seconds, "--socket"]);
             product::run(record.arg(socket).arg("--output").arg(path));
         };
         match self {
@@ -79,7 +92,7 @@ impl Host {
                 host.arg(&socket).arg(batch).args(slower);
                 let mut host = host.spawn().expect("it runs");
                 wait_for("the host's socket", || Client::connect(&socket).ok());
-                record(&socket);
+                record(&socket, "1");
                 host.kill().and_then(|()| host.wait()).expect("it ends");
             }
             Self::Demo => {
@@ -87,19 +100,27 @@ impl Host {
                 let plants: Vec<_> = plants.collect();
                 let mut options = vec!["--batch", batch];
                 options.extend(plants.iter().map(String::as_str));
-                record(Demo::start(&options).socket());
+                record(Demo::start(&options).socket(), "2");
             }
         }
     }
 }
 
-fn fails(before: &[PathBuf], after: &[PathBuf]) -> bool {
+fn is_right(host: &Host, case: &Case, before: &[PathBuf], after: &[PathBuf]) -> bool {
     let mut diff = product::perfmon();
-    diff.args(["diff", "--fail-above", "5"]);
+    diff.args(["diff", "--fail-above", "5", "--json"]);
     diff.arg("--before").args(before).arg("--after").args(after);
     let output = diff.output().expect("diff runs");
     assert!(matches!(output.status.code(), Some(0 | 1)), "{output:?}");
-    !output.status.success()
+    let result: Value = serde_json::from_slice(&output.stdout).expect("diff prints JSON");
+    let mut rows = result["rows"].as_array().expect("rows").iter();
+    let costliest = rows.find(|row| row["node"] == host.nodes()[0]);
+    let has_failed = !output.status.success();
+    match case.slower {
+        0 => !has_failed,
+        1 => has_failed && costliest.expect("its row")["verdict"] == "regression",
+        _ => has_failed && result["total"]["verdict"] == "regression",
+    }
 }
 
 fn main() -> ExitCode {
@@ -129,8 +150,8 @@ fn main() -> ExitCode {
         }
         for (index, case) in CASES.iter().enumerate() {
             for (count, taken) in right[index].iter_mut().zip([RECORDINGS, 1]) {
-                let has_failed = fails(&base[..taken], &files(index)[..taken]);
-                *count += usize::from(has_failed == (case.slower > 0));
+                let (before, after) = (&base[..taken], &files(index)[..taken]);
+                *count += usize::from(is_right(&host, case, before, after));
             }
         }
         eprintln!("after {} runs: {right:?}", run + 1);
@@ -139,6 +160,7 @@ fn main() -> ExitCode {
     for (case, [several, one]) in CASES.iter().zip(right) {
         println!("{several:2} {one:2}  {}", case.title);
     }
-    let is_short = (CASES.iter().zip(right)).any(|(case, [several, _])| several < case.needed);
+    let is_short = (CASES.iter().zip(right))
+        .any(|(case, [several, one])| several < case.needed[0] || one < case.needed[1]);
     ExitCode::from(u8::from(is_short))
 }

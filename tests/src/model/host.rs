@@ -147,6 +147,12 @@ impl Host {
         self.ask(&format!("disturb {moves} {preempts} {period} {taken}"));
     }
 
+    /// Each of a worker's dispatches loses its counters for a moment, with the chance of its weight
+    /// in `one_in`.
+    pub fn lose_counters(&mut self, worker: &str, one_in: u64) {
+        self.ask(&format!("lose {} {one_in}", self.worker_index(worker)));
+    }
+
     /// Gives a command, and returns its code and text.
     #[track_caller]
     pub fn command(&mut self, line: &str) -> (i64, String) {

@@ -86,6 +86,12 @@ impl Row<'_> {
         self.0["flags"] != json!({}) || self.0["warnings"] != json!([])
     }
 
+    /// Whether a metric has the flag of this name.
+    pub fn has_flag(self, metric: &str, flag: &str) -> bool {
+        let flags = self.0["flags"][metric].as_array();
+        flags.is_some_and(|flags| flags.iter().any(|it| it == flag))
+    }
+
     /// A whole number beside the metrics, such as `calls`.
     #[track_caller]
     pub fn count(self, field: &str) -> u64 {

@@ -26,6 +26,7 @@ fn main() {
         Some((part, bundles)) if part == "demo" => return timing::demo(bundles),
         Some((part, _)) if part == "steps" => return steps::all(),
         Some((part, _)) if part == "scale" => return scale::all(),
+        Some((part, _)) if part == "budgets" => return scale::budgets(),
         _ => {}
     }
     let rig = Machine::new(Cpu::SapphireRapids).boot();

@@ -8,7 +8,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use perfmon_plugin::Privilege;
-use perfmon_tests::local::{dispatch, ok, perfmon, status};
+use perfmon_tests::local::{dispatch, ok, perfmon, statistics, status};
+use perfmon_tests::scripted::spin;
 
 use crate::steps::{empty_node, hooked};
 use crate::timing::median;
@@ -18,6 +19,7 @@ pub fn all() {
     show(10_000);
     workers();
     pauses();
+    budgets();
 }
 
 /// Nanoseconds of the calling thread's own CPU time.
@@ -81,6 +83,39 @@ fn workers() {
     for count in [2, 8, 64] {
         let ratio = median((0..5).map(|_| cost(count) / cost(1)).collect());
         println!("cost for each of {count} workers, over one alone\t{ratio:.2}");
+    }
+}
+
+/// The overhead of a worker that takes turns to dispatch seven nodes and to sleep, for so long.
+pub fn budgets() {
+    for budget in [1.0, 0.1, 0.01] {
+        for milliseconds in [0, 1, 10, 100] {
+            let perfmon = perfmon();
+            let nodes = (0..7).map(|n| perfmon.register_node(&format!("n{n}")).unwrap());
+            let (nodes, turn) = (Vec::from_iter(nodes), Duration::from_millis(milliseconds));
+            let mut worker = perfmon.attach_worker("w0").unwrap();
+            ok(
+                &perfmon,
+                &format!("perfmon start bundle runtime budget {budget}"),
+            );
+            let (started, mut woke) = (Instant::now(), Instant::now());
+            while started.elapsed() < Duration::from_secs(3) {
+                for &node in &nodes {
+                    worker.begin(node);
+                    worker.end(spin(20));
+                }
+                if woke.elapsed() >= turn {
+                    thread::sleep(turn);
+                    woke = Instant::now();
+                }
+            }
+            let shown = statistics(&perfmon, "");
+            let overhead = shown["instances"][0]["overhead_percent"].as_f64().unwrap();
+            let samples = &shown["rows"][0]["measured"];
+            println!(
+                "budget {budget}, turns of {milliseconds} ms\t{overhead:.4}%\t{samples} samples a node"
+            );
+        }
     }
 }
 

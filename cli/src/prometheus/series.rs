@@ -14,6 +14,8 @@ pub enum Family {
     NodeEvents,
     EventPackets,
     WorkerSeconds,
+    WorkerTime,
+    WorkerPreempted,
     WorkerEvents,
     SystemEvents,
 }
@@ -31,6 +33,8 @@ impl Family {
             Self::NodeEvents => ("node_events_total", "Events in dispatches that returned packets."),
             Self::EventPackets => ("node_event_packets_total", "The packets that each event's total stands for."),
             Self::WorkerSeconds => ("worker_seconds_total", "Wall time for which the worker was measured."),
+            Self::WorkerTime => ("worker_time_seconds_total", "That time by state: busy, empty_poll or between."),
+            Self::WorkerPreempted => ("worker_preempted_seconds_total", "Time for which the worker waited for a CPU."),
             Self::WorkerEvents => ("worker_events_total", "Events of a worker's whole thread."),
             Self::SystemEvents => ("system_events_total", "Events of a CPU, a socket or an uncore box."),
         }

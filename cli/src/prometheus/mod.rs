@@ -1,0 +1,7 @@
+//! Turns a host's snapshots into counters that only grow, and those into Prometheus's text.
+
+pub mod page;
+mod series;
+mod totals;
+
+pub use totals::Totals;

@@ -1,0 +1,210 @@
+//! Counters that only grow.
+//!
+//! The host's totals can fall: at a `clear`, at a restart, when the hook's own cost is calibrated
+//! again, and when an estimate from samples is revised. So each node is estimated in stretches, each
+//! as long as it takes to get enough samples. If the open stretch's estimate falls, its counter
+//! waits until the loss is made up.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use perfmon_plugin::bundle::Kind;
+use perfmon_plugin::metrics::{Evaluator, Progress, Subject};
+use perfmon_plugin::plan::Plan;
+use perfmon_plugin::snapshot::{Header, Instance, Intervals, Node, Snapshot};
+
+use super::series::{self, Family};
+use crate::recording::cost;
+
+/// Far more than a Prometheus wants from one target.
+pub const MAX_SERIES: usize = 1_000_000;
+
+#[derive(Default)]
+struct Counter {
+    /// The highest that `estimate` has been.
+    value: f64,
+    estimate: f64,
+    /// The kind of run that last added to it.
+    run: Arc<str>,
+}
+
+#[derive(Default)]
+pub struct Totals {
+    intervals: Intervals,
+    /// By the text of their labels, so that two workers of one name share a series.
+    counters: BTreeMap<(Family, String), Counter>,
+    /// For each worker, the open stretches of its nodes.
+    stretches: HashMap<(String, Option<u32>, bool, usize), Stretches>,
+    /// The run that those are of.
+    run_id: u64,
+    /// The bundle and type of the latest run.
+    run: Arc<str>,
+    /// The counts that found no room.
+    pub refused: u64,
+}
+
+/// What a worker's nodes have counted since each last had enough samples.
+#[derive(Default)]
+struct Stretches {
+    totals: Instance,
+    /// What has been added to the counters for each node, in the order of [`Meter::progress`].
+    added: HashMap<Arc<str>, Vec<Progress>>,
+}
+
+/// Evaluates the instances of one plan.
+struct Meter {
+    evaluator: Evaluator,
+    events: Vec<String>,
+    has_times: bool,
+    counts_in_nodes: bool,
+}
+
+impl Meter {
+    fn new(header: &Header, plan: &Arc<Plan>) -> Self {
+        let mut events: Vec<String> = Vec::new();
+        for (index, event) in plan.events.iter().enumerate() {
+            events.push(match events.contains(&event.name) {
+                true => format!("{}#{index}", event.name),
+                false => event.name.clone(),
+            });
+        }
+        Self {
+            evaluator: Evaluator::new(header, plan, false),
+            events,
+            has_times: cost::has_times(plan),
+            counts_in_nodes: header.kind == Kind::Node,
+        }
+    }
+
+    /// Of a node's busy time, its time in empty polls, and each event. An error is whether more
+    /// samples could give one.
+    fn progress(&self, worker: &Instance, node: &Node) -> Vec<Result<Progress, bool>> {
+        let mut all = vec![Err(false); 2];
+        if self.has_times {
+            all[0] = self.evaluator.progress(None, worker, node);
+            all[1] = self.evaluator.empty_poll_progress(node);
+        }
+        let events = (0..self.events.len()).filter(|_| self.counts_in_nodes);
+        all.extend(events.map(|event| self.evaluator.progress(Some(event), worker, node)));
+        all
+    }
+
+    /// The events that were counted, with their totals.
+    fn totals<'a>(&'a self, subject: Subject<'a>) -> impl Iterator<Item = (&'a str, f64)> {
+        let events = self.events.iter().enumerate();
+        events.filter_map(move |(at, name)| Some((&**name, self.evaluator.total(at, subject)?)))
+    }
+}
+
+impl Totals {
+    pub fn update(&mut self, now: Snapshot) {
+        let Snapshot {
+            header, instances, ..
+        } = self.intervals.up_to(now);
+        self.run = format!("{} {}", header.bundle, header.kind).into();
+        let meters: Vec<_> = (header.plans.iter().map(|plan| Meter::new(&header, plan))).collect();
+        let mut earlier = std::mem::take(&mut self.stretches);
+        if std::mem::replace(&mut self.run_id, header.run) != header.run {
+            earlier.clear();
+        }
+        for instance in &instances {
+            if let Some(meter) = meters.get(instance.plan) {
+                let mut stretches = earlier.remove(&instance.key()).unwrap_or_default();
+                self.add_counts(instance);
+                self.add_estimates(instance, &mut stretches, meter);
+                self.add_whole(instance, meter, &header);
+                self.stretches.insert(instance.key(), stretches);
+            }
+        }
+    }
+
+    /// The series that this kind of run counts. Another bundle's events are not at a standstill:
+    /// they are unknown.
+    pub(super) fn counters(&self) -> impl Iterator<Item = (Family, &str, f64)> {
+        let current = (self.counters.iter()).filter(|(_, counter)| counter.run == self.run);
+        current.map(|((family, labels), counter)| (*family, labels.as_str(), counter.value))
+    }
+
+    fn add_counts(&mut self, worker: &Instance) {
+        for node in &worker.nodes {
+            let labels = [("worker", &*worker.name), ("node", &*node.name)];
+            self.add(Family::Calls, &labels, node.calls as f64);
+            self.add(Family::Packets, &labels, node.packets as f64);
+            self.add(Family::EmptyPolls, &labels, node.empty_polls as f64);
+            self.add(Family::Drops, &labels, node.drops.total() as f64);
+        }
+    }
+
+    fn add_estimates(&mut self, worker: &Instance, stretches: &mut Stretches, meter: &Meter) {
+        let Stretches { totals, added } = stretches;
+        totals.add(worker);
+        let (mut busy, mut empty) = (0.0, 0.0);
+        totals.nodes.retain(|node| {
+            let now = meter.progress(worker, node);
+            let before = added.entry(node.name.clone()).or_default();
+            before.resize(now.len(), Progress::default());
+            for (place, (now, before)) in now.iter().zip(before).enumerate() {
+                let Ok(now) = *now else { continue };
+                let (value, packets) = (now.value - before.value, now.packets - before.packets);
+                *before = now;
+                let labels = [("worker", &*worker.name), ("node", &*node.name)];
+                match place {
+                    0 => {
+                        busy += value;
+                        self.add(Family::BusySeconds, &labels, value);
+                        self.add(Family::TimedPackets, &labels, packets);
+                    }
+                    1 => empty += value,
+                    _ => {
+                        let labels = [labels[0], labels[1], ("event", &meter.events[place - 2])];
+                        self.add(Family::NodeEvents, &labels, value);
+                        self.add(Family::EventPackets, &labels, packets);
+                    }
+                }
+            }
+            let is_open =
+                (now.iter()).any(|it| it.map_or_else(|may_come| may_come, |it| !it.is_final));
+            if !is_open {
+                added.remove(&node.name);
+            }
+            is_open
+        });
+        if meter.has_times && worker.is_worker {
+            let between = worker.seconds - busy - empty;
+            for (state, seconds) in [("busy", busy), ("empty_poll", empty), ("between", between)] {
+                let labels = [("worker", &*worker.name), ("state", state)];
+                self.add(Family::WorkerTime, &labels, seconds);
+            }
+        }
+    }
+
+    fn add_whole(&mut self, instance: &Instance, meter: &Meter, header: &Header) {
+        let (family, label) = match instance.is_worker {
+            true => (Family::WorkerEvents, ("worker", &*instance.name)),
+            false => (Family::SystemEvents, ("unit", &*instance.name)),
+        };
+        if instance.is_worker {
+            self.add(Family::WorkerSeconds, &[label], instance.seconds);
+        }
+        if let Some(seconds) = instance.preempted_seconds {
+            self.add(Family::WorkerPreempted, &[label], seconds);
+        }
+        if header.kind != Kind::Node {
+            for (event, total) in meter.totals(Subject::Whole(std::slice::from_ref(instance))) {
+                self.add(family, &[label, ("event", event)], total);
+            }
+        }
+    }
+
+    fn add(&mut self, family: Family, labels: &[(&str, &str)], amount: f64) {
+        let key = (family, series::labels(labels));
+        if self.counters.len() >= MAX_SERIES && !self.counters.contains_key(&key) {
+            self.refused += 1;
+            return;
+        }
+        let counter = self.counters.entry(key).or_default();
+        counter.estimate += if amount.is_finite() { amount } else { 0.0 };
+        counter.value = counter.value.max(counter.estimate);
+        counter.run = self.run.clone();
+    }
+}
