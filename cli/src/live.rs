@@ -8,6 +8,9 @@ use perfmon_plugin::{Code, Error};
 
 use crate::client::Host;
 
+const UNREADABLE: &str =
+    "cannot read the host's totals: use a perfmon as new as the host's library";
+
 /// A connection with a run of its own, beside the host's. If its bundle needs the counters, it has
 /// them on loan until it is dropped, or the program dies and so closes the connection.
 pub struct OwnRun {
@@ -63,7 +66,7 @@ impl OwnRun {
     /// What was counted since the last call, or else since the start.
     pub fn interval(&mut self) -> Result<Snapshot> {
         let now = self.snapshot()?;
-        Ok(self.intervals.up_to(now))
+        Ok(self.intervals.up_to(now)?)
     }
 }
 
@@ -88,23 +91,28 @@ pub fn first_cause(error: &Error) -> String {
 }
 
 /// The totals of the run that `ask` reaches, or the host's error.
-pub fn snapshot(
+pub fn snapshot(ask: impl FnMut(&str) -> Result<String, Error>) -> Result<Result<Snapshot, Error>> {
+    let json = match ask_for_snapshot("packed", ask) {
+        Ok((json, _)) => json,
+        Err(error) => return Ok(Err(error)),
+    };
+    let mut snapshot = parse(&json)?;
+    (snapshot.instances.iter_mut().try_for_each(Instance::unpack)).context(UNREADABLE)?;
+    Ok(Ok(snapshot))
+}
+
+/// Its nodes may still be packed.
+pub fn parse(json: &str) -> Result<Snapshot> {
+    serde_json::from_str(json).context(UNREADABLE)
+}
+
+/// The JSON, and whether the host took the options, which an older library does not.
+pub fn ask_for_snapshot(
+    options: &str,
     mut ask: impl FnMut(&str) -> Result<String, Error>,
-) -> Result<Result<Snapshot, Error>> {
-    let answer = match ask("show perfmon snapshot packed") {
-        // An older library does not pack them.
-        Err(error) if error.code() == Code::Invalid => ask("show perfmon snapshot"),
-        answer => answer,
-    };
-    let parse = |json: &str| {
-        let mut snapshot: Snapshot = serde_json::from_str(json)?;
-        (snapshot.instances.iter_mut()).try_for_each(Instance::unpack)?;
-        anyhow::Ok(snapshot)
-    };
-    match answer {
-        Ok(json) => parse(&json)
-            .map(Ok)
-            .context("cannot read the host's totals: use a perfmon as new as the host's library"),
-        Err(error) => Ok(Err(error)),
+) -> Result<(String, bool), Error> {
+    match ask(&format!("show perfmon snapshot {options}")) {
+        Err(error) if error.code() == Code::Invalid => Ok((ask("show perfmon snapshot")?, false)),
+        answer => Ok((answer?, true)),
     }
 }

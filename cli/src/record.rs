@@ -1,25 +1,29 @@
 //! `perfmon record`: saves a host's raw counts, an interval at a time.
 
+use std::panic::resume_unwind;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use perfmon_cli::recording::{Destination, Origin, Writer};
 use perfmon_plugin::Code;
-use perfmon_plugin::snapshot::Snapshot;
+use perfmon_plugin::snapshot::Intervals;
 use perfmon_plugin::text::printable;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::client::Host;
-use crate::live::OwnRun;
+use crate::live::{self, OwnRun};
 use crate::output;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 /// The share of an interval that reading and writing it may take.
 const MOST_WORK_SHARE: f64 = 0.8;
+/// A large recording has the histograms in one interval of this many: they are half of its cost.
+const HISTOGRAM_PERIOD: u64 = 10;
 const LONGEST_SECONDS: f64 = 86_400.0;
 
 #[derive(clap::Args)]
@@ -52,29 +56,40 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
 
 pub fn run(args: &Args, host: &Host) -> Result<()> {
     let destination = Destination::new(&args.output, args.force)?;
-    let stop = Arc::new(AtomicBool::new(false));
+    let signs = &Signs::default();
     for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, Arc::clone(&stop))?;
+        signal_hook::flag::register(signal, Arc::clone(&signs.is_stopped))?;
     }
     let mut run = OwnRun::new(host, "perfmon record")?;
     start(&mut run, args.bundle.as_deref())?;
-    let origin = origin();
-    let mut recorder = Recorder {
+    let mut asker = Asker {
         run,
-        stop,
+        signs,
         began: Instant::now(),
         length: args.seconds,
         interval: INTERVAL,
-        last_look: None,
-        is_done: false,
+    };
+    let mut recorder = Recorder {
+        destination,
+        signs,
+        intervals: Intervals::default(),
+        writer: None,
+        bundle: String::new(),
         seconds: 0.0,
         has_packets: false,
     };
-    let first = recorder.next()?;
-    let bundle = printable(&first.header.bundle).into_owned();
-    let mut writer = Writer::create(&destination, origin, first)?;
-    let path = &args.output;
-    recorder.fill(&mut writer).with_context(|| {
+    // The host makes its next answer while the last is being written.
+    let (sender, receiver) = mpsc::sync_channel(0);
+    let outcome = thread::scope(|scope| {
+        let asking = scope.spawn(|| asker.ask(sender));
+        let written = recorder.write(receiver);
+        written.and(asking.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    });
+    let (path, bundle) = (&args.output, &recorder.bundle);
+    let Some(writer) = &mut recorder.writer else {
+        return outcome;
+    };
+    outcome.and_then(|()| writer.finish()).with_context(|| {
         let intervals = writer.intervals();
         format!("the recording ended early, and {path:?} keeps its {intervals} whole intervals")
     })?;
@@ -127,53 +142,93 @@ fn origin() -> Origin {
     }
 }
 
-struct Recorder {
+/// A host's answer, and whether its replicates are summed.
+struct Answer(String, bool);
+
+/// What the two threads tell each other.
+#[derive(Default)]
+struct Signs {
+    /// By the user, or since the run has ended.
+    is_stopped: Arc<AtomicBool>,
+    is_large: AtomicBool,
+}
+
+/// Asks the host for its totals at the end of each interval.
+struct Asker<'a> {
     run: OwnRun,
-    stop: Arc<AtomicBool>,
+    signs: &'a Signs,
     began: Instant,
     length: Duration,
     /// Longer than the usual one while reading and writing an interval takes most of that.
     interval: Duration,
-    /// When it last asked the host.
-    last_look: Option<Instant>,
-    is_done: bool,
+}
+
+impl Asker<'_> {
+    /// Ends at the end of the recording, or when nobody takes the answers any more.
+    fn ask(&mut self, answers: SyncSender<Answer>) -> Result<()> {
+        let mut asked = Duration::ZERO;
+        for number in 1.. {
+            // After a delay it does not hurry to catch up.
+            let steps = (asked + self.interval).div_duration_f64(INTERVAL).round();
+            let due = (INTERVAL * steps as u32).min(self.length);
+            while !self.signs.is_stopped.load(Relaxed) && self.began.elapsed() < due {
+                thread::sleep(due.saturating_sub(self.began.elapsed()).min(INTERVAL));
+            }
+            asked = self.began.elapsed();
+            let is_last = asked >= self.length || self.signs.is_stopped.load(Relaxed);
+            let is_large = self.signs.is_large.load(Relaxed);
+            let options = match (is_large, is_last || number % HISTOGRAM_PERIOD == 0) {
+                (false, _) => "packed",
+                (true, true) => "packed summed",
+                (true, false) => "packed summed untimed",
+            };
+            let (json, is_taken) = live::ask_for_snapshot(options, |line| self.run.command(line))?;
+            if answers.send(Answer(json, is_large && is_taken)).is_err() || is_last {
+                break;
+            }
+            // One slow look may have been preempted, so it moves the interval only part of the way.
+            let wanted = (self.began.elapsed() - asked).div_f64(MOST_WORK_SHARE);
+            self.interval = ((3 * self.interval + wanted) / 4).max(INTERVAL);
+        }
+        Ok(())
+    }
+}
+
+/// Turns the answers into intervals, and writes those.
+struct Recorder<'a> {
+    destination: Destination,
+    signs: &'a Signs,
+    intervals: Intervals,
+    /// From the first interval on.
+    writer: Option<Writer>,
+    bundle: String,
     seconds: f64,
     has_packets: bool,
 }
 
-impl Recorder {
-    fn fill(&mut self, writer: &mut Writer) -> Result<()> {
-        while !self.is_done {
-            writer.append(self.next()?)?;
+impl Recorder<'_> {
+    fn write(&mut self, answers: Receiver<Answer>) -> Result<()> {
+        let origin = origin();
+        for Answer(json, is_summed) in answers {
+            if is_summed {
+                self.intervals.expect_summed();
+            }
+            let is_large = self.signs.is_large.load(Relaxed);
+            let interval = self.intervals.up_to_with(live::parse(&json)?, |instance| {
+                self.has_packets |= instance.nodes.iter().any(|node| node.calls > 0);
+                if is_large {
+                    instance.pack();
+                }
+            })?;
+            (self.signs.is_stopped).fetch_or(!interval.header.is_running, Relaxed);
+            self.seconds += interval.header.seconds;
+            self.bundle = printable(&interval.header.bundle).into();
+            let writer = match &mut self.writer {
+                Some(writer) => writer.append(interval).map(|()| writer)?,
+                none => none.insert(Writer::create(&self.destination, origin.clone(), interval)?),
+            };
+            self.signs.is_large.store(writer.is_large(), Relaxed);
         }
-        writer.finish()
-    }
-
-    /// Follows the time that an interval takes to read and write, so that the host gets some rest.
-    fn pace(&mut self, work: Duration) {
-        // One slow look may have been preempted, so it moves the interval only part of the way.
-        let wanted = work.div_f64(MOST_WORK_SHARE);
-        self.interval = ((self.interval + wanted.min(4 * self.interval)) / 2).max(INTERVAL);
-    }
-
-    /// Waits for the end of the current interval. After a delay it does not hurry to catch up.
-    fn next(&mut self) -> Result<Snapshot> {
-        if let Some(last_look) = self.last_look {
-            self.pace(last_look.elapsed());
-        }
-        let start = self.last_look.map_or(Duration::ZERO, |it| it - self.began);
-        let steps = (start + self.interval).div_duration_f64(INTERVAL).round();
-        let due = (INTERVAL * steps as u32).min(self.length);
-        while !self.stop.load(Relaxed) && self.began.elapsed() < due {
-            thread::sleep(due.saturating_sub(self.began.elapsed()).min(INTERVAL));
-        }
-        self.last_look = Some(Instant::now());
-        self.is_done = self.began.elapsed() >= self.length || self.stop.load(Relaxed);
-        let interval = self.run.interval()?;
-        self.is_done |= !interval.header.is_running;
-        self.seconds += interval.header.seconds;
-        let mut nodes = interval.instances.iter().flat_map(|worker| &worker.nodes);
-        self.has_packets |= nodes.any(|node| node.calls > 0);
-        Ok(interval)
+        Ok(())
     }
 }

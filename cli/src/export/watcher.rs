@@ -130,14 +130,14 @@ impl Watcher {
         let mut stand_in = self.stand_in.take();
         // If a new run has begun instead, that one has the latest counts too.
         if let Some(stand_in) = stand_in.as_mut().filter(|_| header.is_none()) {
-            self.take(snapshot(stand_in)?);
+            self.take(snapshot(stand_in)?)?;
         }
         let stand_in = stand_in.filter(|_| has_ended && !is_free);
         let mut refusal = None;
         if let Some(mut stand_in) = stand_in
             && let Some(own) = snapshot(&mut stand_in)?
         {
-            self.take(Some(own));
+            self.take(Some(own))?;
             self.stand_in = Some(stand_in);
         } else {
             // A stopped run has nothing new, and would be counted afresh after the stand-in's.
@@ -146,7 +146,7 @@ impl Watcher {
             if self.finished.is_some() {
                 self.run = now.map(|now| now.header);
             } else {
-                self.take(now);
+                self.take(now)?;
                 self.finished = id.map(|id| (id, Instant::now()));
             }
             let has_ended = self
@@ -177,7 +177,7 @@ impl Watcher {
         if let Err(refusal) = client.command(&wanted.command) {
             return Ok(Some(refusal));
         }
-        self.take(snapshot(client)?);
+        self.take(snapshot(client)?)?;
         self.may_replace = false;
         self.own_start = self.run.as_ref().map(|run| run.start);
         Ok(None)
@@ -191,14 +191,14 @@ impl Watcher {
         if let Err(refusal) = started {
             return Ok(Some(refusal));
         }
-        self.take(snapshot(&mut client)?);
+        self.take(snapshot(&mut client)?)?;
         self.stand_in = Some(client);
         Ok(None)
     }
 
-    fn take(&mut self, snapshot: Option<Snapshot>) {
+    fn take(&mut self, snapshot: Option<Snapshot>) -> Result<(), Error> {
         self.run = snapshot.as_ref().map(|snapshot| snapshot.header.clone());
-        snapshot.into_iter().for_each(|now| self.totals.update(now));
+        snapshot.map_or(Ok(()), |now| self.totals.update(now))
     }
 
     fn describe(&self) -> String {

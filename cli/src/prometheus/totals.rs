@@ -8,6 +8,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use perfmon_plugin::Error;
 use perfmon_plugin::bundle::Kind;
 use perfmon_plugin::metrics::{Evaluator, Progress, Subject};
 use perfmon_plugin::plan::Plan;
@@ -97,10 +98,10 @@ impl Meter {
 }
 
 impl Totals {
-    pub fn update(&mut self, now: Snapshot) {
+    pub fn update(&mut self, now: Snapshot) -> Result<(), Error> {
         let Snapshot {
             header, instances, ..
-        } = self.intervals.up_to(now);
+        } = self.intervals.up_to(now)?;
         self.run = format!("{} {}", header.bundle, header.kind).into();
         let meters: Vec<_> = (header.plans.iter().map(|plan| Meter::new(&header, plan))).collect();
         let mut earlier = std::mem::take(&mut self.stretches);
@@ -116,6 +117,7 @@ impl Totals {
                 self.stretches.insert(instance.key(), stretches);
             }
         }
+        Ok(())
     }
 
     /// The series that this kind of run counts. Another bundle's events are not at a standstill:

@@ -116,6 +116,11 @@ impl Writer {
         self.intervals
     }
 
+    /// Whether it has had an interval of very many nodes.
+    pub fn is_large(&self) -> bool {
+        self.encoder.has_packed
+    }
+
     pub fn append(&mut self, interval: Snapshot) -> Result<()> {
         let had_packed = self.encoder.has_packed;
         let text = self.encoder.line(self.intervals + 1, interval)?;
@@ -160,7 +165,7 @@ impl Encoder {
         let most_rows = check::most_rows(&interval.header);
         let instances = interval.instances.into_iter().filter(|it| !has_left(it));
         let mut instances: Vec<_> = instances.map(|it| self.name(it)).collect();
-        let (workers, nodes) = (instances.len(), instances.iter().map(|it| it.nodes.len()));
+        let (workers, nodes) = (instances.len(), instances.iter().map(Instance::node_count));
         let nodes: usize = nodes.sum();
         let too_large = || {
             format!(
@@ -200,7 +205,7 @@ impl Encoder {
 
 /// Whether it is a worker that had no part in its interval.
 fn has_left(instance: &Instance) -> bool {
-    let is_empty = instance.nodes.is_empty() && instance.problem.is_none();
+    let is_empty = instance.node_count() == 0 && instance.problem.is_none();
     instance.is_worker && is_empty && instance.seconds < 1e-9
 }
 

@@ -86,7 +86,7 @@ pub const COMMANDS: &[Syntax] = {
         command(People, "show perfmon bundle", "[NAME]", &[VERBOSE, &[("json", "")]], "List the bundles or describe one"),
         command(People, "show perfmon source", "[NAME]", &[VERBOSE], "List the sources of events or describe one"),
         command(People, "show perfmon active-bundle", "", &[], "Describe what runs, and who started it"),
-        command(Programs, "show perfmon snapshot", "", &[&[("packed", "")]], "The raw sums, with the formulas and the machine's identity, as JSON; packed as in a large recording"),
+        command(Programs, "show perfmon snapshot", "", &[&[("packed", "")], &[("summed", "")], &[("untimed", "")]], "The raw sums, with the formulas and the machine's identity, as JSON. The options make it smaller, as in a large recording"),
         command(Programs, "show perfmon permissions", "", &[], "What the host's process may count, as JSON"),
         command(Connections, "show perfmon last-error", "", &[], "The causes of this connection's last error, as JSON"),
     ]

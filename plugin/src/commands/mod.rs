@@ -87,8 +87,16 @@ pub enum Command {
     },
     /// The causes of this connection's last error, as JSON.
     ShowLastError,
-    /// [`Self::ShowSnapshot`], with each worker's nodes packed as in a large recording.
-    ShowPackedSnapshot,
+    /// [`Self::ShowSnapshot`] in fewer bytes, as a large recording has it.
+    #[non_exhaustive]
+    ShowSmallerSnapshot {
+        /// Each worker's nodes are packed.
+        is_packed: bool,
+        /// Each node has one replicate.
+        sums_replicates: bool,
+        /// No node has its calls' times.
+        omits_histograms: bool,
+    },
 }
 
 impl Command {

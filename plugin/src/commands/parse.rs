@@ -250,10 +250,7 @@ fn show(words: &mut Words) -> Result<Command, Error> {
     Ok(match words.keyword(&words_after("show perfmon"))? {
         "statistics" => Command::ShowStatistics(Query::from_words(words)?),
         "active-bundle" => Command::ShowActiveBundle,
-        "snapshot" => match words.optional(&options_of("show perfmon snapshot")) {
-            Some(_) => Command::ShowPackedSnapshot,
-            None => Command::ShowSnapshot,
-        },
+        "snapshot" => snapshot(words),
         "permissions" => Command::ShowPermissions,
         "last-error" => Command::ShowLastError,
         topic => {
@@ -315,5 +312,18 @@ impl FromStr for Query {
     /// The words that follow `show perfmon statistics`.
     fn from_str(options: &str) -> Result<Self, Error> {
         Self::from_words(&mut Words { rest: options })
+    }
+}
+
+fn snapshot(words: &mut Words) -> Command {
+    let options = options_of("show perfmon snapshot");
+    let given: Vec<_> = std::iter::from_fn(|| words.optional(&options)).collect();
+    match given[..] {
+        [] => Command::ShowSnapshot,
+        _ => Command::ShowSmallerSnapshot {
+            is_packed: given.contains(&"packed"),
+            sums_replicates: given.contains(&"summed"),
+            omits_histograms: given.contains(&"untimed"),
+        },
     }
 }

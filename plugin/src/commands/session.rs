@@ -9,6 +9,7 @@ use super::{Command, show};
 use crate::controller::{Caller, Controller, Role, RunSummary, refuse_within_callback};
 use crate::error::{Cause, Code, Error};
 use crate::report::describe::{Describer, write_events};
+use crate::snapshot::Brevity;
 use crate::sys::process;
 use crate::text::printable;
 
@@ -97,7 +98,19 @@ impl Session {
             ),
             Command::ShowActiveBundle => self.active_bundle(),
             Command::ShowSnapshot => show::snapshot(controller.view(caller)?, false),
-            Command::ShowPackedSnapshot => show::snapshot(controller.view(caller)?, true),
+            Command::ShowSmallerSnapshot {
+                is_packed,
+                sums_replicates,
+                omits_histograms,
+            } => {
+                let brevity = Brevity {
+                    sums_replicates,
+                    omits_histograms,
+                };
+                let mut view = controller.view(caller)?;
+                view.brevity = brevity;
+                show::snapshot(view, is_packed)
+            }
             Command::ShowPermissions => show::to_json(&crate::counters::Permissions::read()),
             Command::ShowLastError => show::to_json(&self.last_causes),
         }

@@ -29,8 +29,8 @@ pub(super) fn snapshot(view: View, is_packed: bool) -> Result<String, Error> {
     let (header, instances) = read(view, true, &memory);
     let instances = instances.map(|instance| {
         let mut instance = instance?;
+        // Packed nodes are far smaller than the room that `read` leaves beside them.
         if is_packed {
-            memory.take(instance.size())?;
             instance.pack();
         }
         Ok(instance)

@@ -8,7 +8,7 @@ use super::slot::{FIRST_BUCKET, LONGEST_CALL, LONGEST_POLL, SampleKind, WEIGHTS}
 use super::table::NodeStatsTable;
 use crate::memory::Size;
 use crate::snapshot::{
-    BATCH_CLASSES, Drops, Histogram, Instance, Misuse, Node, Part, REPLICATES, Tally, bucket_of,
+    BATCH_CLASSES, Brevity, Drops, Histogram, Instance, Misuse, Node, Part, REPLICATES, bucket_of,
 };
 
 /// With this many samples, a part of one more does not show.
@@ -23,10 +23,11 @@ struct HookTicks {
 
 impl NodeStatsTable {
     /// Adds the totals to `instance`. `names` are the nodes' names, by id.
-    pub fn gather(&self, names: &[Arc<str>], instance: &mut Instance) {
+    pub fn gather(&self, names: &[Arc<str>], brevity: Brevity, instance: &mut Instance) {
         let mut ticks = HookTicks::default();
         let nodes = (0..self.capacity).zip(names).filter_map(|(id, name)| {
-            let node = (!self.slot(id).is_unused()).then(|| self.node(id, name, &mut ticks))?;
+            let node =
+                (!self.slot(id).is_unused()).then(|| self.node(id, name, brevity, &mut ticks))?;
             (node.calls + node.empty_polls > 0).then_some(node)
         });
         instance.add_nodes(nodes.collect());
@@ -39,7 +40,7 @@ impl NodeStatsTable {
         });
         instance.overhead_ticks +=
             log.spent_ticks.load(Relaxed) as f64 + ticks.plain + ticks.unmeasured;
-        instance.unmeasured_ticks += ticks.unmeasured;
+        instance.unmeasured_ticks += ticks.unmeasured + log.checkpoint_ticks.load(Relaxed) as f64;
         if log.wrong_thread.load(Relaxed) != 0 {
             instance.readings.clear();
             let problem = "dispatches came from a thread other than the one that attached, and \
@@ -56,11 +57,14 @@ impl NodeStatsTable {
     pub fn gathered_size(&self, names: &[Arc<str>]) -> Size {
         let nodes = (0..self.capacity).zip(names);
         let used = nodes.filter(|&(id, _)| !self.slot(id).is_unused());
-        used.map(|(id, name)| self.node(id, name, &mut HookTicks::default()).size())
-            .sum()
+        used.map(|(id, name)| {
+            self.node(id, name, Brevity::default(), &mut HookTicks::default())
+                .size()
+        })
+        .sum()
     }
 
-    fn node(&self, id: u32, name: &Arc<str>, ticks: &mut HookTicks) -> Node {
+    fn node(&self, id: u32, name: &Arc<str>, brevity: Brevity, ticks: &mut HookTicks) -> Node {
         let (slot, layout) = (self.slot(id), &self.layout);
         let (calls, packets) = slot.unmeasured().read();
         let [moved, off_pmu, unreadable] = slot.drops.each_ref().map(|drops| drops.load(Relaxed));
@@ -78,7 +82,7 @@ impl NodeStatsTable {
         };
         ticks.unmeasured += (node.calls + node.empty_polls) as f64 * unmeasured_ticks();
         for part in [Part::Empty, Part::Replicate(0)] {
-            if let Some(samples) = self.add_tally(id, SampleKind::Plain, part, &mut node) {
+            if let Some(samples) = self.add_tally(id, SampleKind::Plain, [part; 2], &mut node) {
                 ticks.plain += samples as f64 * self.calibration.sample_ticks(SampleKind::Plain);
             }
         }
@@ -88,10 +92,14 @@ impl NodeStatsTable {
         for group in (0..layout.widths.len()).filter(|_| has_weighted) {
             let replicates = (0..REPLICATES as u8).map(Part::Replicate);
             for part in (replicates.chain([Part::Empty])).chain((0..classes).map(Part::Batch)) {
-                self.add_tally(id, SampleKind::Weighted(group), part, &mut node);
+                let tally = match part {
+                    Part::Replicate(_) if brevity.sums_replicates => Part::Replicate(0),
+                    part => part,
+                };
+                self.add_tally(id, SampleKind::Weighted(group), [part, tally], &mut node);
             }
         }
-        if layout.has_histogram {
+        if layout.has_histogram && !brevity.omits_histograms {
             let word = |place: usize| self.words(id)[place].load(Relaxed);
             let longest = word(LONGEST_CALL);
             let counts = self.words(id)[FIRST_BUCKET..][..=bucket_of(longest)].iter();
@@ -103,8 +111,14 @@ impl NodeStatsTable {
         node
     }
 
-    /// Returns the part's samples, if it has any.
-    fn add_tally(&self, id: u32, kind: SampleKind, part: Part, node: &mut Node) -> Option<u64> {
+    /// Adds the table's `part` to the node's `tally`. Returns its samples, if it has any.
+    fn add_tally(
+        &self,
+        id: u32,
+        kind: SampleKind,
+        [part, tally]: [Part; 2],
+        node: &mut Node,
+    ) -> Option<u64> {
         let (seen, values) = self.read(id, kind, part)?;
         match part {
             Part::Empty => node.empty_polls += seen.samples,
@@ -117,17 +131,17 @@ impl NodeStatsTable {
         if seen.is_whole || seen.samples >= TOLERATES_A_TORN_WRITE {
             let (group, weight) = (kind.group(), values[0] as f64);
             let counts = &values[WEIGHTS..][..*self.layout.widths.get(group)?];
-            let own = self.calibration.own_counts(kind);
-            node.add_tally(Tally {
-                group,
-                part,
-                samples: seen.samples,
-                packets: seen.packets,
-                weight,
-                weighted_packets: values[1] as f64,
-                counts: counts.iter().map(|&sum| sum as i64 as f64).collect(),
-                own: own.map(|each| each * weight).collect(),
-            });
+            let tally = node.tally(group, tally, counts.len());
+            tally.samples += seen.samples;
+            tally.packets += seen.packets;
+            tally.weight += weight;
+            tally.weighted_packets += values[1] as f64;
+            for (total, &sum) in tally.counts.iter_mut().zip(counts) {
+                *total += sum as i64 as f64;
+            }
+            for (total, each) in tally.own.iter_mut().zip(self.calibration.own_counts(kind)) {
+                *total += each * weight;
+            }
         }
         Some(seen.samples)
     }

@@ -26,6 +26,8 @@ pub(super) struct Log {
     pub weighted: AtomicU64,
     /// The time of the weighted samples and of all upkeep.
     pub spent_ticks: AtomicU64,
+    /// The part of that which only kept calls and packets exact, and so is outside the budget.
+    pub checkpoint_ticks: AtomicU64,
 }
 
 #[derive(Debug)]
@@ -73,6 +75,7 @@ impl NodeStatsTable {
     }
 
     /// A part's sums in the order of weighted ones: the weights, the events, the clock.
+    #[inline]
     pub(super) fn read(
         &self,
         node: u32,

@@ -86,6 +86,8 @@ impl Upkeep {
         }
         let started = self.settle_budget(hook, config, now, is_armed && is_late);
 
+        let was_longest_gap =
+            slot.granted.load(Relaxed) == LARGEST_ALLOWANCE && slot.allowance.load(Relaxed) < 0;
         let is_due = meter.has_key(slot) || self.sampler.review(slot, node, now, &mut self.random);
         let words = config.table.words(node).as_ptr();
         slot.sums.store(words.expose_provenance(), Relaxed);
@@ -106,7 +108,12 @@ impl Upkeep {
             self.set_deadline(hook, config);
         }
         self.ask_for_time(hook, config);
-        self.charge_since(config, started);
+        let spent = self.charge_since(config, started);
+        // No N could have spared this visit. Debt for it would only starve the samples.
+        if was_longest_gap && !is_due {
+            self.sampler.charge(-spent);
+            sums::add(&config.table.log.checkpoint_ticks, spent as i64 as u64);
+        }
         is_due && failure.is_none()
     }
 

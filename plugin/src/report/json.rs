@@ -123,6 +123,7 @@ fn json_instance(report: &Report, instance: &Instance, time: Option<&WorkerTime>
         "seconds": instance.seconds,
         "place": instance.place,
         "overhead_percent": report.overhead_percent(instance),
+        "sampling_percent": report.sampling_percent(instance),
         "misuse": instance.misuse,
         "problem": instance.problem,
     });

@@ -201,6 +201,12 @@ impl Report {
         is_measured.then(|| 100.0 * instance.overhead_ticks / ticks)
     }
 
+    /// The part of that which a budget governs: all but the counting of unmeasured dispatches.
+    fn sampling_percent(&self, instance: &Instance) -> Option<f64> {
+        let unmeasured = instance.unmeasured_ticks / instance.overhead_ticks.max(1.0);
+        Some(self.overhead_percent(instance)? * (1.0 - unmeasured))
+    }
+
     /// Each worker whose dispatches were timed, with where its time went.
     #[doc(hidden)]
     pub fn worker_times(&self) -> impl Iterator<Item = (&Instance, &WorkerTime)> {

@@ -9,7 +9,7 @@ use crate::bundle::Kind;
 use crate::error::Error;
 use crate::memory::{Reservation, Size};
 use crate::metrics::Remark;
-use crate::snapshot::{Drops, Instance, ReadMethod};
+use crate::snapshot::{Drops, Instance, ReadMethod, Sampling};
 use crate::text::{SOME, decimal, some_of};
 
 /// What the notes need to know of the rows, gathered as they pass.
@@ -181,6 +181,14 @@ fn method(report: &Report, seen: &Notes) -> String {
         .filter_map(|i| report.overhead_percent(i));
     if let Some(most) = overheads.reduce(f64::max) {
         note += &format!(", overhead {}%", decimal(most, 2));
+        if matches!(sampling, Sampling::Budget(budget) if most > budget) {
+            let sampled = report
+                .instances
+                .iter()
+                .filter_map(|it| report.sampling_percent(it));
+            let sampled = decimal(sampled.fold(0.0, f64::max), 3);
+            note += &format!(" ({sampled}% for samples; the rest keeps calls and packets exact)");
+        }
     }
     let own = if report.query.raw {
         "left in"

@@ -266,6 +266,7 @@ impl Filler<'_> {
         for part in parts {
             label.seconds += part.seconds;
             label.overhead_ticks += part.overhead_ticks;
+            label.unmeasured_ticks += part.unmeasured_ticks;
             label.misuse.add(&part.misuse);
         }
         self.memory.take(label.size())?;

@@ -30,7 +30,7 @@ pub(crate) use view::{View, place_of};
 
 use crate::bundle::Kind;
 use crate::error::Error;
-use crate::snapshot::Place;
+use crate::snapshot::{Brevity, Place};
 use crate::workers::{MAX_WORKERS, NameList, WorkerInfo};
 use counters::Supply;
 use row::WorkerRun;
@@ -285,6 +285,7 @@ impl Run {
             notes: (self.system_problem.iter())
                 .map(|problem| format!("The counters did not open again after a loan: {problem}."))
                 .collect(),
+            brevity: Brevity::default(),
             names: names.clone(),
             system: self.system.clone(),
             workers,

@@ -11,7 +11,7 @@ use super::stopwatch::Stopwatch;
 use super::table::TablePart;
 use crate::error::Error;
 use crate::memory::Size;
-use crate::snapshot::{Instance, Place};
+use crate::snapshot::{Brevity, Histogram, Instance, Node, Place};
 use crate::sys::thread::lock;
 use crate::workers::WorkerInfo;
 
@@ -223,9 +223,16 @@ pub(super) struct Unread {
 }
 
 impl Unread {
-    pub fn read(self, names: &[Arc<str>]) -> Instance {
+    pub fn read(self, names: &[Arc<str>], brevity: Brevity) -> Instance {
         let mut instance = Arc::unwrap_or_clone(self.past);
-        add(&mut instance, &self.tables, &self.totals, names);
+        if brevity.sums_replicates {
+            instance.nodes.iter_mut().for_each(Node::sum_replicates);
+        }
+        if brevity.omits_histograms {
+            (instance.nodes.iter_mut()).for_each(|node| node.times = Histogram::default());
+        }
+        add_readings(&mut instance, &self.totals);
+        (self.tables.iter()).for_each(|part| part.add_to(&mut instance, names, brevity));
         instance.seconds += self.seconds;
         add_preempted(
             &mut instance,
@@ -270,7 +277,8 @@ impl Fold {
 
     pub fn sum_up(&mut self, names: &[Arc<str>]) {
         let after = Arc::make_mut(&mut self.after);
-        add(after, &self.tables, &self.totals, names);
+        add_readings(after, &self.totals);
+        (self.tables.iter()).for_each(|part| part.add_to(after, names, Brevity::default()));
         add_preempted(after, self.preempted.iter().copied());
     }
 }
@@ -282,15 +290,12 @@ fn size(past: &Instance, tables: &[TablePart], names: &[Arc<str>]) -> Size {
     past.size() + tables.sum()
 }
 
-fn add(instance: &mut Instance, tables: &[TablePart], totals: &[ThreadTotals], names: &[Arc<str>]) {
+fn add_readings(instance: &mut Instance, totals: &[ThreadTotals]) {
     for totals in totals {
         instance.add(&Instance {
             readings: lock(totals).readings(),
             ..Instance::default()
         });
-    }
-    for part in tables {
-        part.add_to(instance, names);
     }
 }
 

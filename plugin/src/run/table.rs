@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::probe::NodeStatsTable;
-use crate::snapshot::{Drops, Histogram, Instance, Node, Part, Sampling};
+use crate::snapshot::{Brevity, Drops, Histogram, Instance, Node, Part, Sampling};
 
 /// A table as the runs hold it. Only the worker's configuration holds the inner one besides.
 pub(super) struct SharedTable {
@@ -43,9 +43,9 @@ impl TablePart {
         self.columns.events || self.columns.clock
     }
 
-    pub fn add_to(&self, instance: &mut Instance, names: &[Arc<str>]) {
+    pub fn add_to(&self, instance: &mut Instance, names: &[Arc<str>], brevity: Brevity) {
         let mut own = Instance::default();
-        self.table.nodes.gather(names, &mut own);
+        self.table.nodes.gather(names, brevity, &mut own);
         own.nodes.iter_mut().for_each(|node| self.select(node));
         instance.add_nodes(std::mem::take(&mut own.nodes));
         instance.misuse.add(&own.misuse);

@@ -7,7 +7,7 @@ use super::setup::Setup;
 use super::system::SystemRow;
 use crate::machine::{self, Machine};
 use crate::memory::Size;
-use crate::snapshot::{Header, Instance, Place};
+use crate::snapshot::{Brevity, Header, Instance, Place};
 use crate::sys::thread;
 use crate::workers::NameList;
 
@@ -21,6 +21,7 @@ pub(crate) struct View {
     pub(super) seconds: f64,
     /// What to say besides the setup's own notes.
     pub notes: Vec<String>,
+    pub brevity: Brevity,
     pub(super) names: NameList,
     pub(super) system: Arc<[SystemRow]>,
     pub(super) workers: Vec<Unread>,
@@ -81,7 +82,7 @@ impl View {
         }
         let workers = self.workers.into_iter().map(move |worker| {
             let tid = worker.tid.filter(|_| with_places);
-            let mut instance = worker.read(&self.names);
+            let mut instance = worker.read(&self.names, self.brevity);
             instance.place = tid
                 .and_then(|tid| place_of(tid, &self.setup.machine))
                 .or(instance.place);

@@ -101,11 +101,11 @@ impl Histogram {
             return;
         }
         let is_fine = |it: &Self| it.is_empty() || !it.fine_buckets.is_empty();
-        self.fine_buckets = match is_fine(self) && is_fine(other) {
-            true => combined(&self.fine_buckets, &other.fine_buckets, sign),
-            false => Vec::new(),
-        };
-        self.buckets = combined(&self.buckets, &other.buckets, sign);
+        match is_fine(self) && is_fine(other) {
+            true => combine(&mut self.fine_buckets, &other.fine_buckets, sign),
+            false => self.fine_buckets.clear(),
+        }
+        combine(&mut self.buckets, &other.buckets, sign);
         self.longest = match (sign, self.fine_buckets.last(), self.buckets.last()) {
             (Sign::Plus, ..) => self.longest.max(other.longest),
             // An interval's longest call is only known to its bucket, unless it set a record.
@@ -129,17 +129,23 @@ fn find<B: Copy>(buckets: &[(B, u64)], share: f64) -> Option<(B, f64)> {
     None
 }
 
-fn combined<B: Copy + Ord>(own: &[(B, u64)], other: &[(B, u64)], sign: Sign) -> Vec<(B, u64)> {
-    let mut sum = Vec::with_capacity(own.len().max(other.len()));
-    let mut own = own.iter().copied().peekable();
+/// Both are in order.
+fn combine<B: Copy + Ord>(own: &mut Vec<(B, u64)>, other: &[(B, u64)], sign: Sign) {
+    let (known, mut place) = (own.len(), 0);
     for &(bucket, count) in other {
-        sum.extend(std::iter::from_fn(|| own.next_if(|it| it.0 < bucket)));
-        let mut total = own.next_if(|it| it.0 == bucket).map_or(0, |it| it.1);
-        sign.whole(&mut total, count);
-        sum.extend((total > 0).then_some((bucket, total)));
+        while place < known && own[place].0 < bucket {
+            place += 1;
+        }
+        match (own[..known].get_mut(place), sign) {
+            (Some((same, total)), _) if *same == bucket => sign.whole(total, count),
+            (_, Sign::Plus) => own.push((bucket, count)),
+            (_, Sign::Minus) => {}
+        }
     }
-    sum.extend(own);
-    sum
+    if own.len() > known {
+        own.sort_by_key(|it| it.0);
+    }
+    own.retain(|it| it.1 > 0);
 }
 
 #[cfg(test)]

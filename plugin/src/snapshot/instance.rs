@@ -119,6 +119,8 @@ pub struct Instance {
     /// Those instead, on their way to a client or a file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) packed_nodes: Option<String>,
+    #[serde(skip)]
+    pub(crate) packed_count: usize,
     /// Tells a worker's row from an earlier one of its name and number, which is now in `detached`.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub(crate) row: u64,
@@ -204,26 +206,27 @@ impl Instance {
         }
     }
 
-    fn combine_nodes<'a>(
-        &mut self,
-        others: impl ExactSizeIterator<Item = Cow<'a, Node>>,
-        sign: Sign,
-    ) {
-        let searched = if others.len() == 0 {
-            &[]
-        } else {
-            &self.nodes[..]
-        };
-        let names = searched.iter().map(|node| node.name.clone());
-        let places: HashMap<_, usize> = names.zip(0..).collect();
-        for other in others {
-            match (places.get(&other.name), sign) {
-                (Some(&place), _) => self.nodes[place].combine(&other, sign),
+    fn combine_nodes<'a>(&mut self, others: impl Iterator<Item = Cow<'a, Node>>, sign: Sign) {
+        // Two snapshots of a worker mostly have the same nodes in the same order.
+        let (known, mut places) = (self.nodes.len(), None::<HashMap<_, usize>>);
+        for (guess, other) in others.enumerate() {
+            let place = match self.nodes.get(guess) {
+                Some(own) if own.name == other.name => Some(guess),
+                _ => {
+                    let names = self.nodes[..known].iter().map(|node| node.name.clone());
+                    let places = places.get_or_insert_with(|| names.zip(0..).collect());
+                    places.get(&other.name).copied()
+                }
+            };
+            match (place, sign) {
+                (Some(place), _) => self.nodes[place].combine(&other, sign),
                 (None, Sign::Plus) => self.nodes.push(other.into_owned()),
                 (None, Sign::Minus) => {}
             }
         }
-        (self.nodes).retain(|node| node.calls > 0 || node.empty_polls > 0);
+        // A large recording has the times of a node's calls in a later interval than the calls.
+        (self.nodes)
+            .retain(|node| node.calls > 0 || node.empty_polls > 0 || !node.times.is_empty());
     }
 }
 

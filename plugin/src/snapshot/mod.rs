@@ -129,6 +129,13 @@ impl Snapshot {
     }
 }
 
+/// What a snapshot does without, to be several times faster to take.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Brevity {
+    pub sums_replicates: bool,
+    pub omits_histograms: bool,
+}
+
 /// Whether one set of totals is added to another or taken from it.
 #[derive(Clone, Copy)]
 enum Sign {

@@ -143,10 +143,39 @@ impl Node {
         }
     }
 
+    /// Its tally of this group and part, which is made if need be with this many counts.
+    pub(crate) fn tally(&mut self, group: usize, part: Part, counts: usize) -> &mut Tally {
+        let place = (self.tallies.iter()).position(|it| (it.group, it.part) == (group, part));
+        let place = place.unwrap_or_else(|| {
+            self.push_tally(Tally {
+                group,
+                part,
+                samples: 0,
+                packets: 0,
+                weight: 0.0,
+                weighted_packets: 0.0,
+                counts: vec![0.0; counts],
+                own: vec![0.0; counts],
+            });
+            self.tallies.len() - 1
+        });
+        &mut self.tallies[place]
+    }
+
+    /// Leaves each group one replicate, number 0.
+    pub(crate) fn sum_replicates(&mut self) {
+        for mut tally in std::mem::take(&mut self.tallies) {
+            if let Part::Replicate(number) = &mut tally.part {
+                *number = 0;
+            }
+            self.add_tally(tally);
+        }
+    }
+
     fn push_tally(&mut self, tally: Tally) {
         // Tallies are most of a snapshot, and a list's own growth would leave up to 3/4 unused.
         if self.tallies.len() == self.tallies.capacity() {
-            self.tallies.reserve_exact(1 + self.tallies.len() / 3);
+            self.tallies.reserve_exact(2 + self.tallies.len() / 3);
         }
         self.tallies.push(tally);
     }

@@ -5,6 +5,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use postcard::ser_flavors::Flavor;
 use postcard::take_from_bytes;
 use serde::{Deserialize, Serialize};
 
@@ -43,13 +44,20 @@ impl Instance {
     #[doc(hidden)]
     pub fn pack(&mut self) {
         let fits = |node: &Node| node.times.is_empty() || !node.times.fine_buckets.is_empty();
-        if self.nodes.is_empty() || !self.nodes.iter().all(fits) {
+        if self.nodes.is_empty() || self.packed_nodes.is_some() || !self.nodes.iter().all(fits) {
             return;
         }
-        if let Ok(bytes) = self.nodes.iter().try_fold(Vec::new(), write_node) {
+        let mut bytes = Vec::new();
+        if (self.nodes.iter()).all(|node| write_node(node, &mut bytes).is_ok()) {
             self.packed_nodes = Some(BASE64_STANDARD.encode(bytes));
-            self.nodes = Vec::new();
+            self.packed_count = std::mem::take(&mut self.nodes).len();
         }
+    }
+
+    /// Its nodes, with those that [`Self::pack`] has taken.
+    #[doc(hidden)]
+    pub fn node_count(&self) -> usize {
+        self.nodes.len() + self.packed_count
     }
 
     /// The reverse of [`Self::pack`].
@@ -59,6 +67,7 @@ impl Instance {
         let text = self.packed_nodes.take().unwrap_or_default();
         let bytes = (BASE64_STANDARD.decode(text)).map_err(|error| damaged(error.to_string()))?;
         let mut rest = &bytes[..];
+        self.packed_count = 0;
         while !rest.is_empty() {
             let node = read_node(&mut rest).map_err(|error| damaged(error.to_string()))?;
             self.nodes.push(node);
@@ -67,7 +76,29 @@ impl Instance {
     }
 }
 
-fn write_node(mut out: Vec<u8>, node: &Node) -> postcard::Result<Vec<u8>> {
+/// Appends byte by byte: most numbers are a byte or two, and a call of `memcpy` for each is slow.
+struct Bytes<'a>(&'a mut Vec<u8>);
+
+impl Flavor for Bytes<'_> {
+    type Output = ();
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
+}
+
+#[inline]
+fn put(value: &impl Serialize, out: &mut Vec<u8>) -> postcard::Result<()> {
+    postcard::serialize_with_flavor(value, Bytes(out))
+}
+
+fn write_node(node: &Node, out: &mut Vec<u8>) -> postcard::Result<()> {
     let head = NodeHead {
         name: &node.name,
         dispatches: [
@@ -82,7 +113,7 @@ fn write_node(mut out: Vec<u8>, node: &Node) -> postcard::Result<Vec<u8>> {
         tallies: node.tallies.len(),
         buckets: node.times.fine_buckets.len(),
     };
-    out = postcard::to_extend(&head, out)?;
+    put(&head, out)?;
     for tally in &node.tallies {
         let head = TallyHead {
             group: tally.group,
@@ -92,17 +123,17 @@ fn write_node(mut out: Vec<u8>, node: &Node) -> postcard::Result<Vec<u8>> {
             weights: [tally.weight as i64, tally.weighted_packets as i64],
             counts: tally.counts.len().min(tally.own.len()),
         };
-        out = postcard::to_extend(&head, out)?;
+        put(&head, out)?;
         for (&count, &own) in tally.counts.iter().zip(&tally.own) {
-            out = postcard::to_extend(&(count as i64, (own * OWN_SCALE) as i64), out)?;
+            put(&(count as i64, (own * OWN_SCALE) as i64), out)?;
         }
     }
     let mut previous = 0;
     for &(bucket, calls) in &node.times.fine_buckets {
-        out = postcard::to_extend(&(bucket.wrapping_sub(previous), calls), out)?;
+        put(&(bucket.wrapping_sub(previous), calls), out)?;
         previous = bucket;
     }
-    Ok(out)
+    Ok(())
 }
 
 fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> postcard::Result<T> {

@@ -23,13 +23,13 @@ fn snapshot(perfmon: &Perfmon, options: &str) -> Snapshot {
 fn follow(perfmon: &Perfmon, file: &Path, steps: usize, mut step: impl FnMut(usize)) -> Totals {
     let (mut intervals, mut totals) = (Intervals::default(), Totals::default());
     let destination = Destination::new(file, false).unwrap();
-    let first = intervals.up_to(snapshot(perfmon, "packed"));
+    let first = intervals.up_to(snapshot(perfmon, "packed")).unwrap();
     let mut writer = Writer::create(&destination, Origin::default(), first).unwrap();
     for number in 0..steps {
         step(number);
         let now = snapshot(perfmon, "packed");
-        totals.update(now.clone());
-        writer.append(intervals.up_to(now)).unwrap();
+        totals.update(now.clone()).unwrap();
+        writer.append(intervals.up_to(now).unwrap()).unwrap();
     }
     writer.finish().unwrap();
     totals

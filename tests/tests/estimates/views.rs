@@ -63,7 +63,9 @@ impl Score {
 fn recorded(snapshots: &[Snapshot]) -> Snapshot {
     let folder = TempDir::new().unwrap();
     let (file, mut intervals) = (folder.path().join("a.rec"), Intervals::default());
-    let mut intervals = snapshots.iter().map(|now| intervals.up_to(now.clone()));
+    let mut intervals = snapshots
+        .iter()
+        .map(|now| intervals.up_to(now.clone()).unwrap());
     let (destination, first) = (Destination::new(&file, false).unwrap(), intervals.next());
     let mut writer = Writer::create(&destination, Origin::default(), first.unwrap()).unwrap();
     intervals.for_each(|interval| writer.append(interval).unwrap());
@@ -73,7 +75,9 @@ fn recorded(snapshots: &[Snapshot]) -> Snapshot {
 /// A series' value after the last snapshot, by the start of its line.
 fn exported(snapshots: &[Snapshot]) -> impl Fn(&str) -> Option<f64> {
     let mut totals = Totals::default();
-    snapshots.iter().for_each(|now| totals.update(now.clone()));
+    snapshots
+        .iter()
+        .for_each(|now| totals.update(now.clone()).unwrap());
     let page = page::render(true, None, &totals);
     move |series| {
         let value = page.lines().find_map(|line| line.strip_prefix(series))?;

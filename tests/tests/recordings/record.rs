@@ -4,7 +4,10 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use perfmon_cli::recording::Reader;
+use perfmon_plugin::snapshot::Part;
 use perfmon_tests::demo::{Demo, node_row, refusal};
+use perfmon_tests::local;
 use perfmon_tests::model::{Cpu, INSTRUCTIONS, Machine, Node};
 use perfmon_tests::product::{self, run};
 use tempfile::TempDir;
@@ -112,4 +115,51 @@ fn the_death_of_the_host_is_an_error_that_keeps_what_was_recorded() {
     assert_eq!(recorder.program.wait().code(), Some(1));
     assert!(recorder.program.stderr().contains("ended early"));
     assert!(run(&mut report(&file, "")).contains("cut short"));
+}
+
+#[test]
+fn a_large_host_is_recorded_whole_with_its_times_and_its_bounds() {
+    let (perfmon, folder) = (local::perfmon(), TempDir::new().unwrap());
+    let (socket, file) = (folder.path().join("socket"), folder.path().join("a.rec"));
+    perfmon.listen(&socket).unwrap();
+    let nodes = (0..700).map(|number| perfmon.register_node(&format!("n{number}")).unwrap());
+    let (nodes, mut worker) = (Vec::from_iter(nodes), perfmon.attach_worker("w0").unwrap());
+    let mut program = product::perfmon();
+    program.arg("--socket").arg(&socket);
+    let mut recorder = Recorder::start(program, "runtime every 2", &file);
+    for step in 0..6 {
+        // The last node ends early, so its times come in an interval where it has no call.
+        for &node in &nodes[..nodes.len() - usize::from(step > 3)] {
+            local::dispatch(&mut worker, node, 8, 100);
+        }
+        recorder.next_interval();
+        recorder.next_interval();
+    }
+    recorder.finish();
+
+    assert!(
+        fs::read(&file)
+            .unwrap()
+            .starts_with(b"{\"perfmon_recording\":2,")
+    );
+    let total = Reader::open(&file).unwrap().read(|_| {}).unwrap().total;
+    let statistics = report_json(&file);
+    for (number, node) in total.instances[0].nodes.iter().enumerate() {
+        assert_eq!(
+            node.packets,
+            if node.name.ends_with("699") {
+                3200
+            } else {
+                4800
+            }
+        );
+        let replicates = node
+            .tallies
+            .iter()
+            .filter(|it| matches!(it.part, Part::Replicate(_)));
+        let timed: u64 = node.times.buckets.iter().map(|bucket| bucket.1).sum();
+        assert_eq!(timed as f64, replicates.map(|it| it.weight).sum::<f64>());
+        assert!(statistics["rows"][number]["error_bounds"]["ns_per_packet"].is_number());
+    }
+    assert_eq!(total.instances[0].nodes.len(), 700);
 }

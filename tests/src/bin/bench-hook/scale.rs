@@ -110,7 +110,7 @@ pub fn budgets() {
                 }
             }
             let shown = statistics(&perfmon, "");
-            let overhead = shown["instances"][0]["overhead_percent"].as_f64().unwrap();
+            let overhead = shown["instances"][0]["sampling_percent"].as_f64().unwrap();
             let samples = &shown["rows"][0]["measured"];
             println!(
                 "budget {budget}, turns of {milliseconds} ms\t{overhead:.4}%\t{samples} samples a node"
