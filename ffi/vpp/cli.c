@@ -156,7 +156,7 @@ COMMAND(perfmon_stop, "perfmon stop", "perfmon stop");
 COMMAND(show_perfmon_active_bundle, "show perfmon active-bundle", "show perfmon active-bundle");
 COMMAND(show_perfmon_bundle, "show perfmon bundle", "show perfmon bundle [NAME] [verbose] [json]");
 COMMAND(show_perfmon_permissions, "show perfmon permissions", "show perfmon permissions");
-COMMAND(show_perfmon_snapshot, "show perfmon snapshot", "show perfmon snapshot");
+COMMAND(show_perfmon_snapshot, "show perfmon snapshot", "show perfmon snapshot [packed] [summed] [untimed]");
 COMMAND(show_perfmon_source, "show perfmon source", "show perfmon source [NAME] [verbose]");
 COMMAND(show_perfmon_statistics, "show perfmon statistics", "show perfmon statistics [node GLOB] [worker GLOB] [merged] [sort METRIC] [top N] [verbose] [raw] [json|csv]");
 /* End of generated code. */

@@ -1,10 +1,12 @@
 //! `perfmon diagnose`, on hosts whose faults are known.
 
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use perfmon_tests::demo::{Demo, refusal};
-use perfmon_tests::product::{perfmon, run, skip};
+use perfmon_tests::local;
+use perfmon_tests::product::{cpus, perfmon, run, skip};
 use perfmon_tests::scripted::{Scripted, spin};
 use perfmon_tests::terminal::Terminal;
 
@@ -37,14 +39,62 @@ fn a_clean_demo_is_ranked_and_has_no_finding() {
     let text = of_demo(&[]);
     assert_has(&text, &["ethernet-input", "ip4-lookup", "error-drop"]);
     if text.contains("Not seen: topdown-level1, inst-and-clock") {
+        // Other tests may well take its CPU, and then that is a finding.
+        let lost = usize::from(text.contains("Finding 1: workers lose much of their time"));
+        assert_eq!(text.matches("Finding").count(), lost, "{text}");
         assert_has(&text, &["Nothing stands out"]);
-        assert!(!text.contains("Finding"), "{text}");
     } else {
         skip(
             "a clean demo",
             "real counters may show that its lookup waits for memory",
         );
     }
+}
+
+#[test]
+fn a_worker_that_shares_its_cpu_is_a_finding_and_a_thread_without_packets_is_no_worker() {
+    let (perfmon, folder) = (local::perfmon(), tempfile::tempdir().unwrap());
+    let socket = folder.path().join("socket");
+    perfmon.listen(&socket).unwrap();
+    let (node, is_done) = (
+        perfmon.register_node("input").unwrap(),
+        AtomicBool::new(false),
+    );
+    let text = std::thread::scope(|scope| {
+        for (name, packets) in [("main", 0), ("w0", 32)] {
+            let (perfmon, is_done) = (&perfmon, &is_done);
+            scope.spawn(move || {
+                core_affinity::set_for_current(core_affinity::CoreId { id: cpus()[0] });
+                let mut worker = perfmon.attach_worker(name).unwrap();
+                while !is_done.load(Relaxed) {
+                    worker.begin(node);
+                    worker.end(spin(100).min(packets));
+                }
+            });
+        }
+        let mut program = perfmon_tests::product::perfmon();
+        let output = program
+            .arg("--socket")
+            .arg(&socket)
+            .args(["diagnose", "--seconds", "2"])
+            .output();
+        is_done.store(true, Relaxed);
+        String::from_utf8(output.unwrap().stdout).unwrap()
+    });
+    let heading = text.split_once("(1 worker, ").expect(&text).1;
+    assert!(
+        heading.split('%').next().unwrap().parse::<u32>().unwrap() >= 90,
+        "{text}"
+    );
+    assert_has(
+        &text,
+        &[
+            "workers lose much of their time off the CPU",
+            "w0 was ready to run",
+        ],
+    );
+    assert_has(&text, &["): 0.0% busy, "]);
+    assert!(!text.contains("main was ready"), "{text}");
 }
 
 #[test]
@@ -187,7 +237,8 @@ mod on_the_model {
         host.go();
         let text = diagnose(|| host.perfmon());
         host.finish();
-        assert!(!text.contains("Finding 2"), "{text}");
+        let has_lost_time = text.contains("Finding 2: workers lose much of their time");
+        assert!(!text.contains("Finding 2") || has_lost_time, "{text}");
         text
     }
 

@@ -37,7 +37,7 @@ fn calls_without_counters_do_not_dilute_a_threads_counts() {
         }
     }
     let json = statistics(&perfmon, "");
-    let (row, metric) = (Row(&json["rows"][0]), "minor-faults_per_packet");
+    let (row, metric) = (Row(&json["rows"][0]), "minor_faults_per_packet");
     // Attaching and detaching take a few faults of their own.
     assert!((1.0..1.2).contains(&row.metric(metric)), "{json}");
     assert!((row.coverage(metric) - 0.1).abs() < 1e-9, "{json}");

@@ -39,6 +39,7 @@ fn rows_are_sorted_and_filtered_and_show_only_the_last_interval() {
     let mut top = top(host.perfmon(), &[], "slow");
     top.wait_for(|screen| screen.contains("▼% Time") && nodes(screen).first() == Some(&"slow"));
 
+    top.wait_for(|screen| screen.contains("% busy, 0.0% in empty polls, "));
     top.press(&RIGHT.repeat(3));
     top.wait_for(|screen| screen.contains("▼Packets ") && nodes(screen) == ["many", "slow", "few"]);
     top.press("/FEq\x7f\r");

@@ -34,7 +34,10 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     let (ranking, mut survey) = measure(host, args.seconds)?;
     let mut findings = nodes::findings(&ranking, &mut survey);
     findings.extend(workers::findings(&ranking));
-    output::print(&render(&ranking, &findings, &survey))
+    // Lost time says nothing of the code, which still gets its verdict.
+    let is_clean = findings.is_empty();
+    findings.extend(workers::lost_time(&ranking));
+    output::print(&render(&ranking, &findings, is_clean, &survey))
 }
 
 /// Each bundle gets a share of the time. The host has its counters back before this returns.
@@ -61,14 +64,14 @@ fn measure(host: &Host, time: Duration) -> Result<(Ranking, Survey)> {
     Ok((ranking, meter.finish()))
 }
 
-fn render(ranking: &Ranking, findings: &[Finding], survey: &Survey) -> String {
+fn render(ranking: &Ranking, findings: &[Finding], is_clean: bool, survey: &Survey) -> String {
     let mut out = ranking.table();
     let mut line = |text: &str, indent, hang| match text {
         "" => out.push('\n'),
         _ => wrap(&mut out, &printable(text), indent, hang),
     };
     line("", 0, 0);
-    if findings.is_empty() {
+    if is_clean {
         let verdict = match (ranking.nodes.is_empty(), ranking.has_enough_calls()) {
             (true, _) => "No node returned a packet. Send traffic, and run this again.",
             (_, false) => {
@@ -77,10 +80,15 @@ fn render(ranking: &Ranking, findings: &[Finding], survey: &Survey) -> String {
             _ if survey.unseen().next().is_some() => "Not everything could be seen, though.",
             _ => "",
         };
-        line(&format!("Nothing stands out. {verdict}"), 0, 0);
+        let subject = if findings.is_empty() {
+            ""
+        } else {
+            " in the nodes"
+        };
+        line(&format!("Nothing stands out{subject}. {verdict}"), 0, 0);
     }
     for (number, finding) in (1..).zip(findings.iter().take(MOST_FINDINGS)) {
-        if number > 1 {
+        if number > 1 || is_clean {
             line("", 0, 0);
         }
         line(&format!("Finding {number}: {}.", finding.claim), 0, 2);

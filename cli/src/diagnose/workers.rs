@@ -23,12 +23,11 @@ pub fn findings(ranking: &Ranking) -> Vec<Finding> {
     });
     let workers: Vec<_> = workers.collect();
     let findings = [shared_cores, uneven, small_batches].map(|rule| rule(&workers));
-    let findings = findings.into_iter().chain([lost_time(ranking)]);
-    findings.flatten().collect()
+    findings.into_iter().flatten().collect()
 }
 
 /// The scheduler knows of other threads' turns. A hypervisor's show only as very long calls.
-fn lost_time(ranking: &Ranking) -> Option<Finding> {
+pub fn lost_time(ranking: &Ranking) -> Option<Finding> {
     let claim = "workers lose much of their time off the CPU";
     let waits = ranking.packet_workers().filter_map(|worker| {
         let percent = worker.time.preempted_percent()?;

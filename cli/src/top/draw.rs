@@ -15,11 +15,11 @@ pub fn draw(frame: &mut Frame, view: &mut View) {
     let room = usize::from(area.width).saturating_sub(10).max(1);
     let lines: usize = notes.iter().map(|note| note.width().div_ceil(room)).sum();
     let workers = workers(view, usize::from(area.height) / 5);
-    let [title, state, times, body, footer, help] = area.layout(&Layout::vertical([
+    let [title, state, body, times, footer, help] = area.layout(&Layout::vertical([
         Constraint::Length(1),
         Constraint::Length(1),
-        Constraint::Length(workers.len() as u16),
         Constraint::Fill(1),
+        Constraint::Length(workers.len() as u16),
         Constraint::Length(lines.min(usize::from(area.height) / 3) as u16),
         Constraint::Length(1),
     ]));
@@ -87,9 +87,9 @@ fn workers(view: &View, height: usize) -> Vec<Line<'static>> {
 fn notes(view: &View) -> Vec<Line<'static>> {
     let line = |text: &str| Line::from(printable(text).into_owned());
     let complaint = view.complaint.as_deref().map(|text| line(text).red());
-    let mut notes = view.report.notes();
-    // The last are the workers' times, which stand above the table.
-    notes.truncate(notes.len() - view.report.worker_times().count());
+    let (mut notes, times) = (view.report.notes(), view.report.time_notes());
+    // The workers' times have lines of their own.
+    notes.retain(|note| !times.contains(note));
     // The first only says how it was measured, so it is the one to lose for want of room.
     notes.rotate_left(1);
     let notes = notes.iter().map(|note| line(note).dim());

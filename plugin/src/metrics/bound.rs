@@ -102,9 +102,15 @@ fn from_replicates(
     let mean = values.iter().sum::<f64>() / count;
     let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
     let error = (squares * (count - 1.0) / count).sqrt();
+    let mut samples = estimate.samples as f64;
+    if !has_even_weights {
+        // Uneven weights are worth fewer samples, and the replicates' own weights show how few.
+        let spread = (squared_weights - weights * weights / count) * count / (count - 1.0);
+        samples = samples.min(weights * weights / spread.abs());
+    }
     // One sample's standard deviation over the mean. A cost is never below 0, so this is only
     // large if the costs have a long tail.
-    let variation = error * (estimate.samples as f64).sqrt() / mean.abs().max(f64::MIN_POSITIVE);
+    let variation = error * samples.sqrt() / mean.abs().max(f64::MIN_POSITIVE);
     let widening = (1.0 + variation.powi(3)).min(MOST_WIDENING);
     // What was measured has no error, which narrows the bound if all samples weigh the same. Under
     // a budget the error lies in the heavy ones, however many light ones there are.

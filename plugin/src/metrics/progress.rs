@@ -42,7 +42,10 @@ impl Evaluator {
         };
         let estimate = (self.estimator).estimate(&source, Subject::Node(worker, node), None);
         let estimate = estimate.map_err(|why| why == Remark::NoSamples && node.calls > 0)?;
-        estimate.is_represented.then_some(()).ok_or(true)?;
+        // With a fixed N a first call could stand for very many. A budget soon takes another sample.
+        if !estimate.is_represented && self.estimator.has_even_weights {
+            return Err(true);
+        }
         let mut share = 1.0 - node.uncounted_share();
         // Most were dropped, so something else had the counters for most of this time.
         if estimate.dropped > 0.5 {

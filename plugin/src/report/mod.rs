@@ -194,6 +194,12 @@ impl Report {
         notes.lines(self)
     }
 
+    /// Those of the notes that give the workers' shares of time.
+    #[doc(hidden)]
+    pub fn time_notes(&self) -> Vec<String> {
+        notes::times(self).collect()
+    }
+
     /// The share of an instance's time that went into measuring, in percent.
     pub fn overhead_percent(&self, instance: &Instance) -> Option<f64> {
         let ticks = instance.seconds * self.header.ticks_per_second;

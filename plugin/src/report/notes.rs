@@ -213,8 +213,10 @@ fn drops(drops: &Drops) -> Option<String> {
     ))
 }
 
-fn times(report: &Report) -> impl Iterator<Item = String> {
-    let times = report.worker_times();
+pub(super) fn times(report: &Report) -> impl Iterator<Item = String> {
+    let times = report
+        .worker_times()
+        .filter(|_| report.header.notes_worker_times);
     times.map(|(worker, time)| format!("{}: {}", report.label(worker), time.note()))
 }
 

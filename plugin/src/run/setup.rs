@@ -271,6 +271,7 @@ impl Setup {
             sampling: self.sampling,
             is_unfenced: false,
             has_mixed_sampling: false,
+            notes_worker_times: true,
             includes_kernel: self.includes_kernel
                 || !methods.is_empty()
                     && events.all(|e| {

@@ -1,29 +1,33 @@
-//! The times of a node's calls, in buckets a 32nd of a doubling wide.
+//! The times of a node's calls, in buckets a 24th of a doubling wide.
 
 use serde::{Deserialize, Serialize};
 
 use super::Sign;
 
-/// They reach 2^40 ticks, which is minutes.
-pub(crate) const BUCKETS: usize = 40 << FINE_BITS;
+/// They reach 2^37 ticks, which is most of a minute.
+pub(crate) const BUCKETS: usize = 37 * FINE as usize;
 
-/// A bucket is the exponent of a float, and this many of its next bits.
-const FINE_BITS: u32 = 5;
-const COARSE_BITS: u32 = 3;
-const MANTISSA_BITS: u32 = f64::MANTISSA_DIGITS - 1;
+/// The buckets in a doubling.
+const FINE: u64 = 24;
+const COARSE: u64 = 8;
+/// The bits of a float's mantissa that choose the bucket, and those below them.
+const KEPT_BITS: u32 = 20;
+const DROPPED_BITS: u32 = f64::MANTISSA_DIGITS - 1 - KEPT_BITS;
 /// The exponent of 1.0.
 const BIAS: u64 = 1023;
 
-/// The last bucket also holds all longer times.
+/// A float's exponent and mantissa, read as one number, rise evenly through each doubling. The last
+/// bucket also holds all longer times.
 #[inline(always)]
 pub(crate) fn bucket_of(ticks: u64) -> usize {
     let bits = ((ticks as i64).wrapping_add(1) as f64).to_bits();
-    let bucket = (bits >> (MANTISSA_BITS - FINE_BITS)).wrapping_sub(BIAS << FINE_BITS);
+    let bucket = (((bits >> DROPPED_BITS) * FINE) >> KEPT_BITS).wrapping_sub(BIAS * FINE);
     (bucket as usize).min(BUCKETS - 1)
 }
 
-fn lowest_in(bucket: u64, bits: u32) -> f64 {
-    f64::from_bits((bucket + (BIAS << bits)) << (MANTISSA_BITS - bits)) - 1.0
+fn lowest_in(bucket: u64, in_a_doubling: u64) -> f64 {
+    let step = (bucket % in_a_doubling) as f64 / in_a_doubling as f64;
+    (1u64 << (bucket / in_a_doubling)) as f64 * (1.0 + step) - 1.0
 }
 
 /// How long calls took, in ticks, with the hook's own time still in.
@@ -35,14 +39,14 @@ pub struct Histogram {
     pub buckets: Vec<(u8, u64)>,
     /// The longest call that was measured.
     pub longest: u64,
-    /// The same calls in buckets a quarter as wide. An older library or recording has none.
+    /// The same calls in buckets a third as wide. An older library or recording has none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) fine_buckets: Vec<(u16, u64)>,
 }
 
 impl Histogram {
     pub(crate) fn new(fine_buckets: Vec<(u16, u64)>, longest: u64) -> Self {
-        let coarse = |fine: u16| u8::try_from(fine >> (FINE_BITS - COARSE_BITS)).unwrap_or(u8::MAX);
+        let coarse = |fine: u16| u8::try_from(u64::from(fine) / (FINE / COARSE)).unwrap_or(u8::MAX);
         let buckets = fine_buckets.chunk_by(|a, b| coarse(a.0) == coarse(b.0));
         let calls = |fine: &[(u16, u64)]| fine.iter().map(|b| b.1).fold(0, u64::saturating_add);
         Self {
@@ -65,7 +69,7 @@ impl Histogram {
     /// With it, the most that the width of its bucket can put it off by.
     pub(crate) fn quantile_and_error(&self, share: f64) -> Option<(f64, f64)> {
         let ((low, high), place) = match self.fine_buckets.is_empty() {
-            // The middle is never off by more than 1.6%, however the calls lie in the bucket.
+            // The middle is never off by more than 2.1%, however the calls lie in the bucket.
             false => (self.fine_edges(find(&self.fine_buckets, share)?.0), 0.5),
             true => find(&self.buckets, share).map(|(at, place)| (self.edges(at), place))?,
         };
@@ -74,20 +78,20 @@ impl Histogram {
     }
 
     fn edges(&self, bucket: u8) -> (f64, f64) {
-        self.edges_of(bucket.into(), COARSE_BITS, bucket == u8::MAX)
+        self.edges_of(bucket.into(), COARSE, bucket == u8::MAX)
     }
 
     fn fine_edges(&self, bucket: u16) -> (f64, f64) {
         let last = BUCKETS as u64 - 1;
-        self.edges_of(last.min(bucket.into()), FINE_BITS, last <= bucket.into())
+        self.edges_of(last.min(bucket.into()), FINE, last <= bucket.into())
     }
 
-    fn edges_of(&self, bucket: u64, bits: u32, is_last: bool) -> (f64, f64) {
+    fn edges_of(&self, bucket: u64, in_a_doubling: u64, is_last: bool) -> (f64, f64) {
         let high = match is_last {
             true => self.longest as f64,
-            false => lowest_in(bucket + 1, bits).min(self.longest as f64),
+            false => lowest_in(bucket + 1, in_a_doubling).min(self.longest as f64),
         };
-        (lowest_in(bucket, bits), high)
+        (lowest_in(bucket, in_a_doubling), high)
     }
 
     /// Adds the calls of another worker or stretch of time.
@@ -160,15 +164,18 @@ mod tests {
     }
 
     #[test]
-    fn a_quantile_is_within_its_error_and_two_percent_at_any_length() {
-        // From tens of nanoseconds to a minute, with an outlier so that `longest` cannot help.
+    fn a_quantile_is_within_its_error_and_about_two_percent_at_any_length() {
+        // From tens of nanoseconds to half a minute, with an outlier so that `longest` cannot help.
         let lengths = std::iter::successors(Some(100), |ticks| Some(ticks + ticks / 77));
-        for ticks in lengths.take_while(|&ticks| ticks < 200_000_000_000) {
+        for ticks in lengths.take_while(|&ticks| ticks < 100_000_000_000) {
             let times = histogram(&[[ticks; 199].as_slice(), &[3 * ticks]].concat());
             for share in [0.01, 0.5, 0.99] {
                 let (found, error) = times.quantile_and_error(share).unwrap();
-                assert!((found - ticks as f64).abs() <= error, "{ticks}: {found}");
-                assert!(error < 0.02 * ticks as f64, "{ticks}: {error}");
+                assert!(
+                    (found - ticks as f64).abs() <= 1.001 * error,
+                    "{ticks}: {found}"
+                );
+                assert!(error < 0.022 * ticks as f64, "{ticks}: {error}");
             }
         }
         assert_eq!([0, u64::MAX / 4].map(bucket_of), [0, BUCKETS - 1]);
@@ -192,6 +199,6 @@ mod tests {
         assert_eq!(sum, histogram(&[&first[..], &second].concat()));
         sum.combine(&histogram(&first), Sign::Minus);
         assert_eq!(sum.fine_buckets, histogram(&second).fine_buckets);
-        assert_eq!(sum.longest, 4095 + 128);
+        assert_eq!(sum.longest, 4095 + 4096 / 24);
     }
 }

@@ -85,6 +85,9 @@ pub struct Header {
     /// Whether readings are taken without waiting for the node's last instructions to finish.
     #[serde(default)]
     pub is_unfenced: bool,
+    /// Whether the notes give each worker's shares of time. An older recording keeps its text.
+    #[serde(default)]
+    pub(crate) notes_worker_times: bool,
     /// Whether kernel mode is counted.
     pub includes_kernel: bool,
     /// How the counts were read: `rdpmc`, `mrs`, `read` or `clock`, or several joined by `+`.

@@ -7,8 +7,10 @@ use std::process::Command;
 use std::time::Duration;
 
 use perfmon_tests::demo::{Demo, refusal, wait_for};
+use perfmon_tests::local;
 use perfmon_tests::model::{Cpu, Disturbance, INSTRUCTIONS, Machine, Node};
 use perfmon_tests::product::{self, run};
+use perfmon_tests::scripted::spin;
 use tempfile::TempDir;
 
 use crate::support::{CYCLES_ON_ZEN, OddHost, Running};
@@ -230,4 +232,31 @@ fn packets_go_on_while_a_client_looks_and_the_bundle_is_back_after_anothers_run(
         .args(["start", "bundle", "page-faults", "for", "0.2"]));
     await_growth("runtime", "node_busy_seconds_total");
     assert!(statistics().contains(r#""bundle":"page-faults""#));
+}
+
+#[test]
+fn a_workers_busy_time_is_kept_through_looks_that_find_no_sample() {
+    let (perfmon, mut worker, node) = local::host();
+    let folder = TempDir::new().unwrap();
+    let (mut program, socket) = (product::perfmon(), folder.path().join("socket"));
+    perfmon.listen(&socket).unwrap();
+    program.arg("--socket").arg(&socket);
+    let mut exporter = Exporter::start(program, &["--bundle", "runtime every 1000"]);
+    let mut now = Series::new();
+    for _ in 0..60 {
+        for _ in 0..200 {
+            worker.begin(node);
+            worker.end(spin(100));
+        }
+        now = exporter.scrape(true);
+    }
+    // Preemption can only add to the 1.2 s. The looks with a sample alone would give a fifth of it.
+    let busy = now[&of_lookup("busy_seconds", "")];
+    assert!(busy > 1.15, "{busy}");
+    let state = |state| {
+        now[&format!("perfmon_worker_time_seconds_total{{worker=\"w0\",state=\"{state}\"}}")]
+    };
+    assert!(
+        (state("busy") - busy).abs() < 1e-6 && state("empty_poll") == 0.0 && state("between") > 0.0
+    );
 }

@@ -20,6 +20,7 @@ const INSPECTOR: &str = r#"<!doctype html><meta charset=utf-8>
     const width = element => element.getBoundingClientRect().width;
     document.body.textContent = JSON.stringify({
         bars: all('#top-down .bar').map(bar => all('b', bar).map(b => 100 * width(b) / width(bar))),
+        workers: all('#workers b').map(b => b.title),
         colours: new Set(all('#top-down b').map(b => getComputedStyle(b).backgroundColor)).size,
         charts: all('#time figcaption').map(caption => caption.textContent),
         lines: all('#time .line').map(line => line.getBBox().width),
@@ -104,4 +105,11 @@ fn a_page_replaces_only_another_page() {
     fs::copy(stored(), &copy).unwrap();
     assert!(refusal(report(&copy, "--html").arg(&copy)).contains("--force"));
     assert_eq!(fs::read(copy).unwrap(), fs::read(stored()).unwrap());
+}
+
+#[test]
+fn the_page_divides_each_workers_time() {
+    // The stored table's shares of time add up to 89.6%.
+    let shares = json!(["Busy: 89.6%", "Empty polls: 0.0%", "Between nodes: 10.4%"]);
+    assert_eq!(inspect(&stored())["workers"], shares);
 }

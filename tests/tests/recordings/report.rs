@@ -126,7 +126,7 @@ fn damage_is_named_with_its_line() {
         ("node,calls\n".into(), "not a recording"),
         ("{\"format\":1,\"rows\":[]}".into(), "not a recording"),
         (
-            "{\"perfmon_recording\":2,\"start\":7}".into(),
+            "{\"perfmon_recording\":3,\"start\":7}".into(),
             "newer perfmon",
         ),
         (
