@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 /// The latest. A file with no packed nodes is written as version 1.
 pub(super) const VERSION: u64 = 2;
 pub(super) const MAX_START_BYTES: u64 = 2 << 20;
-pub(super) const MAX_LINE_BYTES: u64 = 256 << 20;
+pub(super) const MAX_LINE_BYTES: u64 = 64 << 20;
 pub(super) const MAX_FILE_BYTES: u64 = 16 << 30;
 /// Workers, CPUs, sockets and boxes.
 pub(super) const MAX_INSTANCES: usize = 8192;

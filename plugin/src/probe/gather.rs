@@ -7,9 +7,7 @@ use super::hook::unmeasured_ticks;
 use super::slot::{FIRST_BUCKET, LONGEST_CALL, LONGEST_POLL, SampleKind, WEIGHTS};
 use super::table::NodeStatsTable;
 use crate::memory::Size;
-use crate::snapshot::{
-    BATCH_CLASSES, Brevity, Drops, Histogram, Instance, Misuse, Node, Part, REPLICATES, bucket_of,
-};
+use crate::snapshot::{BATCH_CLASSES, Brevity, Drops, Instance, Misuse, Node, Part, REPLICATES};
 
 /// With this many samples, a part of one more does not show.
 const TOLERATES_A_TORN_WRITE: u64 = 10_000;
@@ -99,13 +97,11 @@ impl NodeStatsTable {
                 self.add_tally(id, SampleKind::Weighted(group), [part, tally], &mut node);
             }
         }
-        if layout.has_histogram && !brevity.omits_histograms {
+        if let Some(resolution) = layout.histogram.filter(|_| !brevity.omits_histograms) {
             let word = |place: usize| self.words(id)[place].load(Relaxed);
             let longest = word(LONGEST_CALL);
-            let counts = self.words(id)[FIRST_BUCKET..][..=bucket_of(longest)].iter();
-            let buckets = (0..).zip(counts.map(|count| count.load(Relaxed)));
-            let buckets = buckets.filter(|&(_, count)| count > 0).collect();
-            node.times = Histogram::new(buckets, longest);
+            let counts = self.words(id)[FIRST_BUCKET..][..=resolution.bucket_of(longest)].iter();
+            node.times = resolution.histogram(counts.map(|count| count.load(Relaxed)), longest);
             node.longest_empty_poll = word(LONGEST_POLL);
         }
         node

@@ -19,7 +19,7 @@ use super::slot::{
 };
 use super::sums::{self, Measured};
 use crate::counters::DropReason;
-use crate::snapshot::{Part, Sampling, batch_class, bucket_of};
+use crate::snapshot::{Part, Sampling, batch_class};
 use crate::sys::cpu::{self, ticks};
 
 /// Every dispatch, with no fence, weight or deadline. It reads the clock if it has no events.
@@ -99,7 +99,7 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
             // table. Each caller stays within that table's layout.
             unsafe { std::slice::from_raw_parts(words.add(start), count) }
         };
-        let has_histogram = || Self::READS_CLOCK && meter.has_histogram.get();
+        let has_histogram = || Self::READS_CLOCK && meter.histogram.get().buckets != 0;
         let note_longest = |word| {
             let longest = &words(word, 1)[0];
             if time > longest.load(Relaxed) {
@@ -108,7 +108,8 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
         };
         let add_time = |weight| {
             if has_histogram() {
-                sums::add(&words(FIRST_BUCKET + bucket_of(time), 1)[0], weight);
+                let bucket = meter.histogram.get().bucket_of(time);
+                sums::add(&words(FIRST_BUCKET + bucket, 1)[0], weight);
                 note_longest(LONGEST_CALL);
             }
         };

@@ -12,7 +12,7 @@ use super::gaps;
 use super::slot::{SampleKind, Slot};
 use crate::counters::{DropReason, Group, Pair};
 use crate::plan::MAX_GROUP;
-use crate::snapshot::{Part, REPLICATES};
+use crate::snapshot::{Part, REPLICATES, Resolution};
 use crate::sys::cpu;
 use crate::sys::page::Origin;
 
@@ -42,7 +42,8 @@ pub(super) struct Meter {
     pub is_busy: Cell<bool>,
     pub kind: Cell<SampleKind>,
     pub is_fenced: Cell<bool>,
-    pub has_histogram: Cell<bool>,
+    /// With no buckets if there is no histogram.
+    pub histogram: Cell<Resolution>,
     pub has_batch_sizes: Cell<bool>,
     /// Where the group's sums start among a node's words.
     pub group_start: Cell<usize>,
@@ -170,7 +171,7 @@ impl Meter {
         self.with_config(|config| {
             let layout = &config.table.layout;
             self.is_fenced.set(!config.is_unfenced);
-            self.has_histogram.set(layout.has_histogram);
+            self.histogram.set(layout.histogram.unwrap_or_default());
             self.has_batch_sizes.set(layout.has_batch_sizes);
             let start_of = |part| layout.part(kind.group(), part).start;
             self.group_start.set(start_of(Part::Empty));

@@ -171,7 +171,7 @@ mod tests {
     fn a_budget_follows_the_load_within_ten_milliseconds() {
         // A plain read, and one that traps to a hypervisor.
         for sample_ns in [200, 4000] {
-            let layout = Arc::new(Layout::new(vec![1], false, false, false));
+            let layout = Arc::new(Layout::new(vec![1], false, None, false));
             let calibration = Arc::new(Calibration::new(&layout));
             let table = NodeStatsTable::new(layout, calibration, 8).unwrap();
             let (mut now, mut deadline, mut key) = (1_000_000_000, 0, 2);

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::sums::{self, CALLS_SHIFT, MEASURED_HEADER, Measured, Unmeasured};
 use crate::plan::MAX_GROUP;
-use crate::snapshot::{BATCH_CLASSES, BUCKETS, Part, REPLICATES};
+use crate::snapshot::{BATCH_CLASSES, Part, REPLICATES, Resolution};
 use crate::sys::memory::Recycled;
 
 /// The most events of a plain sample.
@@ -146,7 +146,6 @@ impl std::ops::Deref for Slots {
 pub(super) const LONGEST_CALL: usize = 0;
 pub(super) const LONGEST_POLL: usize = 1;
 pub(super) const FIRST_BUCKET: usize = 2;
-const HISTOGRAM_WORDS: usize = FIRST_BUCKET + BUCKETS;
 
 /// A node's further words: the histogram if there is one, and then each group's weighted sums.
 #[derive(Debug)]
@@ -154,7 +153,7 @@ pub(crate) struct Layout {
     /// For each group, its events and the clock. Empty if the hook only counts calls and packets.
     pub widths: Vec<usize>,
     pub has_clock: bool,
-    pub has_histogram: bool,
+    pub histogram: Option<Resolution>,
     pub has_batch_sizes: bool,
     /// Where each group's sums start.
     starts: Vec<usize>,
@@ -177,10 +176,15 @@ pub(super) fn place_of(part: Part) -> usize {
 }
 
 impl Layout {
-    pub fn new(mut events: Vec<usize>, clock: bool, histogram: bool, batch_sizes: bool) -> Self {
+    pub fn new(
+        mut events: Vec<usize>,
+        clock: bool,
+        histogram: Option<Resolution>,
+        batch_sizes: bool,
+    ) -> Self {
         events.resize(events.len().max(clock.into()), 0);
         let parts = 1 + REPLICATES + if batch_sizes { BATCH_CLASSES } else { 0 };
-        let mut words = if histogram { HISTOGRAM_WORDS } else { 0 };
+        let mut words = histogram.map_or(0, |it| FIRST_BUCKET + it.buckets);
         let mut starts = Vec::new();
         for &events in &events {
             starts.push(words);
@@ -189,7 +193,7 @@ impl Layout {
         Self {
             widths: events.iter().map(|n| n + usize::from(clock)).collect(),
             has_clock: clock,
-            has_histogram: histogram,
+            histogram,
             has_batch_sizes: batch_sizes,
             starts,
             words,

@@ -14,7 +14,7 @@ use crate::memory;
 use crate::probe::{
     Calibration, FAST_EVENTS, Layout, NodeStatsTable, Rotation, WorkerConfig, WorkerControl,
 };
-use crate::snapshot::Sampling;
+use crate::snapshot::{Resolution, Sampling};
 use crate::workers::{NodeNames, WorkerInfo};
 
 /// An attached worker, and what its hook was last told.
@@ -247,7 +247,7 @@ impl HookPlan {
             && self.sampling == lent.table.sampling
             && (
                 layout.has_clock,
-                layout.has_histogram,
+                layout.histogram.is_some(),
                 layout.has_batch_sizes,
             ) == (
                 self.columns.clock,
@@ -280,7 +280,7 @@ impl HookPlan {
         let layout = Layout::new(
             groups.map(Vec::len).collect(),
             clock,
-            histogram,
+            histogram.then(|| Resolution::for_nodes(self.capacity)),
             batch_sizes,
         );
         let calibration =

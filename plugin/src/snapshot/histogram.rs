@@ -4,25 +4,62 @@ use serde::{Deserialize, Serialize};
 
 use super::Sign;
 
-/// They reach 2^37 ticks, which is most of a minute.
-pub(crate) const BUCKETS: usize = 37 * FINE as usize;
+/// Buckets reach 2^37 ticks, which is most of a minute.
+const DOUBLINGS: u64 = 37;
+pub(crate) const BUCKETS: usize = (DOUBLINGS * FINE) as usize;
 
 /// The buckets in a doubling.
 const FINE: u64 = 24;
 const COARSE: u64 = 8;
+/// Beyond this, fine buckets would take too much of the host's address space.
+const MOST_FINE_NODES: usize = 16_384;
 /// The bits of a float's mantissa that choose the bucket, and those below them.
 const KEPT_BITS: u32 = 20;
 const DROPPED_BITS: u32 = f64::MANTISSA_DIGITS - 1 - KEPT_BITS;
 /// The exponent of 1.0.
 const BIAS: u64 = 1023;
 
-/// A float's exponent and mantissa, read as one number, rise evenly through each doubling. The last
-/// bucket also holds all longer times.
-#[inline(always)]
-pub(crate) fn bucket_of(ticks: u64) -> usize {
-    let bits = ((ticks as i64).wrapping_add(1) as f64).to_bits();
-    let bucket = (((bits >> DROPPED_BITS) * FINE) >> KEPT_BITS).wrapping_sub(BIAS * FINE);
-    (bucket as usize).min(BUCKETS - 1)
+/// How a worker's table divides the times.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Resolution {
+    in_a_doubling: u64,
+    pub buckets: usize,
+}
+
+impl Resolution {
+    pub fn for_nodes(nodes: usize) -> Self {
+        let in_a_doubling = if nodes <= MOST_FINE_NODES {
+            FINE
+        } else {
+            COARSE
+        };
+        Self {
+            in_a_doubling,
+            buckets: (DOUBLINGS * in_a_doubling) as usize,
+        }
+    }
+
+    /// A float's exponent and mantissa, read as one number, rise evenly through each doubling. The
+    /// last bucket also holds all longer times.
+    #[inline(always)]
+    pub fn bucket_of(self, ticks: u64) -> usize {
+        let bits = ((ticks as i64).wrapping_add(1) as f64).to_bits();
+        let doublings = (bits >> DROPPED_BITS).wrapping_sub(BIAS << KEPT_BITS);
+        let bucket = doublings.wrapping_mul(self.in_a_doubling) >> KEPT_BITS;
+        (bucket as usize).min(self.buckets.wrapping_sub(1))
+    }
+
+    /// From the count of each bucket in turn.
+    pub fn histogram(self, counts: impl Iterator<Item = u64>, longest: u64) -> Histogram {
+        let buckets = (0..)
+            .step_by((FINE / self.in_a_doubling) as usize)
+            .zip(counts);
+        let mut histogram = Histogram::new(buckets.filter(|it| it.1 > 0).collect(), longest);
+        if self.in_a_doubling != FINE {
+            histogram.fine_buckets = Vec::new();
+        }
+        histogram
+    }
 }
 
 fn lowest_in(bucket: u64, in_a_doubling: u64) -> f64 {
@@ -39,13 +76,13 @@ pub struct Histogram {
     pub buckets: Vec<(u8, u64)>,
     /// The longest call that was measured.
     pub longest: u64,
-    /// The same calls in buckets a third as wide. An older library or recording has none.
+    /// The same calls in buckets a third as wide. An older recording has none, nor a huge table.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) fine_buckets: Vec<(u16, u64)>,
 }
 
 impl Histogram {
-    pub(crate) fn new(fine_buckets: Vec<(u16, u64)>, longest: u64) -> Self {
+    pub(super) fn new(fine_buckets: Vec<(u16, u64)>, longest: u64) -> Self {
         let coarse = |fine: u16| u8::try_from(u64::from(fine) / (FINE / COARSE)).unwrap_or(u8::MAX);
         let buckets = fine_buckets.chunk_by(|a, b| coarse(a.0) == coarse(b.0));
         let calls = |fine: &[(u16, u64)]| fine.iter().map(|b| b.1).fold(0, u64::saturating_add);
@@ -157,10 +194,13 @@ mod tests {
     use super::*;
 
     fn histogram(times: &[u64]) -> Histogram {
-        let mut counts = [0; BUCKETS];
-        times.iter().for_each(|&time| counts[bucket_of(time)] += 1);
-        let buckets = (0..).zip(counts).filter(|&(_, n)| n > 0).collect();
-        Histogram::new(buckets, *times.iter().max().unwrap())
+        with_resolution(Resolution::for_nodes(1), times)
+    }
+
+    fn with_resolution(resolution: Resolution, times: &[u64]) -> Histogram {
+        let mut counts = vec![0; resolution.buckets];
+        (times.iter()).for_each(|&time| counts[resolution.bucket_of(time)] += 1);
+        resolution.histogram(counts.into_iter(), *times.iter().max().unwrap())
     }
 
     #[test]
@@ -178,13 +218,15 @@ mod tests {
                 assert!(error < 0.022 * ticks as f64, "{ticks}: {error}");
             }
         }
-        assert_eq!([0, u64::MAX / 4].map(bucket_of), [0, BUCKETS - 1]);
+        assert_eq!(
+            [0, u64::MAX / 4].map(|ticks| Resolution::for_nodes(1).bucket_of(ticks)),
+            [0, BUCKETS - 1]
+        );
     }
 
     #[test]
     fn wide_buckets_alone_give_an_even_spread_closely() {
-        let mut times = histogram(&Vec::from_iter(1..=100_000));
-        times.fine_buckets.clear();
+        let times = with_resolution(Resolution::for_nodes(65_536), &Vec::from_iter(1..=100_000));
         for share in [0.01, 0.5, 0.99] {
             let error = times.quantile(share).unwrap() / (share * 100_000.0) - 1.0;
             assert!(error.abs() < 0.002, "{share}: {error}");

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use histogram::Histogram;
-pub(crate) use histogram::{BUCKETS, bucket_of};
+pub(crate) use histogram::{BUCKETS, Resolution};
 pub use instance::{Instance, Misuse, Place, Reading};
 #[doc(hidden)]
 pub use interval::Intervals;

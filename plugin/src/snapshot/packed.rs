@@ -40,7 +40,7 @@ struct TallyHead {
 }
 
 impl Instance {
-    /// Moves its nodes to `packed_nodes`, unless they have an older library's wide buckets.
+    /// Moves its nodes to `packed_nodes`, unless they have only wide buckets.
     #[doc(hidden)]
     pub fn pack(&mut self) {
         let fits = |node: &Node| node.times.is_empty() || !node.times.fine_buckets.is_empty();
