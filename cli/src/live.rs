@@ -1,5 +1,7 @@
 //! Watches a running host: starts runs of the program's own there, and takes snapshots.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use perfmon_plugin::internal::{BundleInfo, BundleList};
 use perfmon_plugin::snapshot::{Instance, Intervals, Snapshot};
@@ -45,6 +47,11 @@ impl OwnRun {
         answer
     }
 
+    /// The host's process, as this program sees it.
+    pub fn host_process(&self) -> Option<i32> {
+        self.client.host_process()
+    }
+
     /// The host's bundles.
     pub fn bundles(&mut self) -> Result<Vec<BundleInfo>> {
         bundles(|line| self.command(line))
@@ -77,6 +84,14 @@ impl Drop for OwnRun {
             let _ = self.client.command("perfmon give-back");
         }
     }
+}
+
+/// Reads how long to watch.
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
+    (text.trim().trim_end_matches('s').parse().ok())
+        .filter(|seconds| (0.1..=86_400.0).contains(seconds))
+        .map(Duration::from_secs_f64)
+        .ok_or("give a number of seconds from 0.1 to 86400")
 }
 
 /// The bundles of the host that answers `ask`.

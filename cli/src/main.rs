@@ -11,10 +11,12 @@ mod diff;
 mod doctor;
 mod eval;
 mod export;
+mod html;
 mod launch;
 mod live;
 mod manual;
 mod output;
+mod profile;
 mod record;
 mod report;
 mod top;
@@ -64,6 +66,8 @@ enum Action {
     Doctor(doctor::Args),
     /// Rank a host's nodes, and say what stands out and what to try
     Diagnose(diagnose::Args),
+    /// Show the functions and source lines that each node spends its time or its events in
+    Profile(profile::Args),
     /// Watch a host's nodes live
     Top(top::Args),
     /// Print a completion script for a shell
@@ -91,6 +95,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Action::Export(args) => export::run(&args, &host)?,
         Action::Doctor(args) => return doctor::run(&args, &host),
         Action::Diagnose(args) => diagnose::run(&args, &host)?,
+        Action::Profile(args) => profile::run(&args, &host)?,
         Action::Top(args) => top::run(&args, &host)?,
         Action::Completions { shell } => manual::completions(Cli::command(), shell)?,
         Action::Man => manual::man(Cli::command())?,

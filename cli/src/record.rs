@@ -18,13 +18,13 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use crate::client::Host;
 use crate::live::{self, OwnRun};
 use crate::output;
+use crate::profile::sampler::Sampler;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 /// The share of an interval that reading and writing it may take.
 const MOST_WORK_SHARE: f64 = 0.8;
 /// A large recording has the histograms in one interval of this many: they are half of its cost.
 const HISTOGRAM_PERIOD: u64 = 10;
-const LONGEST_SECONDS: f64 = 86_400.0;
 
 #[derive(clap::Args)]
 #[command(
@@ -37,21 +37,17 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     bundle: Option<String>,
     /// How long to record, from 0.1 to 86400
-    #[arg(long, value_name = "S", default_value = "10", value_parser = seconds)]
+    #[arg(long, value_name = "S", default_value = "10", value_parser = live::seconds)]
     seconds: Duration,
     /// The file to write
     #[arg(long, short, value_name = "FILE")]
     output: PathBuf,
+    /// Also keep each node's functions and lines, as `perfmon profile` samples them
+    #[arg(long, value_name = "EVENT", num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    profile: Option<String>,
     /// Overwrite FILE if it exists
     #[arg(long)]
     force: bool,
-}
-
-pub fn seconds(text: &str) -> Result<Duration, &'static str> {
-    (text.trim().trim_end_matches('s').parse().ok())
-        .filter(|seconds| (INTERVAL.as_secs_f64()..=LONGEST_SECONDS).contains(seconds))
-        .map(Duration::from_secs_f64)
-        .ok_or("give a number of seconds from 0.1 to 86400")
 }
 
 pub fn run(args: &Args, host: &Host) -> Result<()> {
@@ -62,6 +58,8 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     }
     let mut run = OwnRun::new(host, "perfmon record")?;
     start(&mut run, args.bundle.as_deref())?;
+    let sample = |event| Sampler::start(host, "perfmon record", Some(event));
+    let mut sampler = args.profile.as_deref().map(sample).transpose()?;
     let mut asker = Asker {
         run,
         signs,
@@ -80,19 +78,30 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     };
     // The host makes its next answer while the last is being written.
     let (sender, receiver) = mpsc::sync_channel(0);
-    let outcome = thread::scope(|scope| {
+    let (outcome, profile) = thread::scope(|scope| {
         let asking = scope.spawn(|| asker.ask(sender));
-        let written = recorder.write(receiver);
-        written.and(asking.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        let writing = scope.spawn(|| {
+            let written = recorder.write(receiver);
+            signs.is_stopped.store(true, Relaxed);
+            written
+        });
+        let profile = sampler.as_mut().map(|sampler| {
+            (sampler.sample_for(args.seconds, &signs.is_stopped)).map(|()| sampler.profile())
+        });
+        let [written, asked] =
+            [writing, asking].map(|it| it.join().unwrap_or_else(|it| resume_unwind(it)));
+        (written.and(asked), profile.transpose())
     });
     let (path, bundle) = (&args.output, &recorder.bundle);
     let Some(writer) = &mut recorder.writer else {
         return outcome;
     };
-    outcome.and_then(|()| writer.finish()).with_context(|| {
-        let intervals = writer.intervals();
-        format!("the recording ended early, and {path:?} keeps its {intervals} whole intervals")
-    })?;
+    outcome
+        .and_then(|()| writer.finish(profile?))
+        .with_context(|| {
+            let intervals = writer.intervals();
+            format!("the recording ended early, and {path:?} keeps its {intervals} whole intervals")
+        })?;
     output::note(format_args!(
         "Recorded {:.2} s of {bundle} in {path:?}; `perfmon report` shows it.",
         recorder.seconds

@@ -1,15 +1,25 @@
 //! A finding, and the evidence that several kinds of them share.
 
+use std::sync::Arc;
+
 use perfmon_plugin::text::decimal;
 
 use super::survey::Survey;
 
 /// Something that stands out.
+#[derive(Default)]
 pub struct Finding {
     pub claim: String,
     pub evidence: Vec<String>,
     pub advice: String,
+    /// The node that it is about, and the event that best shows where, if not the default one.
+    pub suspect: Option<(Arc<str>, Option<&'static str>)>,
+    /// The function and line.
+    pub place: Option<String>,
 }
+
+pub const CACHE_MISSES: Option<&str> = Some("cache-misses");
+pub const BRANCH_MISSES: Option<&str> = Some("branch-misses");
 
 pub fn cache_evidence(survey: &mut Survey, node: &str) -> Option<String> {
     let levels = ["l1", "l2", "l3"].into_iter().filter_map(|level| {

@@ -1,9 +1,11 @@
 //! `perfmon diagnose`: which node is slow, and why.
 //!
-//! [`survey`] runs the bundles. [`ranking`], [`nodes`] and [`workers`] judge what it saw.
+//! [`survey`] runs the bundles. [`ranking`], [`nodes`] and [`workers`] judge what it saw, and
+//! [`places`] profiles the nodes that they name.
 
 mod finding;
 mod nodes;
+mod places;
 mod ranking;
 mod survey;
 mod topdown;
@@ -26,13 +28,14 @@ const MOST_FINDINGS: usize = 6;
 #[derive(clap::Args)]
 pub struct Args {
     /// About how long to measure
-    #[arg(long, value_name = "S", default_value = "10", value_parser = crate::record::seconds)]
+    #[arg(long, value_name = "S", default_value = "10", value_parser = crate::live::seconds)]
     seconds: Duration,
 }
 
 pub fn run(args: &Args, host: &Host) -> Result<()> {
     let (ranking, mut survey) = measure(host, args.seconds)?;
     let mut findings = nodes::findings(&ranking, &mut survey);
+    places::add(&mut findings, host, args.seconds / 10, &mut survey);
     findings.extend(workers::findings(&ranking));
     // Lost time says nothing of the code, which still gets its verdict.
     let is_clean = findings.is_empty();
@@ -96,6 +99,9 @@ fn render(ranking: &Ranking, findings: &[Finding], is_clean: bool, survey: &Surv
             line(&format!("Evidence: {evidence}."), 2, 10);
         }
         line(&format!("Try: {}", finding.advice), 2, 5);
+        if let Some(place) = &finding.place {
+            line(&format!("Where: {place}."), 2, 7);
+        }
     }
     if findings.len() > MOST_FINDINGS {
         let more = findings.len() - MOST_FINDINGS;

@@ -2,7 +2,7 @@
 
 use perfmon_plugin::text::decimal;
 
-use super::finding::{Finding, branch_evidence, cache_evidence};
+use super::finding::{BRANCH_MISSES, CACHE_MISSES, Finding, branch_evidence, cache_evidence};
 use super::ranking::{Cost, Ranking};
 use super::survey::Survey;
 use super::topdown;
@@ -56,6 +56,8 @@ fn page_faults(survey: &mut Survey, node: &Cost) -> Option<Finding> {
         }
     };
     matters.then(|| Finding {
+        suspect: Some((node.name.clone(), Some("page-faults"))),
+        place: None,
         claim: format!("{} takes page faults", node.name),
         evidence: vec![format!(
             "{} minor and {} major faults a packet (page-faults)",
@@ -68,6 +70,8 @@ fn page_faults(survey: &mut Survey, node: &Cost) -> Option<Finding> {
 
 fn slow_calls(node: &Cost) -> Option<Finding> {
     node.owns_tail.then(|| Finding {
+        suspect: Some((node.name.clone(), None)),
+        place: None,
         claim: format!("{} has rare calls that are very slow", node.name),
         evidence: vec![format!(
             "outlying calls take {:.0}% of its time, far more than in the other nodes (runtime)",
@@ -82,6 +86,8 @@ fn slow_calls(node: &Cost) -> Option<Finding> {
 fn blocking(survey: &mut Survey, node: &str) -> Option<Finding> {
     let switches = survey.figure("context-switches", node, "context_switches_per_call")?;
     (switches.least >= 0.5).then(|| Finding {
+        suspect: Some((node.into(), Some("context-switches"))),
+        place: None,
         claim: format!("{node} leaves its CPU in the middle of its calls"),
         evidence: vec![format!(
             "{:.2} context switches a call (context-switches)",
@@ -110,6 +116,8 @@ fn cache_misses(survey: &mut Survey, node: &str) -> Option<Finding> {
         return None;
     }
     Some(Finding {
+        suspect: Some((node.into(), CACHE_MISSES)),
+        place: None,
         claim: format!("{node} probably waits for memory"),
         evidence: vec![clock_evidence(survey, node)?, cache_evidence(survey, node)?],
         advice: topdown::MEMORY_ADVICE.into(),
@@ -125,6 +133,8 @@ fn mispredicts(survey: &mut Survey, node: &str) -> Option<Finding> {
         return None;
     }
     Some(Finding {
+        suspect: Some((node.into(), BRANCH_MISSES)),
+        place: None,
         claim: format!("{node} mispredicts branches"),
         evidence: vec![
             clock_evidence(survey, node)?,
@@ -150,8 +160,9 @@ fn dominance(ranking: &Ranking, survey: &mut Survey, node: &Cost) -> Option<Find
         }
         (None, true) => "Its counters gave no sound figure: see below, and run `perfmon doctor`.",
         (None, false) => {
-            "Start tuning here. Cache misses, mispredicted branches and plain work look alike \
-             from the clock: run this where hardware counters can tell them apart."
+            "Start tuning here: `perfmon profile --annotate FUNCTION` shows the instructions. Cache \
+             misses, mispredicted branches and plain work look alike from the clock, and only \
+             hardware counters can tell them apart."
         }
     };
     let runner_up = format!(
@@ -160,6 +171,8 @@ fn dominance(ranking: &Ranking, survey: &mut Survey, node: &Cost) -> Option<Find
         100.0 * next.share
     );
     Some(Finding {
+        suspect: Some((node.name.clone(), None)),
+        place: None,
         claim: format!("{} takes most of the time", node.name),
         evidence: [runner_up].into_iter().chain(counted).collect(),
         advice: advice.into(),

@@ -76,7 +76,8 @@ impl Survey {
         Some(self.figure(bundle, node, metric)?.value)
     }
 
-    fn miss(&mut self, subject: String, reason: String) {
+    /// Notes what could not be seen, and why.
+    pub fn miss(&mut self, subject: String, reason: String) {
         let subjects = self.unseen.entry(reason).or_default();
         if !subjects.contains(&subject) {
             subjects.push(subject);

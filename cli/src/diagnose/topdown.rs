@@ -1,6 +1,6 @@
 //! Follows a node's worst top-down category into the bundles that explain it.
 
-use super::finding::{Finding, branch_evidence, cache_evidence};
+use super::finding::{BRANCH_MISSES, CACHE_MISSES, Finding, branch_evidence, cache_evidence};
 use super::ranking::Ranking;
 use super::survey::{Meter, Survey};
 
@@ -13,6 +13,8 @@ struct Cause {
     label: &'static str,
     claim: &'static str,
     advice: &'static str,
+    /// The event that shows where, if not cycles.
+    event: Option<&'static str>,
 }
 
 struct Category {
@@ -37,6 +39,7 @@ const CATEGORIES: &[Category] = &[
             metric: "backend_bound",
             label: "back-end bound",
             claim: "waits for data or for an execution unit",
+            event: None,
             advice: "If it misses the caches, prefetch a few packets ahead. \
                      If not, work on several packets at once.",
         },
@@ -46,12 +49,14 @@ const CATEGORIES: &[Category] = &[
                 metric: "memory_bound",
                 label: "memory bound",
                 claim: "waits for memory",
+                event: CACHE_MISSES,
                 advice: MEMORY_ADVICE,
             },
             Cause {
                 metric: "core_bound",
                 label: "core bound",
                 claim: "waits for the core's execution units",
+                event: None,
                 advice: "Work on two or four packets at once to break dependency chains, \
                          and avoid divisions.",
             },
@@ -64,6 +69,7 @@ const CATEGORIES: &[Category] = &[
             metric: "bad_speculation",
             label: "bad speculation",
             claim: "does work that the core throws away",
+            event: BRANCH_MISSES,
             advice: BRANCH_ADVICE,
         },
         threshold: 20.0,
@@ -72,12 +78,14 @@ const CATEGORIES: &[Category] = &[
                 metric: "branch_mispredicts",
                 label: "branch mispredicts",
                 claim: "mispredicts branches",
+                event: BRANCH_MISSES,
                 advice: BRANCH_ADVICE,
             },
             Cause {
                 metric: "machine_clears",
                 label: "machine clears",
                 claim: "makes the core flush its pipeline",
+                event: None,
                 advice: "Look for data that another core writes while this node reads it, \
                          and give each worker cache lines of its own.",
             },
@@ -90,6 +98,7 @@ const CATEGORIES: &[Category] = &[
             metric: "frontend_bound",
             label: "front-end bound",
             claim: "waits for its instructions",
+            event: None,
             advice: "Use larger batches, and keep the hot path small and straight.",
         },
         threshold: 30.0,
@@ -98,6 +107,7 @@ const CATEGORIES: &[Category] = &[
                 metric: "fetch_latency",
                 label: "fetch latency",
                 claim: "waits for its instructions to be fetched",
+                event: None,
                 advice: "Use larger batches, inline and unroll less, move rare paths out of line, \
                          and map the code with huge pages.",
             },
@@ -105,6 +115,7 @@ const CATEGORIES: &[Category] = &[
                 metric: "fetch_bandwidth",
                 label: "fetch bandwidth",
                 claim: "gets its instructions decoded too slowly",
+                event: None,
                 advice: "Make the common path fall through, and unroll less so that the loop \
                          fits the micro-operation cache.",
             },
@@ -117,6 +128,7 @@ const CATEGORIES: &[Category] = &[
             metric: "smt_contention",
             label: "taken by the sibling thread",
             claim: "loses its core to the sibling thread",
+            event: None,
             advice: "Leave the other thread of the worker's core idle.",
         },
         threshold: 30.0,
@@ -188,6 +200,8 @@ pub fn finding(survey: &mut Survey, node: &str) -> Option<Finding> {
         claim: format!("{node} {}", cause.claim),
         evidence,
         advice: cause.advice.into(),
+        suspect: Some((node.into(), cause.event)),
+        place: None,
     })
 }
 

@@ -49,6 +49,7 @@ pub fn lost_time(ranking: &Ranking) -> Option<Finding> {
             advice: "Look for interrupts on their CPUs, for steal time in a virtual machine, and \
                      for a lock or a sleep that several nodes share."
                 .into(),
+..Finding::default()
         })
     })
 }
@@ -100,6 +101,7 @@ fn uneven(workers: &[&Worker]) -> Option<Finding> {
         advice: "Spread the traffic: check the NIC's RSS hash and which worker polls which queue. \
                  A few large flows hash unevenly."
             .into(),
+        ..Finding::default()
     })
 }
 
@@ -171,6 +173,7 @@ fn listed(claim: &str, mut cases: impl Iterator<Item = String>, advice: &str) ->
         claim: claim.into(),
         evidence,
         advice: advice.into(),
+        ..Finding::default()
     })
 }
 

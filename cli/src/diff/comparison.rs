@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::curve::Point;
+use super::functions::{Function, Profiles};
 use super::path::Path;
 use super::runs::Pair;
 use super::verdict::{Difference, Judge, Rules, Verdict};
@@ -24,6 +25,9 @@ pub struct Comparison {
     /// Whether the path, or a node that matters to it, may have a regression that was not shown.
     pub unclear: bool,
     pub warnings: Vec<String>,
+    /// What the rows' functions are counted in, if both sides have profiles.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub function_unit: Option<String>,
     pub total: Difference,
     pub rows: Vec<Row>,
 }
@@ -38,12 +42,21 @@ pub struct Row {
     pub difference: Difference,
     /// Its part of the path's change, in points of that percentage.
     pub contribution: Option<f64>,
+    /// Those whose cost has clearly changed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub functions: Vec<Function>,
     pub curve_a: Vec<Point>,
     pub curve_b: Vec<Point>,
 }
 
 impl Comparison {
-    pub fn new(metric: &str, pairs: &[Pair], rules: Rules, mut warnings: Vec<String>) -> Self {
+    pub fn new(
+        metric: &str,
+        pairs: &[Pair],
+        rules: Rules,
+        mut warnings: Vec<String>,
+        profiles: &Profiles,
+    ) -> Self {
         let fail_above = rules.fail_above;
         let (judge, path) = (Judge::new(rules, pairs), Path::new(pairs));
         let total = path.judge(&judge);
@@ -61,6 +74,7 @@ impl Comparison {
                 core: pair.key.core.clone(),
                 difference,
                 contribution: contribution.filter(|points| points.is_finite()),
+                functions: profiles.changed(&pair.key.node),
                 curve_a: pair.sides[0].curve.clone(),
                 curve_b: pair.sides[1].curve.clone(),
             });
@@ -78,6 +92,7 @@ impl Comparison {
                 || verdicts.contains(&Verdict::Regression),
             unclear,
             warnings,
+            function_unit: profiles.unit().map(String::from),
             total,
             rows,
         }

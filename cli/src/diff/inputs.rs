@@ -12,6 +12,7 @@ use perfmon_plugin::text::printable;
 
 use super::curve::{Collector, Run};
 use super::drift::Sway;
+use super::functions::Profiles;
 
 /// All are open at once.
 const MAX_RECORDINGS: usize = 100;
@@ -24,6 +25,7 @@ pub struct Inputs {
     pub runs: [Vec<Run>; 2],
     pub is_comparable: bool,
     pub sway: Sway,
+    pub profiles: Profiles,
     pub warnings: Vec<String>,
 }
 
@@ -51,6 +53,7 @@ pub fn read(sides: [&[PathBuf]; 2], metric: Option<&str>) -> Result<Inputs> {
     }
 
     let (mut runs, mut times) = ([Vec::new(), Vec::new()], [Vec::new(), Vec::new()]);
+    let mut profiles = Profiles::default();
     for ((side, path, reader), (name, header)) in files.into_iter().zip(&headers) {
         let mut collector = Collector::new(header, &column.name);
         let recording = reader.read(|interval| collector.add(interval))?;
@@ -62,7 +65,9 @@ pub fn read(sides: [&[PathBuf]; 2], metric: Option<&str>) -> Result<Inputs> {
         warnings.extend(recording.warning().map(|text| format!("{name}: {text}")));
         runs[side].push(collector.finish(header.ticks_per_second));
         times[side].push(recording.origin.time);
+        profiles.0[side].extend(recording.profile);
     }
+    warnings.extend(profiles.warning());
     let (a, b) = (&runs[0][0], &runs[1][0]);
     let sway = match a.hook_seconds.zip(b.hook_seconds) {
         _ if !cost::is_whole(&column) => Sway::Nothing,
@@ -83,6 +88,7 @@ pub fn read(sides: [&[PathBuf]; 2], metric: Option<&str>) -> Result<Inputs> {
         runs,
         is_comparable,
         sway,
+        profiles,
         warnings,
     })
 }

@@ -8,6 +8,7 @@ mod change;
 mod comparison;
 mod curve;
 mod drift;
+mod functions;
 mod inputs;
 mod path;
 mod runs;
@@ -91,7 +92,13 @@ fn compare(args: &Args) -> Result<Comparison> {
         sway: inputs.sway,
     };
     let (column, pairs) = (inputs.column, runs::pair(inputs.runs));
-    let comparison = Comparison::new(&column.name, &pairs, rules, inputs.warnings);
+    let comparison = Comparison::new(
+        &column.name,
+        &pairs,
+        rules,
+        inputs.warnings,
+        &inputs.profiles,
+    );
     output::print(&match args.json {
         true => serde_json::to_string(&comparison)?,
         false => text::render(&comparison, &column, sides, args.strict)?,

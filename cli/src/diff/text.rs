@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use perfmon_plugin::bundle::Column;
 use perfmon_plugin::report::format_value;
-use perfmon_plugin::text::printable;
+use perfmon_plugin::text::{decimal, printable};
 use unicode_width::UnicodeWidthStr;
 
 use super::comparison::{Comparison, Row};
@@ -37,6 +37,7 @@ pub fn render(
     let lines = [heading, total].into_iter().chain(changes);
     write_table(&mut out, lines.collect())?;
     out += "Adds is a node's part of the whole path's change.\n";
+    write_functions(&mut out, comparison)?;
 
     writeln!(out, "\n{metric} by batch size")?;
     let heading = ["Node", "", "Batch", "Packets", &*metric, "+/-", ""].map(String::from);
@@ -48,6 +49,41 @@ pub fn render(
         writeln!(out, "Warning: {}", printable(warning))?;
     }
     Ok(out + &conclusion(comparison, is_strict))
+}
+
+/// Those of the nodes that may have changed.
+fn write_functions(out: &mut String, comparison: &Comparison) -> fmt::Result {
+    let rows = (comparison.rows.iter()).filter(|row| row.difference.verdict != Verdict::Same);
+    let lines = rows.flat_map(|row| {
+        let mut node = label(row);
+        row.functions.iter().map(move |it| {
+            let [a, b, change] = [it.a, it.b, it.b - it.a].map(|cost| decimal(cost, 2));
+            let sign = if it.b > it.a { "+" } else { "" };
+            let function = printable(&it.function).into();
+            [
+                std::mem::take(&mut node),
+                a,
+                b,
+                format!("{sign}{change}"),
+                function,
+            ]
+        })
+    });
+    let heading = ["Node", "A", "B", "Change", "Function"].map(String::from);
+    let lines: Vec<_> = [heading].into_iter().chain(lines).collect();
+    if let Some(unit) = comparison
+        .function_unit
+        .as_ref()
+        .filter(|_| lines.len() > 1)
+    {
+        writeln!(
+            out,
+            "\n{}/Packet of the functions that changed, at any batch size",
+            printable(unit)
+        )?;
+        write_table(out, lines)?;
+    }
+    Ok(())
 }
 
 fn conclusion(comparison: &Comparison, is_strict: bool) -> String {

@@ -108,8 +108,7 @@ impl Planted {
         match self {
             Self::CacheMisses { link } => {
                 work();
-                let chain = CHAIN.as_slice();
-                *link = (0..packets).fold(*link, |link, _| chain[link as usize].0);
+                *link = chase_pointers(&CHAIN, *link, packets);
             }
             Self::BranchMisses(random) => {
                 work();
@@ -124,6 +123,17 @@ impl Planted {
     }
 }
 
+// Each fault is a function of its own, so that a profile can name it.
+
+#[inline(never)]
+fn chase_pointers(chain: &[Link], mut link: u32, count: usize) -> u32 {
+    for _ in 0..count {
+        link = chain[link as usize].0;
+    }
+    link
+}
+
+#[inline(never)]
 fn branch_on_bits(bits: u64) {
     for bit in 0..BRANCHES_PER_PACKET {
         // Each bit is hidden until its turn, and the taken side cannot become a conditional move.
@@ -133,8 +143,11 @@ fn branch_on_bits(bits: u64) {
     }
 }
 
+#[inline(never)]
 fn fault_in(pages: &mut MmapMut, count: usize) {
-    (pages.chunks_mut(PAGE).take(count)).for_each(|page| page[0] = 1);
+    for page in pages.chunks_mut(PAGE).take(count) {
+        page[0] = 1;
+    }
     black_box(&pages[..]);
     // SAFETY: the mapping is private, nothing borrows its bytes, and nothing reads them.
     // Should the kernel refuse, as it does for locked memory, the pages merely stop faulting.
@@ -150,9 +163,20 @@ fn slow_down(mut work: impl FnMut(), share: f64, owed_ticks: &mut f64) {
     let read = now.saturating_sub(worked) as f64;
     let delay = (worked.saturating_sub(began) as f64 - read).max(0.0) * share;
     let due = *owed_ticks + delay - 2.0 * read;
-    while (now.wrapping_sub(worked) as f64) < due {
-        now = ticks();
+    if (now.wrapping_sub(worked) as f64) < due {
+        now = spin_until(worked.wrapping_add(due as u64));
     }
     // An interrupt in the spin must not excuse the calls after it.
     *owed_ticks = (due - now.wrapping_sub(worked) as f64).max(-delay);
+}
+
+/// Returns the time.
+#[inline(never)]
+fn spin_until(end: u64) -> u64 {
+    loop {
+        let now = ticks();
+        if now >= end {
+            return now;
+        }
+    }
 }

@@ -4,6 +4,8 @@ use perfmon_plugin::snapshot::{Header, Instance};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::profile::Profile;
+
 /// The latest. A file with no packed nodes is written as version 1.
 pub(super) const VERSION: u64 = 2;
 pub(super) const MAX_START_BYTES: u64 = 2 << 20;
@@ -57,6 +59,8 @@ pub(super) struct Interval {
 #[derive(Serialize, Deserialize)]
 pub(super) struct End {
     pub intervals: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Profile>,
 }
 
 pub(super) fn checksum(member: &RawValue) -> u32 {

@@ -6,6 +6,7 @@
 mod check;
 pub mod cost;
 mod format;
+pub mod profile;
 mod read;
 mod write;
 

@@ -16,6 +16,7 @@ use super::format::{
     End, Interval, Line, MAX_FILE_BYTES, MAX_INTERVALS, MAX_LINE_BYTES, MAX_START_BYTES, Origin,
     Start, VERSION, checksum,
 };
+use super::profile::Profile;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
@@ -28,6 +29,8 @@ pub struct Recording {
     pub intervals: u64,
     /// Whether it lacks its end, as when the recorder was killed or the copy is partial.
     pub is_cut_short: bool,
+    /// Over all its time.
+    pub profile: Option<Profile>,
 }
 
 impl Recording {
@@ -96,6 +99,7 @@ impl<R: BufRead> Reader<R> {
             total: interval.clone(),
             intervals: 0,
             is_cut_short: true,
+            profile: None,
         };
         while self.lines.advance(MAX_LINE_BYTES)? {
             let number = self.lines.number;
@@ -117,10 +121,12 @@ impl<R: BufRead> Reader<R> {
                     false => return Err(damaged(json_error(error))),
                 },
             };
-            let Some(next) = body(&line, recording.intervals, &interval.header).map_err(damaged)?
-            else {
-                recording.is_cut_short = false;
-                continue;
+            let next = match body(&line, recording.intervals, &interval.header).map_err(damaged)? {
+                Body::Interval(next) => next,
+                Body::End(profile) => {
+                    (recording.is_cut_short, recording.profile) = (false, profile);
+                    continue;
+                }
             };
             ensure!(
                 next.number <= MAX_INTERVALS,
@@ -193,8 +199,13 @@ fn read_start(lines: &mut Lines<impl BufRead>) -> Result<Start> {
     start().context("its first line is damaged")
 }
 
-/// The interval that follows `intervals` others, or none at the end.
-fn body(line: &Line, intervals: u64, header: &Header) -> Result<Option<Interval>> {
+enum Body {
+    Interval(Interval),
+    End(Option<Profile>),
+}
+
+/// The line that follows so many intervals.
+fn body(line: &Line, intervals: u64, header: &Header) -> Result<Body> {
     match (line.interval, line.end) {
         (Some(text), None) => {
             let mut interval: Interval = member(line, text)?;
@@ -202,15 +213,18 @@ fn body(line: &Line, intervals: u64, header: &Header) -> Result<Option<Interval>
             let (found, due) = (interval.number, intervals + 1);
             ensure!(found == due, "it has interval {found} where {due} is due");
             check::interval(&interval, header)?;
-            Ok(Some(interval))
+            Ok(Body::Interval(interval))
         }
         (None, Some(text)) => {
-            let stated = member::<End>(line, text)?.intervals;
+            let End {
+                intervals: stated,
+                profile,
+            } = member(line, text)?;
             ensure!(
                 stated == intervals,
                 "it ends {stated} intervals, but {intervals} came before it"
             );
-            Ok(None)
+            Ok(Body::End(profile))
         }
         _ => bail!("it is neither an interval nor the end"),
     }

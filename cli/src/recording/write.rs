@@ -15,6 +15,7 @@ use super::format::{
     End, Interval, Line, MAX_FILE_BYTES, MAX_INSTANCES, MAX_INTERVALS, MAX_LINE_BYTES,
     MAX_START_BYTES, Origin, Start, VERSION, checksum,
 };
+use super::profile::Profile;
 
 /// Enough for the last line.
 const END_BYTES: u64 = 128;
@@ -141,10 +142,10 @@ impl Writer {
     }
 
     /// Marks the recording as whole.
-    pub fn finish(&mut self) -> Result<()> {
+    pub fn finish(&mut self, profile: Option<Profile>) -> Result<()> {
         let intervals = self.intervals;
         let text = seal(Line {
-            end: Some(&to_raw_value(&End { intervals })?),
+            end: Some(&to_raw_value(&End { intervals, profile })?),
             ..Line::default()
         })?;
         let written = self.file.write_all(&text);

@@ -4,8 +4,8 @@ use std::fmt::{self, Write};
 
 use perfmon_plugin::report::format_value;
 
-use super::html::Text;
 use super::timeline::{Costs, Line};
+use crate::html::Text;
 
 const WIDTH: f64 = 340.0;
 const HEIGHT: f64 = 150.0;

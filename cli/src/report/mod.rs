@@ -1,19 +1,16 @@
 //! `perfmon report`: a recording's table again, or a page of it.
 
 mod chart;
-mod html;
 mod page;
 mod timeline;
 
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use perfmon_cli::recording::{Destination, Reader, Recording};
+use perfmon_cli::recording::{Reader, Recording};
 use perfmon_plugin::report::{Format, Query, Report};
 
-use crate::output;
+use crate::{html, output, profile};
 use timeline::Timeline;
 
 #[derive(clap::Args)]
@@ -24,6 +21,9 @@ pub struct Args {
     /// verbose, raw, json, csv
     #[arg(value_name = "OPTION")]
     options: Vec<String>,
+    /// Add source lines to the profile, if the recording has one
+    #[arg(long)]
+    lines: bool,
     /// Write one self-contained web page instead, with top-down bars and cost over time
     #[arg(long, value_name = "PAGE")]
     html: Option<PathBuf>,
@@ -36,7 +36,20 @@ pub fn run(args: &Args) -> Result<()> {
     let query = query(&args.options)?;
     let Some(path) = &args.html else {
         let mut recording = Reader::open(&args.file)?.read(|_| {})?;
-        let table = evaluate(&mut recording, &query)?.render()?;
+        let mut table = evaluate(&mut recording, &query)?.render()?;
+        match (&recording.profile, query.format) {
+            (Some(profile), Format::Text) => {
+                table += &format!("\n{}", profile::text::render(profile, args.lines))
+            }
+            (Some(profile), Format::Json) => {
+                let fields = table.trim_end().strip_suffix('}').unwrap_or_default();
+                table = format!(
+                    "{fields},\"profile\":{}}}",
+                    profile::json::document(profile)
+                );
+            }
+            _ => {}
+        }
         if let Some(warning) = recording.warning().filter(|_| query.format != Format::Text) {
             output::note(warning);
         }
@@ -46,7 +59,7 @@ pub fn run(args: &Args) -> Result<()> {
         query.format == Format::Text,
         "give one of --html, `json` and `csv`"
     );
-    let destination = Destination::new(path, args.force || is_a_page(path))?;
+    let destination = html::destination(path, args.force)?;
     let mut timeline = Timeline::default();
     let mut recording = Reader::open(&args.file)?.read(|interval| timeline.push(interval))?;
     let report = evaluate(&mut recording, &query)?;
@@ -73,13 +86,13 @@ fn evaluate(recording: &mut Recording, query: &Query) -> Result<Report> {
     );
     let notes = [made].into_iter().chain(recording.warning());
     recording.total.header.notes.extend(notes);
+    if let Some(profile) = &mut recording.profile {
+        query.node.iter().for_each(|glob| profile.keep_nodes(glob));
+        let of_all = query
+            .worker
+            .as_ref()
+            .map(|_| "This profile is of all workers.".into());
+        profile.notes.extend(of_all);
+    }
     Ok(Report::of(&recording.total, query)?)
-}
-
-/// An earlier page can be made again, so it needs no protection.
-fn is_a_page(path: &Path) -> bool {
-    let mut opening = [0; page::OPENING.len()];
-    path.is_file()
-        && File::open(path).is_ok_and(|mut file| file.read_exact(&mut opening).is_ok())
-        && opening == page::OPENING.as_bytes()
 }

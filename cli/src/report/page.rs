@@ -7,11 +7,9 @@ use perfmon_plugin::metrics::Remark;
 use perfmon_plugin::report::{Report, Row, format_value};
 
 use super::chart;
-use super::html::Text;
 use super::timeline::{Costs, MOST_LINES};
-
-/// How every page begins.
-pub const OPENING: &str = "<!doctype html>\n<!-- perfmon report -->\n";
+use crate::html::{self, Text};
+use crate::profile::flame;
 
 /// The parts of a top-down bar: the metric, which is also its class in the style sheet, and a label.
 const CATEGORIES: [(&str, &str); 5] = [
@@ -37,15 +35,10 @@ pub fn render(
 ) -> Result<String, fmt::Error> {
     let (header, origin) = (&report.header, &recording.origin);
     let (bundle, hostname) = (Text(&header.bundle), Text(&origin.hostname));
-    let mut out = format!(
-        "{OPENING}<html lang=en>\n<meta charset=utf-8>\n\
-         <meta name=viewport content=\"width=device-width, initial-scale=1\">\n\
-         <meta http-equiv=Content-Security-Policy \
-         content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-         <title>perfmon: {bundle} on {hostname}</title>\n<style>\n{}</style>\n\
-         <h1>{bundle} <small>{}</small></h1>\n\
+    let mut out = html::head(&format!("{} on {}", header.bundle, origin.hostname));
+    out += &format!(
+        "<h1>{bundle} <small>{}</small></h1>\n\
          <p class=facts>{hostname} · {} · {} · {:.2} s</p>\n",
-        include_str!("page.css"),
         Text(&header.title),
         Text(&header.cpu_name),
         Text(&origin.time),
@@ -60,6 +53,9 @@ pub fn render(
         write_costs(&mut out, report, costs)?;
     }
     write_table(&mut out, report)?;
+    if let Some(profile) = &recording.profile {
+        flame::write_section(&mut out, profile)?;
+    }
     out.push_str("</html>\n");
     Ok(out)
 }

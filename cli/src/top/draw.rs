@@ -3,7 +3,7 @@
 use perfmon_plugin::metrics::{MUCH_PREEMPTED, WorkerTime};
 use perfmon_plugin::text::printable;
 use ratatui::prelude::*;
-use ratatui::widgets::{List, Paragraph, Wrap};
+use ratatui::widgets::{List, Paragraph, TableState, Wrap};
 
 use super::table;
 use super::view::{Mode, View};
@@ -41,15 +41,22 @@ pub fn draw(frame: &mut Frame, view: &mut View) {
         frame.render_widget("The bundles that run in this host", state);
         return frame.render_stateful_widget(choices, body, list);
     }
+    if let Mode::Functions(text) = &view.mode {
+        return frame.render_widget(Paragraph::new(text.as_str()), body);
+    }
     let (all, height) = (
         view.report.rows.len(),
         usize::from(body.height.saturating_sub(1)),
     );
-    view.first_row = view.first_row.min(all.saturating_sub(height));
+    view.selected = view.selected.min(all.saturating_sub(1));
+    let lowest = (view.selected + 1).saturating_sub(height.max(1));
+    view.first_row = (view.first_row.clamp(lowest, view.selected)).min(all.saturating_sub(height));
     let shown = view.first_row..all.min(view.first_row + height);
     let rows = &view.report.rows[shown.clone()];
     let (table, hidden) = table::table(&view.report, rows, view.sort, body.width.into());
-    frame.render_widget(table, body);
+    let mut selection = TableState::new().with_selected(view.selected.checked_sub(shown.start));
+    let table = table.row_highlight_style(Style::new().underlined());
+    frame.render_stateful_widget(table, body, &mut selection);
 
     let workers = if view.is_merged { "merged" } else { "apart" };
     let mut facts = format!("Last {:.1} s, workers {workers}", header.seconds);
@@ -110,9 +117,11 @@ fn keys(view: &View) -> Line<'static> {
                 ("/", "filter"),
                 ("m", "merge"),
                 ("b", "bundle"),
-                ("↑ ↓", "scroll"),
+                ("↑ ↓", "select"),
+                ("Enter", "functions"),
             ],
         ),
+        Mode::Functions(_) => (String::new(), &[("q", "quit"), ("Esc", "back")]),
         Mode::Filtering => (
             format!("Filter: {}_  ", printable(&view.filter)),
             &[("Enter", "keep"), ("Esc", "clear")],

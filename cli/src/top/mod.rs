@@ -1,6 +1,7 @@
 //! `perfmon top`: a live view of the last interval.
 
 mod draw;
+mod functions;
 mod table;
 mod terminal;
 mod view;
@@ -14,8 +15,10 @@ use ratatui::crossterm::event::Event;
 
 use crate::client::Host;
 use crate::live::{self, OwnRun};
+use crate::profile::sampler;
+use functions::Functions;
 use terminal::Screen;
-use view::{Request, View};
+use view::{Mode, Request, View};
 
 /// A new bundle shows its first figures after no more than this.
 const FIRST_INTERVAL: Duration = Duration::from_millis(250);
@@ -26,7 +29,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", default_value = "runtime")]
     bundle: String,
     /// Seconds between updates
-    #[arg(long, value_name = "S", default_value = "1", value_parser = crate::record::seconds)]
+    #[arg(long, value_name = "S", default_value = "1", value_parser = crate::live::seconds)]
     interval: Duration,
 }
 
@@ -44,21 +47,37 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     let mut screen = Screen::open().context("cannot set up the terminal")?;
     let soon = || Instant::now() + args.interval.min(FIRST_INTERVAL);
     let mut due = soon();
+    let mut functions = None::<Functions>;
     loop {
+        match (&mut view.mode, &mut functions) {
+            (Mode::Functions(text), Some(functions)) => *text = functions.update()?,
+            _ => functions = None,
+        }
         if Instant::now() >= due {
             view.show(run.interval()?)?;
             due = Instant::now() + args.interval;
         }
         (screen.draw(|frame| draw::draw(frame, &mut view))).context("cannot draw")?;
-        let event =
-            match (screen.events).recv_timeout(due.saturating_duration_since(Instant::now())) {
-                Err(RecvTimeoutError::Timeout) => continue,
-                event => event?.context("cannot read the terminal")?,
-            };
+        let mut wait = due.saturating_duration_since(Instant::now());
+        if functions.is_some() {
+            wait = wait.min(sampler::PERIOD);
+        }
+        let event = match screen.events.recv_timeout(wait) {
+            Err(RecvTimeoutError::Timeout) => continue,
+            event => event?.context("cannot read the terminal")?,
+        };
         let Event::Key(key) = event else { continue };
         match view.press(key)? {
             None => {}
             Some(Request::Quit) => return Ok(()),
+            Some(Request::Open(node, worker)) => {
+                match Functions::start(host, node, worker.as_deref()) {
+                    Ok(opened) => {
+                        (functions, view.mode) = (Some(opened), Mode::Functions(String::new()))
+                    }
+                    Err(error) => view.complaint = Some(error.to_string()),
+                }
+            }
             Some(Request::Start(chosen)) => {
                 match run.start(&chosen) {
                     Ok(_) => bundle = chosen,

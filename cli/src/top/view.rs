@@ -1,5 +1,7 @@
 //! What the user has chosen to see, and what each key changes.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use perfmon_plugin::bundle::Kind;
 use perfmon_plugin::report::{Query, Report, Row};
@@ -17,12 +19,16 @@ pub enum Request {
     Quit,
     /// The words after `perfmon start bundle`.
     Start(String),
+    /// The functions of a node, on one worker or all.
+    Open(Arc<str>, Option<String>),
 }
 
 pub enum Mode {
     Watching,
     Filtering,
     Choosing(ListState),
+    /// The text of a node's functions.
+    Functions(String),
 }
 
 pub struct View {
@@ -36,6 +42,8 @@ pub struct View {
     /// The column that orders the rows.
     pub sort: usize,
     pub first_row: usize,
+    /// The place of the row that Enter opens.
+    pub selected: usize,
     /// Why the last choice failed; shown until the next key.
     pub complaint: Option<String>,
     interval: Snapshot,
@@ -63,6 +71,7 @@ impl View {
             filter: String::new(),
             is_merged: false,
             first_row: 0,
+            selected: 0,
             complaint: None,
             interval,
         };
@@ -74,7 +83,7 @@ impl View {
         let (old, new) = (&self.interval.header, &interval.header);
         if (&old.bundle, old.kind) != (&new.bundle, new.kind) {
             self.sort = usual_sort(&Report::of(&interval, &Query::default())?);
-            self.first_row = 0;
+            self.selected = 0;
         }
         self.interval = interval;
         self.evaluate()
@@ -95,6 +104,15 @@ impl View {
         Ok(())
     }
 
+    fn open(&self) -> Option<Request> {
+        let row = self.report.rows.get(self.selected)?;
+        let worker = &self.report.instances[row.instance];
+        Some(Request::Open(
+            row.node.clone()?,
+            worker.index.map(|_| worker.name.clone()),
+        ))
+    }
+
     pub fn press(&mut self, key: KeyEvent) -> Result<Option<Request>> {
         use KeyCode::*;
         self.complaint = None;
@@ -105,7 +123,9 @@ impl View {
         match (&mut self.mode, key.code) {
             (Mode::Filtering, Char(typed)) => self.filter.push(typed),
             (Mode::Filtering, Backspace) => drop(self.filter.pop()),
-            (Mode::Filtering, Enter) | (Mode::Choosing(_), Esc | Char('b')) => {
+            (Mode::Filtering, Enter)
+            | (Mode::Choosing(_), Esc | Char('b'))
+            | (Mode::Functions(_), Esc | Enter) => {
                 self.mode = Mode::Watching;
             }
             (_, Esc) => (self.mode, self.filter) = (Mode::Watching, String::new()),
@@ -118,8 +138,9 @@ impl View {
                 self.mode = Mode::Watching;
                 return Ok(chosen.map(|(words, _)| Request::Start(words.clone())));
             }
-            (Mode::Choosing(_), _) => {}
+            (Mode::Choosing(_) | Mode::Functions(_), _) => {}
 
+            (_, Enter) => return Ok(self.open()),
             (_, Char('/')) => self.mode = Mode::Filtering,
             (_, Char('m')) => self.is_merged = !self.is_merged,
             (_, Char('b')) => {
@@ -129,10 +150,10 @@ impl View {
             }
             (_, Right | Char('s' | '>')) => self.sort = (self.sort + 1) % columns,
             (_, Left | Char('<')) => self.sort = (self.sort + columns - 1) % columns,
-            (_, Down | Char('j')) => self.first_row += 1,
-            (_, Up | Char('k')) => self.first_row = self.first_row.saturating_sub(1),
-            (_, PageDown) => self.first_row += PAGE,
-            (_, PageUp) => self.first_row = self.first_row.saturating_sub(PAGE),
+            (_, Down | Char('j')) => self.selected += 1,
+            (_, Up | Char('k')) => self.selected = self.selected.saturating_sub(1),
+            (_, PageDown) => self.selected += PAGE,
+            (_, PageUp) => self.selected = self.selected.saturating_sub(PAGE),
             _ => {}
         }
         self.evaluate().map(|()| None)

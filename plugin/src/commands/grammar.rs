@@ -82,12 +82,14 @@ pub const COMMANDS: &[Syntax] = {
         command(Connections, "perfmon monitor", "NAME", &[], "The same, but its run gives way to any other that needs the counters"),
         command(Connections, "perfmon borrow", "NAME", &[], "The same, but borrow the counters at once, and keep others from changing the host's run"),
         command(Connections, "perfmon give-back", "", &[], "End this connection's run and its loan, as closing it does"),
+        command(Connections, "perfmon sample", "[EVENT]", &[], "Make this connection's run a profile, as `perfmon profile` does"),
         command(People, "show perfmon statistics", "", STATISTICS, "Print the table"),
         command(People, "show perfmon bundle", "[NAME]", &[VERBOSE, &[("json", "")]], "List the bundles or describe one"),
         command(People, "show perfmon source", "[NAME]", &[VERBOSE], "List the sources of events or describe one"),
         command(People, "show perfmon active-bundle", "", &[], "Describe what runs, and who started it"),
         command(Programs, "show perfmon snapshot", "", &[&[("packed", "")], &[("summed", "")], &[("untimed", "")]], "The raw sums, with the formulas and the machine's identity, as JSON. The options make it smaller, as in a large recording"),
         command(Programs, "show perfmon permissions", "", &[], "What the host's process may count, as JSON"),
+        command(Connections, "show perfmon samples", "", &[], "That profile's addresses since the last call, in JSON that may change with the version"),
         command(Connections, "show perfmon last-error", "", &[], "The causes of this connection's last error, as JSON"),
     ]
 };

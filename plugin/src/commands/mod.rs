@@ -97,6 +97,14 @@ pub enum Command {
         /// No node has its calls' times.
         omits_histograms: bool,
     },
+    /// Makes this connection's run a profile of the workers' addresses.
+    #[non_exhaustive]
+    Sample {
+        /// By default cycles where they count, and else the clock.
+        event: Option<String>,
+    },
+    /// That profile's samples since the last time.
+    ShowSamples,
 }
 
 impl Command {
@@ -106,7 +114,13 @@ impl Command {
         use Command::*;
         matches!(
             self,
-            Borrow { .. } | Observe { .. } | Monitor { .. } | GiveBack | ShowLastError
+            Borrow { .. }
+                | Observe { .. }
+                | Monitor { .. }
+                | GiveBack
+                | ShowLastError
+                | Sample { .. }
+                | ShowSamples
         )
     }
 

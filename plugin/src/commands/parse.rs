@@ -164,6 +164,9 @@ fn control(words: &mut Words) -> Result<Command, Error> {
             let path = words.remainder("metrics", "a path")?.into();
             Command::Load { path }
         }
+        "sample" => Command::Sample {
+            event: words.remainder("sample", "an event").ok().map(String::from),
+        },
         "borrow" => Command::Borrow {
             holder: words.remainder("borrow", "the borrower's name")?.into(),
         },
@@ -250,6 +253,7 @@ fn show(words: &mut Words) -> Result<Command, Error> {
     Ok(match words.keyword(&words_after("show perfmon"))? {
         "statistics" => Command::ShowStatistics(Query::from_words(words)?),
         "active-bundle" => Command::ShowActiveBundle,
+        "samples" => Command::ShowSamples,
         "snapshot" => snapshot(words),
         "permissions" => Command::ShowPermissions,
         "last-error" => Command::ShowLastError,

@@ -66,6 +66,8 @@ impl Session {
         let done = |()| String::new();
         match command {
             Command::Start(start) => controller.start(caller, &start),
+            Command::Sample { event } => controller.sample(caller, event.as_deref()),
+            Command::ShowSamples => show::samples(controller.view(caller)?),
             Command::Stop => controller.stop(caller).map(done),
             Command::Clear => controller.clear(caller).map(done),
             Command::Reset => controller.reset(caller),

@@ -38,6 +38,13 @@ pub(super) fn snapshot(view: View, is_packed: bool) -> Result<String, Error> {
     Answer::new(&memory).json_list(&Snapshot::new(header, Vec::new()), instances)
 }
 
+pub(super) fn samples(view: View) -> Result<String, Error> {
+    let memory = Reservation::default();
+    let mut answer = Answer::new(&memory);
+    answer.push_json(&view.samples(&memory)?)?;
+    answer.finish()
+}
+
 /// Reads a worker's totals only once there is memory for them.
 fn read(
     view: View,

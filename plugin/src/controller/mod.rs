@@ -10,6 +10,7 @@ mod clients;
 mod control;
 mod host;
 mod housekeeping;
+mod profile;
 mod reconcile;
 mod start;
 mod state;

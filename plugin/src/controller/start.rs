@@ -35,6 +35,10 @@ impl Controller {
         let bundle = match &start.subject {
             Subject::Bundle(name) => library.find(name, &self.machine(), &memory)?,
             Subject::Events(list) => library.events(list, &self.machine(), &memory)?,
+            Subject::Profile(event) => {
+                let bundle = library.events(event, &self.machine(), &memory)?;
+                Arc::unwrap_or_clone(bundle).name("profile").into()
+            }
         };
         let machine = self.machine_for(start.kind.unwrap_or(bundle.types[0]));
         let mut hold = PmuHold::default();
@@ -54,7 +58,7 @@ impl Controller {
         self.finish(&mut turn, Vec::new());
         started.map_err(|error| {
             let mut message = format!("cannot start {}: {error}", printable(&bundle.name));
-            if matches!(error.code(), Code::Unsupported | Code::Permission) {
+            if matches!(error.code(), Code::Unsupported | Code::Permission) && !start.is_profile() {
                 let runnable = Describer::new(&library, &machine).runnable();
                 message = format!("{message}\n{runnable}");
             }

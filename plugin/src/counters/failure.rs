@@ -11,11 +11,14 @@ use crate::sys::process;
 
 /// The most descriptors that a start leaves free for the host.
 const HEADROOM: u64 = 64;
+/// Of a ring of samples, where a page has 4 KiB.
+const RING_PAGES: usize = 17;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Call {
     Open,
     Map,
+    MapRing,
     Enable,
     Read,
 }
@@ -92,6 +95,9 @@ impl Failure {
             (_, Some(libc::EMFILE)) => (Code::Limit, format!("{error}: {}", shortage(needed))),
             (_, Some(libc::ENFILE)) => (Code::Limit, format!("{error}: raise fs.file-max")),
             (Call::Map, Some(libc::EPERM | libc::EAGAIN)) => (Code::Limit, locked(error, needed)),
+            (Call::MapRing, Some(libc::EPERM | libc::EAGAIN)) => {
+                (Code::Limit, locked(error, RING_PAGES * needed))
+            }
             (_, Some(libc::ENOMEM)) => (
                 Code::Limit,
                 format!("{error}: free some memory, or raise `ulimit -v` or vm.max_map_count"),
@@ -110,6 +116,7 @@ impl Failure {
         let action = match self.call {
             Call::Open => "open",
             Call::Map => "map the page of",
+            Call::MapRing => "map the samples of",
             Call::Enable => "enable",
             Call::Read => "read",
         };

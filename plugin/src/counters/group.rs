@@ -42,7 +42,12 @@ impl<'a> Encoder<'a> {
         }
     }
 
-    fn attributes(&self, event: &Event, device: Option<&Device>, target: Target) -> Attributes {
+    pub(super) fn attributes(
+        &self,
+        event: &Event,
+        device: Option<&Device>,
+        target: Target,
+    ) -> Attributes {
         let device_type = device.map_or(perf::TYPE_SOFTWARE, |device| device.type_id);
         let (type_id, config) = match event.pmu {
             Pmu::Generic if self.cpu.kind == CoreKind::Uniform => {
@@ -72,6 +77,7 @@ impl<'a> Encoder<'a> {
             config: [config, event.config1_on_socket(socket), event.config2],
             exclude_user,
             exclude_kernel,
+            sampling: None,
         }
     }
 

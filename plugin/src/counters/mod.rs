@@ -6,6 +6,7 @@ mod group;
 mod hold;
 mod pair;
 mod permissions;
+mod sampled;
 mod totals;
 mod trial;
 
@@ -15,6 +16,7 @@ pub use hold::PmuHold;
 pub(crate) use pair::{DropReason, Pair};
 pub(crate) use permissions::descriptors_open;
 pub use permissions::{Permissions, Privilege};
+pub(crate) use sampled::SampledEvent;
 pub(crate) use totals::Totals;
 pub use trial::find_faults;
 pub(crate) use trial::{Proven, prove};

@@ -84,7 +84,8 @@ impl State {
         self.mailbox.collect(&hook.signals, |new| {
             self.config = new.or(self.config.take());
             let config = WorkerConfig::of(&self.config)?;
-            hook.slots.set(config.table.slot(0).address());
+            hook.slots
+                .set(config.table.entry(0, hook.meter.is_own()).address());
             fence(Release);
             Some(config.node_limit())
         });
@@ -115,7 +116,7 @@ fn find_slot(hook: &Hook, node: u32, form: Form) -> Option<usize> {
         }
         let config = WorkerConfig::of(&state.config)?;
         if node < config.node_limit() {
-            return Some(config.table.slot(node).address());
+            return Some(config.table.entry(node, hook.meter.is_own()).address());
         }
         // An unknown node is counted in the scratch slot, and never measured.
         state.note(|log| &log.unknown_nodes);

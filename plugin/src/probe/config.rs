@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Acquire};
 
 use super::rotation::Rotation;
+use super::samples::SampleLog;
 use super::table::NodeStatsTable;
 use crate::snapshot::Sampling;
 
@@ -12,6 +13,8 @@ pub(crate) struct WorkerConfig {
     pub table: Arc<NodeStatsTable>,
     /// The groups that the hook reads, if any.
     pub rotation: Option<Arc<Rotation>>,
+    /// One for each profile. With any, the table has proxies.
+    pub sample_logs: Vec<Arc<SampleLog>>,
     /// None if the hook only counts calls and packets.
     pub sampling: Option<Sampling>,
     /// Whether counters follow the thread that attached, read by the hook or not.

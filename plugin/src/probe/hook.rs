@@ -26,8 +26,27 @@ pub(super) type End = unsafe extern "C" fn(&Hook, open: isize, packets: u32);
 pub(super) type Call =
     unsafe extern "C-unwind" fn(Argument, Argument, Argument, &Hook, &Slot, NodeFunction) -> usize;
 
+pub(super) type Routines = (Begin, End, Call);
+
 /// Does the upkeep that a sample needs first. Returns whether to take the sample.
 type Prepare = fn(&Hook, &Slot) -> bool;
+
+/// Routines as three words, each of which may be 0.
+#[derive(Default)]
+pub(super) struct Measuring(Cell<Option<Begin>>, Cell<Option<End>>, Cell<Option<Call>>);
+
+impl Measuring {
+    #[inline(always)]
+    pub fn get(&self) -> Option<Routines> {
+        Some((self.0.get()?, self.1.get()?, self.2.get()?))
+    }
+
+    pub fn set(&self, (begin, end, call): Routines) {
+        self.0.set(Some(begin));
+        self.1.set(Some(end));
+        self.2.set(Some(call));
+    }
+}
 
 /// A worker as the C ABI sees it. The fields up to `call` are laid out as in `perfmon.h`.
 ///
@@ -46,6 +65,10 @@ pub struct Hook {
     pub(super) end: Cell<Option<End>>,
     pub(super) call: Cell<Option<Call>>,
     pub(super) meter: Meter,
+    /// The measuring routine. It is the three above, unless those trace every dispatch.
+    pub(super) measuring: Measuring,
+    /// While `open` says that a dispatch is traced: what it would say, and whether a span began.
+    pub(super) traced: Cell<(isize, bool)>,
     /// The ways from the measuring routine to the rest of the worker.
     pub(super) prepare: Cell<Option<Prepare>>,
     pub(super) note_stray_end: Cell<Option<fn(&Hook)>>,

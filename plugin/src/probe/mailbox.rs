@@ -14,6 +14,8 @@ pub(crate) const WOKEN: isize = -1;
 pub(crate) const MEASURING: isize = -2;
 /// In a sample whose node the library calls itself.
 pub(crate) const CALLING: isize = -3;
+/// In a dispatch whose end the library must see, measured or not.
+pub(crate) const TRACING: isize = -4;
 
 /// The two words of a hook that make its inline path call into the library.
 #[derive(Default)]

@@ -9,8 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::config::{HeldConfig, WorkerConfig};
-use super::gaps;
-use super::hook::{Argument, Begin, Call, End, Hook, NodeFunction};
+use super::hook::{Argument, Hook, NodeFunction, Routines};
 use super::mailbox::{CALLING, MEASURING, READY, WOKEN};
 use super::meter::{Cached, Meter, Reader, Uncached};
 use super::slot::{
@@ -18,6 +17,7 @@ use super::slot::{
     part_words, place_of,
 };
 use super::sums::{self, Measured};
+use super::{gaps, trace};
 use crate::counters::DropReason;
 use crate::snapshot::{Part, Sampling, batch_class};
 use crate::sys::cpu::{self, ticks};
@@ -35,7 +35,7 @@ struct Routine<R, const STYLE: u8>(PhantomData<R>);
 /// Each function's safety rests on [`arm`] having installed this routine for the hook's meter.
 impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
     const READS_CLOCK: bool = STYLE == CLOCKED || !R::HAS_EVENTS;
-    const ENTRIES: (Begin, End, Call) = (Self::begin, Self::end, Self::call);
+    const ENTRIES: Routines = (Self::begin, Self::end, Self::call);
 
     #[inline(always)]
     fn drain(meter: &Meter) {
@@ -252,9 +252,9 @@ fn prepare(hook: &Hook, slot: &Slot) -> bool {
 #[cold]
 #[inline(never)]
 unsafe extern "C" fn prepare_and_begin(hook: &Hook, slot: &Slot) {
-    match (prepare(hook, slot), hook.begin.get()) {
+    match (prepare(hook, slot), hook.measuring.get()) {
         // SAFETY: it is the installed routine. This is a jump, so it adds nothing to the counts.
-        (true, Some(begin)) => unsafe { begin(hook, slot) },
+        (true, Some((begin, ..))) => unsafe { begin(hook, slot) },
         _ => hook.signals.open.store(slot.address() as isize, Relaxed),
     }
 }
@@ -269,7 +269,7 @@ unsafe extern "C-unwind" fn prepare_and_call(
     slot: &Slot,
     node: NodeFunction,
 ) -> usize {
-    if let (true, Some(call)) = (prepare(hook, slot), hook.call.get()) {
+    if let (true, Some((.., call))) = (prepare(hook, slot), hook.measuring.get()) {
         // SAFETY: it is the installed routine.
         return unsafe { call(a, b, c, hook, slot, node) };
     }
@@ -297,14 +297,22 @@ extern "C" fn end_interrupted_call(hook: &Hook, slot: &Slot, packets: u64) -> us
     packets as usize
 }
 
-fn install(hook: &Hook, (begin, end, call): (Begin, End, Call)) {
+fn install(hook: &Hook, measuring: Routines) {
+    hook.measuring.set(measuring);
+    let is_traced = hook
+        .meter
+        .with_config(|config| !config.sample_logs.is_empty());
+    let (begin, end, call) = match is_traced {
+        Some(true) => trace::ROUTINES,
+        _ => measuring,
+    };
     hook.begin.set(Some(begin));
     hook.end.set(Some(end));
     hook.call.set(Some(call));
 }
 
 /// While the meter is not armed, every sample has to be prepared.
-const UNARMED: (Begin, End, Call) = (prepare_and_begin, end_unarmed, prepare_and_call);
+const UNARMED: Routines = (prepare_and_begin, end_unarmed, prepare_and_call);
 
 extern "C" fn end_unarmed(hook: &Hook, open: isize, _packets: u32) {
     end_without_begin(hook, open);
@@ -312,8 +320,8 @@ extern "C" fn end_unarmed(hook: &Hook, open: isize, _packets: u32) {
 
 /// Gives the meter another config. For its owner, between two dispatches.
 pub(super) fn load(hook: &Hook, config: HeldConfig) {
-    install(hook, UNARMED);
     hook.meter.load(config);
+    install(hook, UNARMED);
 }
 
 /// The routine in a style for a number of cached counters, if it is one of those listed.

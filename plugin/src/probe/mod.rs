@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | Each dispatch | Count down to the next sample; add calls and packets | `hook`, in the host's code |
 //! | Each sample | Read, check, record, and draw the next gap | `measure`, `meter`, `gaps` |
+//! | Each dispatch, during a profile | Tie new samples of addresses to their node | `trace`, `samples` |
 //! | Every few milliseconds | Budget, rotation and calibration | `upkeep`, `sampler`, `empty` |
 //! | Each command | Take up a new config | `attachment`, `mailbox` |
 //!
@@ -29,11 +30,14 @@ mod measure;
 mod meter;
 mod rotation;
 mod sampler;
+mod samples;
 #[allow(unsafe_code)]
 mod slot;
 mod sums;
 mod sync;
 mod table;
+#[allow(unsafe_code)]
+mod trace;
 mod upkeep;
 
 use std::io;
@@ -44,6 +48,7 @@ pub(crate) use calibration::Calibration;
 pub(crate) use config::WorkerConfig;
 pub use hook::{Counts, Hook};
 pub(crate) use rotation::Rotation;
+pub(crate) use samples::{SampleLog, Span};
 pub(crate) use slot::{FAST_EVENTS, Layout};
 pub(crate) use table::NodeStatsTable;
 

@@ -20,6 +20,8 @@ pub(super) const MAX_VALUES: usize = WEIGHTS + MAX_GROUP + 1;
 pub(super) const NEW: u64 = 0;
 /// The key of a slot whose countdown was cut short, and so may or may not end in a sample.
 pub(super) const UNDECIDED: u64 = 1;
+/// The key of a proxy, which only names a real slot in `sums` and its node in `weight`.
+const PROXY: u64 = 2;
 
 /// How a sample is taken. Each kind has its own sums, since the hook's own counts differ.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -85,6 +87,22 @@ impl Slot {
     pub unsafe fn at<'a>(address: usize) -> &'a Self {
         // SAFETY: a table's slots are never unmapped.
         unsafe { &*std::ptr::with_exposed_provenance(address) }
+    }
+
+    /// Makes a fresh slot stand for another of its table.
+    pub fn make_proxy(&self, real: &Self, node: u32) {
+        self.sums.store(real.address(), Relaxed);
+        self.weight.store(node.into(), Relaxed);
+        self.key.store(PROXY, Relaxed);
+    }
+
+    /// The real slot and its node, if this is a proxy.
+    #[inline(always)]
+    pub fn proxied(&self) -> Option<(&Self, u32)> {
+        let real = self.sums.load(Relaxed);
+        // SAFETY: a proxy has a slot's address there, or 0 if its table has just been freed.
+        (self.key.load(Relaxed) == PROXY && real != 0)
+            .then(|| (unsafe { Self::at(real) }, self.weight.load(Relaxed) as u32))
     }
 
     /// Counts a dispatch that has no sample.

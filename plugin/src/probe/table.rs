@@ -40,6 +40,8 @@ pub(crate) struct NodeStatsTable {
     pub capacity: u32,
     words: Words,
     slots: Slots,
+    /// One for each slot, if every dispatch is to enter the library.
+    proxies: Option<Slots>,
 }
 
 impl NodeStatsTable {
@@ -52,11 +54,27 @@ impl NodeStatsTable {
         Ok(Self {
             words: Words::zeroed((slots * layout.words).max(1))?,
             slots: Slots::new(slots)?,
+            proxies: None,
             layout,
             calibration,
             log: CachePadded::default(),
             capacity,
         })
+    }
+
+    pub fn with_proxies(mut self) -> io::Result<Self> {
+        let proxies = Slots::new(self.capacity as usize + 1)?;
+        for node in 0..self.capacity {
+            proxies[node as usize].make_proxy(self.slot(node), node);
+        }
+        self.proxies = Some(proxies);
+        Ok(self)
+    }
+
+    /// The slot for the inline path. Only the thread that attached is traced.
+    pub(super) fn entry(&self, node: u32, is_owner: bool) -> &Slot {
+        let proxies = self.proxies.as_ref().filter(|_| is_owner);
+        &proxies.unwrap_or(&self.slots)[node as usize]
     }
 
     pub(super) fn slot(&self, node: u32) -> &Slot {

@@ -3,12 +3,13 @@
 use std::sync::{Arc, Mutex};
 
 use super::preemption::Preemption;
+use super::samples::SampleStore;
 use super::setup::Setup;
 use super::system::SystemRow;
 use crate::bundle::Kind;
-use crate::counters::{Failure, Totals};
+use crate::counters::{Failure, SampledEvent, Totals};
 use crate::error::{Code, Error};
-use crate::probe::Rotation;
+use crate::probe::{Rotation, SampleLog};
 use crate::sys::perf::Target;
 use crate::sys::thread::lock;
 use crate::workers::WorkerInfo;
@@ -23,6 +24,8 @@ pub(crate) enum Counters {
     Thread(ThreadTotals),
     System(Arc<[SystemRow]>),
     Preemption(Preemption),
+    /// A profile's event. It is closed once the worker has let go of it too.
+    Samples(SampleStore, Arc<SampleLog>),
 }
 
 impl Drop for Counters {
@@ -32,6 +35,7 @@ impl Drop for Counters {
             Self::Thread(totals) => lock(totals).close(),
             Self::System(rows) => rows.iter().for_each(SystemRow::close),
             Self::Preemption(preemption) => preemption.close(),
+            Self::Samples(store, log) => store.close(log),
         }
     }
 }
@@ -67,14 +71,20 @@ pub(crate) struct Opening {
 }
 
 enum Place {
-    /// With its index among the setup's kinds of core.
-    Worker(WorkerInfo, usize),
+    /// With its index among the setup's kinds of core, and where its samples go.
+    Worker(WorkerInfo, usize, SampleStore),
     System(Arc<[SystemRow]>),
 }
 
 impl Opening {
-    pub(super) fn on_worker(run: u64, setup: &Arc<Setup>, worker: WorkerInfo, core: usize) -> Self {
-        let (setup, place) = (setup.clone(), Place::Worker(worker, core));
+    pub(super) fn on_worker(
+        run: u64,
+        setup: &Arc<Setup>,
+        worker: WorkerInfo,
+        core: usize,
+        samples: SampleStore,
+    ) -> Self {
+        let (setup, place) = (setup.clone(), Place::Worker(worker, core, samples));
         Self { run, setup, place }
     }
 
@@ -85,14 +95,14 @@ impl Opening {
 
     pub fn worker(&self) -> Option<&WorkerInfo> {
         match &self.place {
-            Place::Worker(worker, _) => Some(worker),
+            Place::Worker(worker, ..) => Some(worker),
             Place::System(_) => None,
         }
     }
 
     pub fn descriptors(&self) -> usize {
         match &self.place {
-            Place::Worker(_, core) => self.setup.cores[*core].proven.plan.descriptors(),
+            Place::Worker(_, core, _) => self.setup.cores[*core].proven.plan.descriptors(),
             Place::System(rows) => rows.iter().map(|row| row.descriptors(&self.setup)).sum(),
         }
     }
@@ -100,7 +110,10 @@ impl Opening {
     /// Opens and enables them. `needed` is the number of descriptors that the whole start takes.
     pub fn open(&self, needed: usize) -> Result<Counters, Error> {
         let opened = match &self.place {
-            Place::Worker(worker, core) if self.setup.core_of(worker.tid)? == *core => {
+            Place::Worker(worker, core, samples) if self.setup.core_of(worker.tid)? == *core => {
+                if self.setup.is_profile {
+                    return self.open_sampled(worker.tid, *core, samples, needed);
+                }
                 self.open_on_thread(worker.tid, *core)
             }
             Place::Worker(..) => {
@@ -115,6 +128,29 @@ impl Opening {
             }
         };
         opened.map_err(|failure| failure.explain(needed, &self.setup.machine))
+    }
+
+    fn open_sampled(
+        &self,
+        tid: i32,
+        core: usize,
+        store: &SampleStore,
+        needed: usize,
+    ) -> Result<Counters, Error> {
+        let (core, explain) = (&self.setup.cores[core], |failure: Failure| {
+            failure.explain(needed, &self.setup.machine)
+        });
+        let event = SampledEvent::open(&self.setup.encoder(core), &core.proven.plan.events[0], tid);
+        let log = SampleLog::new(event.map_err(explain)?).map_err(|error| {
+            Error::new(
+                Code::Limit,
+                format!("cannot map a worker's samples: {error}"),
+            )
+        });
+        let log = Arc::new(log?);
+        log.event.enable().map_err(explain)?;
+        store.add(log.clone());
+        Ok(Counters::Samples(store.clone(), log))
     }
 
     fn open_on_thread(&self, tid: i32, core: usize) -> Result<Counters, Failure> {

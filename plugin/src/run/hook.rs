@@ -12,7 +12,8 @@ use super::table::{Columns, SharedTable, TablePart};
 use crate::error::{Code, Error};
 use crate::memory;
 use crate::probe::{
-    Calibration, FAST_EVENTS, Layout, NodeStatsTable, Rotation, WorkerConfig, WorkerControl,
+    Calibration, FAST_EVENTS, Layout, NodeStatsTable, Rotation, SampleLog, WorkerConfig,
+    WorkerControl,
 };
 use crate::snapshot::{Resolution, Sampling};
 use crate::workers::{NodeNames, WorkerInfo};
@@ -33,6 +34,7 @@ pub(crate) struct WorkerEntry {
 pub(crate) struct Lent {
     table: Arc<SharedTable>,
     rotation: Option<Arc<Rotation>>,
+    sample_logs: Vec<Arc<SampleLog>>,
     calibration: Arc<Calibration>,
 }
 
@@ -44,6 +46,7 @@ pub(crate) struct HookPlan {
     columns: Columns,
     /// The run whose groups the hook reads, with its kind of core.
     groups: Option<(Arc<Setup>, usize, Arc<Rotation>)>,
+    sample_logs: Vec<Arc<SampleLog>>,
     sampling: Option<Sampling>,
     has_counters: bool,
     capacity: usize,
@@ -109,6 +112,7 @@ impl WorkerEntry {
             versions: Vec::new(),
             columns: Columns::default(),
             groups: None,
+            sample_logs: Vec::new(),
             sampling: None,
             has_counters: false,
             capacity,
@@ -177,6 +181,7 @@ impl WorkerEntry {
         self.control.assign(WorkerConfig {
             table: lent.table.nodes.clone(),
             rotation: lent.rotation.clone(),
+            sample_logs: lent.sample_logs.clone(),
             sampling: plan.sampling,
             has_counters: plan.has_counters,
             is_unfenced: lent.table.is_unfenced,
@@ -209,6 +214,9 @@ impl HookPlan {
         self.columns.clock |= columns.clock;
         self.columns.histogram |= columns.histogram;
         self.columns.batch_sizes |= columns.batch_sizes;
+        if let Supply::Open(Counters::Samples(_, log)) = &row.counters {
+            self.sample_logs.push(log.clone());
+        }
         if let Some(rotation) = row.rotation() {
             // Counters may be expensive to read, so their run chooses the sampling for all.
             self.groups = Some((setup.clone(), row.past.plan, rotation.clone()));
@@ -244,6 +252,7 @@ impl HookPlan {
     fn measures_as(&self, lent: &Lent) -> bool {
         let layout = &lent.table.nodes.layout;
         self.rotation().map(Arc::as_ptr) == lent.rotation.as_ref().map(Arc::as_ptr)
+            && self.sample_logs.is_empty() == lent.sample_logs.is_empty()
             && self.sampling == lent.table.sampling
             && (
                 layout.has_clock,
@@ -286,7 +295,12 @@ impl HookPlan {
         let calibration =
             (self.calibration.clone()).unwrap_or_else(|| Calibration::new(&layout).into());
         let nodes = memory::leaving_some(|| {
-            NodeStatsTable::new(layout.into(), calibration.clone(), self.capacity as u32)
+            let table =
+                NodeStatsTable::new(layout.into(), calibration.clone(), self.capacity as u32);
+            match self.sample_logs.is_empty() {
+                true => table,
+                false => table?.with_proxies(),
+            }
         });
         let nodes = nodes.map_err(|error| {
             let message = format!(
@@ -305,6 +319,7 @@ impl HookPlan {
         let lent = Lent {
             table: table.into(),
             rotation: self.rotation().cloned(),
+            sample_logs: self.sample_logs.clone(),
             calibration,
         };
         let waited = clock.then(|| preemption::waited(self.tid)).flatten();

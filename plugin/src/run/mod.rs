@@ -7,9 +7,12 @@
 
 mod counters;
 mod hook;
+mod modules;
 mod notes;
 mod preemption;
+mod profile;
 mod row;
+mod samples;
 mod setup;
 mod start;
 mod stopwatch;
@@ -18,7 +21,7 @@ mod table;
 mod view;
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub(crate) use counters::{Counters, Opening};
@@ -33,6 +36,7 @@ use crate::error::Error;
 use crate::snapshot::{Brevity, Place};
 use crate::workers::{MAX_WORKERS, NameList, WorkerInfo};
 use counters::Supply;
+use modules::Modules;
 use row::WorkerRun;
 use stopwatch::Stopwatch;
 use system::SystemRow;
@@ -60,6 +64,8 @@ pub(crate) struct Run {
     system_problem: Option<String>,
     /// The clock's rate as it was known at the stop, so that final totals never change.
     final_rate: f64,
+    /// For a profile.
+    modules: Arc<Mutex<Modules>>,
 }
 
 /// Fits a double, for readers of JSON that have no other kind of number.
@@ -88,6 +94,7 @@ impl Run {
             system_counters: Supply::Off,
             system_problem: None,
             final_rate: 0.0,
+            modules: Arc::default(),
         }
     }
 
@@ -153,10 +160,18 @@ impl Run {
     /// The counters that it should have and does not: all, or those of one worker.
     pub fn openings(&self, worker: Option<u64>) -> Vec<Opening> {
         let rows = self.rows.iter().filter(|row| row.counters.is_wanted());
-        let workers = rows.filter_map(|row| Some((row.worker.clone()?, row.past.plan)));
+        let workers = rows.filter_map(|row| Some((row.worker.clone()?, row)));
         let workers = workers.filter(|(info, _)| worker.is_none_or(|id| id == info.id));
         let mut openings: Vec<_> = workers
-            .map(|(info, core)| Opening::on_worker(self.id, &self.setup, info, core))
+            .map(|(info, row)| {
+                Opening::on_worker(
+                    self.id,
+                    &self.setup,
+                    info,
+                    row.past.plan,
+                    row.samples.clone(),
+                )
+            })
             .collect();
         if worker.is_none() && self.system_counters.is_wanted() {
             openings.push(Opening::on_system(self.id, &self.setup, &self.system));
@@ -285,6 +300,7 @@ impl Run {
             notes: (self.system_problem.iter())
                 .map(|problem| format!("The counters did not open again after a loan: {problem}."))
                 .collect(),
+            modules: self.modules.clone(),
             brevity: Brevity::default(),
             names: names.clone(),
             system: self.system.clone(),

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::counters::{Counters, Supply, ThreadTotals};
 use super::preemption::Preemption;
+use super::samples::SampleStore;
 use super::setup::Setup;
 use super::stopwatch::Stopwatch;
 use super::table::TablePart;
@@ -40,6 +41,8 @@ pub(super) struct WorkerRun {
     /// Its waits for a CPU since it last attached, and before that.
     preemption: Option<Preemption>,
     past_preemptions: Vec<Preemption>,
+    /// For a profile.
+    pub samples: SampleStore,
 }
 
 /// What has happened to a row since it was last cleared, which its reader should know.
@@ -85,6 +88,7 @@ impl WorkerRun {
             totals: Vec::new(),
             preemption: None,
             past_preemptions: Vec::new(),
+            samples: SampleStore::default(),
         }
     }
 
@@ -154,6 +158,7 @@ impl WorkerRun {
             problem: self.table_problem.clone().or(self.problem.clone()),
             tid: self.worker.as_ref().map(|worker| worker.tid),
             history: self.history,
+            samples: self.samples.clone(),
             tables: self.tables.clone(),
             totals: self.totals.clone(),
             preemptions: Vec::from_iter(
@@ -217,6 +222,7 @@ pub(super) struct Unread {
     problem: Option<String>,
     pub tid: Option<i32>,
     pub history: History,
+    pub samples: SampleStore,
     tables: Vec<TablePart>,
     totals: Vec<ThreadTotals>,
     preemptions: Vec<Preemption>,

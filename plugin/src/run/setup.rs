@@ -42,6 +42,8 @@ pub(crate) struct Setup {
     /// groups. The clock, and the kernel's counts of other events, can serve any number.
     pub is_exclusive: bool,
     pub keeps_batch_sizes: bool,
+    /// Whether its one event is sampled for addresses, and not read by the hook.
+    pub is_profile: bool,
     includes_kernel: bool,
     cpu_name: String,
     notes: Vec<String>,
@@ -102,7 +104,9 @@ impl<'a> Draft<'a> {
     /// See [`Setup::is_exclusive`].
     pub fn is_exclusive(&self) -> bool {
         let mut planners = self.planners.iter().flatten();
-        self.needs_the_core() || self.kind == Kind::Node && planners.any(Planner::has_events)
+        let is_exclusive =
+            self.needs_the_core() || self.kind == Kind::Node && planners.any(Planner::has_events);
+        is_exclusive && !self.start.is_profile()
     }
 
     /// Tries the plans on the PMU. `workers` only serves to say how many descriptors are needed.
@@ -139,6 +143,12 @@ impl<'a> Draft<'a> {
         if cores.is_empty() {
             return Err(refusals.swap_remove(0).1);
         }
+        if start.is_profile() && cores.iter().any(|core| core.proven.plan.events.len() != 1) {
+            return Err(Error::new(
+                Code::Invalid,
+                "a profile samples one event: name just one",
+            ));
+        }
         let is_expensive = kind == Kind::Node && cores.iter().any(|c| c.proven.is_expensive());
         let sampling = start.sampling.unwrap_or(match is_expensive {
             true => DEFAULT_BUDGET,
@@ -163,7 +173,8 @@ impl<'a> Draft<'a> {
             bundle: bundle.clone(),
             machine: machine.clone(),
             kind,
-            sampling: cores.iter().any(is_sampled).then_some(sampling),
+            sampling: (cores.iter().any(is_sampled) && !start.is_profile()).then_some(sampling),
+            is_profile: start.is_profile(),
             duration: start.duration,
             cpu_name: registry.model(&machine.cpus[cores[0].cpu]).name,
             cores,
@@ -194,7 +205,7 @@ impl Setup {
 
     /// Whether its hook reads those.
     pub fn reads_in_hook(&self, core: usize) -> bool {
-        self.kind == Kind::Node && self.counts_on_threads(core)
+        self.kind == Kind::Node && self.counts_on_threads(core) && !self.is_profile
     }
 
     /// The index in `cores` for a worker's thread.

@@ -13,6 +13,9 @@ pub enum Subject {
     Bundle(String),
     /// These events, with commas between them.
     Events(String),
+    /// Not counts, but the addresses at which this event happens.
+    #[doc(hidden)]
+    Profile(String),
 }
 
 /// The options of `perfmon start`.
@@ -31,4 +34,21 @@ pub struct Start {
     pub includes_kernel: bool,
     /// `sizes`.
     pub keeps_batch_sizes: bool,
+}
+
+impl Start {
+    pub(crate) fn profile(event: &str) -> Self {
+        Self {
+            subject: Subject::Profile(event.into()),
+            kind: Some(Kind::Node),
+            sampling: None,
+            duration: None,
+            includes_kernel: false,
+            keeps_batch_sizes: false,
+        }
+    }
+
+    pub(crate) fn is_profile(&self) -> bool {
+        matches!(self.subject, Subject::Profile(_))
+    }
 }

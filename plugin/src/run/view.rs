@@ -1,7 +1,8 @@
 //! A run as a command saw it, whose tables and counters are read after the state's lock is let go.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use super::modules::Modules;
 use super::row::{History, Unread};
 use super::setup::Setup;
 use super::system::SystemRow;
@@ -22,6 +23,7 @@ pub(crate) struct View {
     /// What to say besides the setup's own notes.
     pub notes: Vec<String>,
     pub brevity: Brevity,
+    pub(super) modules: Arc<Mutex<Modules>>,
     pub(super) names: NameList,
     pub(super) system: Arc<[SystemRow]>,
     pub(super) workers: Vec<Unread>,

@@ -10,6 +10,8 @@ mod merge;
 mod node;
 mod packed;
 mod read_method;
+#[doc(hidden)]
+pub mod samples;
 
 use std::fmt;
 use std::sync::Arc;

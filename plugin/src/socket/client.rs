@@ -49,6 +49,12 @@ impl Client {
         Ok(Self(BufReader::new(stream)))
     }
 
+    /// The host's process, unless it is in a namespace that this one cannot see.
+    #[doc(hidden)]
+    pub fn host_process(&self) -> Option<i32> {
+        Some(process::peer(self.0.get_ref()).ok()?.pid).filter(|&pid| pid > 0)
+    }
+
     /// Gives one command. If the error's code is [`Code::System`], the connection may be lost.
     pub fn command(&mut self, line: &str) -> Result<String, Error> {
         let line = line.trim();

@@ -2,10 +2,12 @@
 
 pub(crate) mod cpu;
 pub(crate) mod limits;
+pub(crate) mod loader;
 pub(crate) mod memory;
 pub(crate) mod page;
 pub(crate) mod perf;
 pub(crate) mod process;
+pub(crate) mod ring;
 pub(crate) mod socket;
 pub(crate) mod thread;
 

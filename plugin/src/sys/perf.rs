@@ -27,6 +27,16 @@ pub(crate) struct Attributes {
     pub config: [u64; 3],
     pub exclude_user: bool,
     pub exclude_kernel: bool,
+    pub sampling: Option<Sampling>,
+}
+
+/// How an event is to interrupt its thread, and record its address and period.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sampling {
+    /// Samples a second. Unlike a fixed period, it also has the CPU hand over each at once.
+    pub frequency: u64,
+    /// perf's `precise_ip`.
+    pub precision: u8,
 }
 
 /// An open event. A leader starts disabled, and its group follows it.
@@ -50,6 +60,18 @@ impl Descriptor {
         attr.set_exclude_user(what.exclude_user.into());
         attr.set_exclude_kernel(what.exclude_kernel.into());
         attr.set_exclude_hv((what.exclude_user || what.exclude_kernel).into());
+        if let Some(sampling) = what.sampling {
+            attr.set_freq(1);
+            attr.__bindgen_anon_1.sample_freq = sampling.frequency;
+            attr.set_precise_ip(sampling.precision.into());
+            attr.sample_type = (bindings::PERF_SAMPLE_IP | bindings::PERF_SAMPLE_PERIOD).into();
+            // A chain of one frame gives the user's address of a sample in the kernel.
+            if !what.exclude_kernel {
+                attr.sample_type |= u64::from(bindings::PERF_SAMPLE_CALLCHAIN);
+                attr.set_exclude_callchain_kernel(1);
+                attr.sample_max_stack = 1;
+            }
+        }
         let (pid, cpu) = match target {
             Target::Thread(tid) => (tid, -1),
             Target::Cpu(cpu) => (-1, cpu as i32),

@@ -1,0 +1,47 @@
+//! Ends each finding about a node with its function and line.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use anyhow::Result;
+use perfmon_cli::recording::profile::Profile;
+use perfmon_plugin::Error;
+
+use super::finding::Finding;
+use super::survey::Survey;
+use crate::client::Host;
+use crate::live;
+use crate::profile::sampler::Sampler;
+use crate::profile::text::hottest_place;
+
+/// A shorter profile has too few samples of a node with a tenth of the time.
+const SHORTEST: Duration = Duration::from_millis(500);
+
+/// Samples each event that a finding asks for, for this long. If one shows nothing, the default
+/// event stands in.
+pub fn add(findings: &mut [Finding], host: &Host, time: Duration, survey: &mut Survey) {
+    let mut profiles = BTreeMap::new();
+    for finding in findings {
+        let Some((node, event)) = &finding.suspect else {
+            continue;
+        };
+        finding.place = [*event, None].into_iter().find_map(|event| {
+            let profile = profiles.entry(event).or_insert_with(|| {
+                let profile = take(host, event, time.max(SHORTEST)).inspect_err(|error| {
+                    let cause = error.downcast_ref::<Error>().map(live::first_cause);
+                    let subject = format!("a profile of {}", event.unwrap_or("the time"));
+                    survey.miss(subject, cause.unwrap_or_else(|| error.to_string()));
+                });
+                profile.ok()
+            });
+            hottest_place(profile.as_ref()?, node)
+        });
+    }
+}
+
+fn take(host: &Host, event: Option<&str>, time: Duration) -> Result<Profile> {
+    let mut sampler = Sampler::start(host, "perfmon diagnose", event)?;
+    sampler.sample_for(time, &AtomicBool::new(false))?;
+    Ok(sampler.profile())
+}

@@ -1,0 +1,93 @@
+//! `perfmon profile`: from the slow node to the slow line.
+//!
+//! The host samples its workers' addresses, and ties each to its node. The [`sampler`] collects
+//! them, [`binary`] finds the files that they are in, and [`symbols`] names them.
+
+mod annotate;
+mod binary;
+pub mod flame;
+pub mod json;
+pub mod sampler;
+mod symbols;
+pub mod text;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use anyhow::Result;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::client::Host;
+use crate::{html, output};
+use sampler::Sampler;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "It runs beside whatever the host measures. Ctrl-C ends the sampling early. \
+    PERFMON_DEBUG_DIR names more folders of debug files, with colons between them."
+)]
+pub struct Args {
+    /// How long to sample
+    #[arg(long, value_name = "S", default_value = "5", value_parser = crate::live::seconds)]
+    seconds: Duration,
+    /// Any one event that `start events` takes [default: cycles where they count, else cpu-clock]
+    #[arg(long, value_name = "NAME")]
+    event: Option<String>,
+    /// Only the nodes whose names match
+    #[arg(long, value_name = "GLOB")]
+    node: Option<String>,
+    /// Only the workers whose names match
+    #[arg(long, value_name = "GLOB")]
+    worker: Option<String>,
+    /// Add each function's source lines
+    #[arg(long)]
+    lines: bool,
+    /// Show this function's source and instructions, with the samples beside them
+    #[arg(long, value_name = "FUNCTION", group = "view")]
+    annotate: Option<String>,
+    /// Print JSON, with a row for each source line in each node
+    #[arg(long, group = "view")]
+    json: bool,
+    /// Print stacks for flame-graph tools, with the node as the root
+    #[arg(long, group = "view")]
+    folded: bool,
+    /// Write one self-contained web page with a flame graph
+    #[arg(long, value_name = "PAGE", group = "view")]
+    html: Option<PathBuf>,
+    /// Overwrite PAGE even if it is not an earlier page
+    #[arg(long, requires = "html")]
+    force: bool,
+}
+
+pub fn run(args: &Args, host: &Host) -> Result<()> {
+    let page = args
+        .html
+        .as_ref()
+        .map(|path| html::destination(path, args.force));
+    let (page, stop) = (page.transpose()?, Arc::new(AtomicBool::new(false)));
+    for signal in [SIGINT, SIGTERM] {
+        // The second one ends the program, as while a large binary's symbols are read.
+        signal_hook::flag::register_conditional_default(signal, Arc::clone(&stop))?;
+        signal_hook::flag::register(signal, Arc::clone(&stop))?;
+    }
+    let mut sampler = Sampler::start(host, "perfmon profile", args.event.as_deref())?;
+    args.worker
+        .iter()
+        .for_each(|glob| sampler.keep_workers(glob));
+    sampler.sample_for(args.seconds, &stop)?;
+    let mut profile = sampler.profile();
+    args.node.iter().for_each(|glob| profile.keep_nodes(glob));
+    if let Some(function) = &args.annotate {
+        return output::print(&annotate::render(&mut sampler, &profile, function)?);
+    }
+    match page {
+        Some(page) => drop(page.create(flame::page(&profile)?.as_bytes())?),
+        None if args.json => return output::print(&json::document(&profile).to_string()),
+        None if args.folded => output::print(&flame::folded(&profile, args.lines))?,
+        None => return output::print(&text::render(&profile, args.lines)),
+    }
+    text::notes(&profile).into_iter().for_each(output::note);
+    Ok(())
+}

@@ -1,0 +1,190 @@
+//! A profile as text: for each costly node, its top functions.
+
+use std::fmt::Write;
+
+use perfmon_cli::recording::profile::{Frame, Group, Profile, Site, Sums, group};
+use perfmon_plugin::metrics::FEW_SAMPLES;
+use perfmon_plugin::text::{decimal, printable};
+
+/// What stands for the node of a sample that is in none.
+pub const BETWEEN: &str = "(between nodes)";
+/// A node with less of the samples is only counted, and so is a function with less of its node's.
+const LEAST_SHARE: f64 = 0.01;
+const MOST_NODES: usize = 20;
+const MOST_FUNCTIONS: usize = 8;
+/// Of the inlined functions or the lines in one function.
+const MOST_PARTS: usize = 5;
+
+pub fn render(profile: &Profile, with_lines: bool) -> String {
+    let mut out = format!("{}\n", heading(profile));
+    let mut nodes = group(&profile.sites, |site| site.node.as_deref());
+    nodes.sort_by_key(|node| std::cmp::Reverse(node.sums.samples));
+    let least = LEAST_SHARE * profile.samples() as f64;
+    let is_costly = |node: &&Group<_>| node.sums.samples as f64 >= least;
+    let shown = nodes.iter().take_while(is_costly).take(MOST_NODES).count();
+    for node in &nodes[..shown] {
+        out.push('\n');
+        out += &self::node(profile, node.key, with_lines);
+    }
+    out.push('\n');
+    if shown < nodes.len() {
+        let rest: u64 = nodes[shown..].iter().map(|node| node.sums.samples).sum();
+        let (count, share) = (nodes.len() - shown, percent(rest, profile.all_samples));
+        let _ = writeln!(
+            out,
+            "Left out: {count} more, with {share} of the samples; --node shows any."
+        );
+    }
+    out.extend(notes(profile).into_iter().map(|note| note + "\n"));
+    out
+}
+
+/// What was sampled, and how precisely.
+pub fn heading(profile: &Profile) -> String {
+    let precision = match (profile.is_clock, profile.precision) {
+        (true, _) => "by a timer",
+        (_, 0) => "not precise: a sample may fall some instructions after its event",
+        (_, 1) => "precise to a constant skid (:p)",
+        (_, 2) => "precise (:pp)",
+        _ => "precise (:ppp)",
+    };
+    let (event, samples, seconds) = (
+        printable(&profile.event),
+        profile.samples(),
+        profile.seconds,
+    );
+    format!("{samples} samples of {event} in {seconds:.1} s, {precision}")
+}
+
+/// The doubts about it.
+pub fn notes(profile: &Profile) -> Vec<String> {
+    let mut notes: Vec<_> = profile
+        .notes
+        .iter()
+        .map(|it| printable(it).into_owned())
+        .collect();
+    let (lost, throttled) = (profile.lost, profile.throttled);
+    if lost > 0 {
+        notes.push(format!(
+            "Lost {lost} samples, since they were not collected in time. Costs are scaled up for them."
+        ));
+    }
+    if throttled > 0 {
+        notes.push(format!(
+            "The kernel throttled the sampling {throttled} times, so costs may be too low: raise \
+             kernel.perf_event_max_sample_rate."
+        ));
+    }
+    notes.extend(match (profile.samples(), profile.all_samples) {
+        (0, 0) => Some("Too few samples: none. The workers were idle, or the event did not happen or is not counted here."),
+        (0, _) => Some("No node with samples matches."),
+        (..300, _) => Some("Too few samples to trust a small share: raise --seconds."),
+        _ => None,
+    }.map(String::from));
+    notes
+}
+
+fn percent(part: u64, whole: u64) -> String {
+    decimal(100.0 * part as f64 / whole.max(1) as f64, 1) + "%"
+}
+
+/// One node's heading and table.
+pub fn node(profile: &Profile, node: Option<&str>, with_lines: bool) -> String {
+    let mut total = Sums::default();
+    profile.sites_of(node).for_each(|site| total.add(site.sums));
+    let (name, unit) = (
+        printable(node.unwrap_or(BETWEEN)),
+        printable(profile.unit()),
+    );
+    let mut out = format!(
+        "{name}: {} of the samples",
+        percent(total.samples, profile.all_samples)
+    );
+    if let Some(cost) = profile.per_packet(node, total) {
+        let _ = write!(out, ", {} {unit} a packet", decimal(cost, 2));
+    }
+    if total.empty_poll_samples > 0 {
+        let share = percent(total.empty_poll_samples, total.samples);
+        let _ = write!(
+            out,
+            "; {share} of its samples are in empty polls, which cost no packet"
+        );
+    }
+    if total.samples < FEW_SAMPLES {
+        out += " (too few samples)";
+    }
+    let per_packet = format!("{unit}/Packet");
+    let width = per_packet.chars().count();
+    let _ = writeln!(out, "\n    Share  {per_packet}  Samples  Function");
+    let mut line = |sums: Sums, depth: usize, text: &str| {
+        let cost = profile
+            .per_packet(node, sums)
+            .map_or("-".into(), |it| decimal(it, 2));
+        let (share, indent) = (percent(sums.samples, total.samples), "  ".repeat(depth));
+        let (samples, text) = (sums.samples, printable(text));
+        let _ = writeln!(
+            out,
+            "  {share:>7}  {cost:>width$}  {samples:7}  {indent}{text}"
+        );
+    };
+    let least = LEAST_SHARE * total.samples as f64;
+    let mut rest = Sums::default();
+    for (rank, symbol) in group(profile.sites_of(node), |it| it.code.symbol())
+        .iter()
+        .enumerate()
+    {
+        // Without symbols each address is by itself, and none may have much.
+        if rank >= MOST_FUNCTIONS || rank >= 3 && (symbol.sums.samples as f64) < least {
+            rest.add(symbol.sums);
+            continue;
+        }
+        line(symbol.sums, 0, &symbol.key);
+        let parts = group(symbol.sites.iter().copied(), |site| part(site, with_lines));
+        let parts = parts.iter().filter(|it| it.sums.samples as f64 >= least);
+        let parts = parts.filter_map(|it| Some((it.sums, it.key.as_ref()?)));
+        parts
+            .take(MOST_PARTS)
+            .for_each(|(sums, text)| line(sums, 1, text));
+    }
+    if rest.samples > 0 {
+        line(rest, 0, "(others)");
+    }
+    out
+}
+
+/// The inlined function or the line within a symbol, if either is to be shown.
+fn part(site: &Site, with_lines: bool) -> Option<String> {
+    let frame = site.code.own_frame()?;
+    let inlined = (!std::ptr::eq(frame, &site.code.frames[0])).then_some(&frame.function);
+    match (Frame::place(frame).filter(|_| with_lines), inlined) {
+        (Some(place), Some(function)) => Some(format!("{place} in {function}")),
+        (place, inlined) => place.or(inlined.map(|function| format!("{function} (inlined)"))),
+    }
+}
+
+/// A sentence on where most of a node's calls' samples are. None if they are too few to say.
+pub fn hottest_place(profile: &Profile, node: &str) -> Option<String> {
+    let functions = group(profile.sites_of(Some(node)), |site| {
+        let function = site.code.own_frame().map(|frame| frame.function.clone());
+        (
+            function.unwrap_or_else(|| site.code.symbol()),
+            site.code.symbol(),
+        )
+    });
+    let all: u64 = functions.iter().map(|it| it.sums.busy_samples()).sum();
+    let Group {
+        key: (function, symbol),
+        sums,
+        sites,
+    } = functions.first().filter(|_| all >= 10)?;
+    let (share, event) = (100 * sums.busy_samples() / all, &profile.event);
+    let mut text = format!("{share}% of its {all} samples of {event} are in {function}");
+    if function != symbol {
+        text += &format!(", inlined in {symbol}");
+    }
+    let lines = group(sites.iter().copied(), |site| site.code.own_frame()?.place());
+    Some(match &lines.first()?.key {
+        Some(place) => format!("{text}, most of all at {place}"),
+        None => format!("{text}; `perfmon profile` says how to get its lines"),
+    })
+}
