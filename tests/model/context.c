@@ -135,6 +135,7 @@ void model_work(const struct model_count *counts, size_t n, uint64_t ns)
 {
     enter();
     struct thread *thread = this_thread();
+    thread->address = (uintptr_t)__builtin_return_address(0);
     for (struct context *context = contexts; context; context = context->next) {
         bool own = context->thread == thread;
         if (is_core(context->pmu) && (own || context->cpu == thread->cpu)) {

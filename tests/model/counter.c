@@ -114,6 +114,7 @@ void count(struct context *context, uint64_t config, uint64_t config1, double am
             continue;
         uint64_t whole = event->fraction += amount;
         event->fraction -= whole;
+        take_samples(event, whole);
         if (core)
             add_to_register(event, whole);
         else

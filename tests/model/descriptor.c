@@ -137,7 +137,7 @@ void release_event(struct event *event)
         tallies.pmu_users -= is_core(event->context->pmu);
         remove_from_context(event);
         publish_pages();
-        kernel(SYS_munmap, (long)event->page, PAGE, 0, 0, 0, 0);
+        kernel(SYS_munmap, (long)event->page, LARGEST_MAPPING, 0, 0, 0, 0);
     }
     free(event);
 }

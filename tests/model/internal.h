@@ -10,6 +10,7 @@
 #pragma GCC visibility push(hidden)
 
 enum { MAX_PMUS = 32, MAX_RULES = 32, MAX_RATES = 512, MAX_DESCRIPTORS = 16384, PAGE = 4096 };
+enum { LARGEST_MAPPING = 129 * PAGE };
 
 /* Counters are numbered as the kernel numbers them. */
 enum { FIXED = 32, SLOTS_COUNTER = FIXED + 3, METRICS = 48, COUNTERS = 56 };
@@ -60,8 +61,8 @@ struct fault {
 };
 
 struct machine {
-    int cpus, sockets, paranoid, rdpmc;
-    uint64_t held, period, rotation_ns, trap_ns, page_limit;
+    int cpus, sockets, paranoid, rdpmc, precision;
+    uint64_t held, period, sample_period, rotation_ns, trap_ns, page_limit;
     double scale;
     bool logs_takes;
     struct pmu pmus[MAX_PMUS];
@@ -91,6 +92,8 @@ struct thread {
     int cpu;
     bool worker, asleep;
     uint64_t held;
+    /* Where it last declared its work. */
+    uint64_t address;
     unsigned moves;
     struct thread *next;
 };
@@ -123,6 +126,7 @@ struct event {
     /* The kernel's prev_count and period_left. */
     int64_t base, left;
     double fraction;
+    uint64_t ring_size, unsampled, lost;
     bool user_read, topdown, stale;
     struct perf_event_mmap_page *page;
 };
@@ -174,6 +178,9 @@ void collect_counter(struct event *event);
 uint64_t packed_metrics(const struct context *context);
 void count(struct context *context, uint64_t config, uint64_t config1, double amount);
 void count_read_cost(struct context *context);
+
+/* sample.c */
+void take_samples(struct event *event, uint64_t amount);
 
 /* context.c */
 extern struct context *contexts;

@@ -4,7 +4,7 @@
  * events go to the real kernel. It counts nothing by itself: a test says how much happens, so the
  * truth is known. The machine comes from the file named by PERFMON_MODEL; see settings.c.
  *
- * Left out: sampling, inheritance, groups that mix software and hardware events, and the contest
+ * Left out: throttling, inheritance, groups that mix software and hardware events, and the contest
  * for counters between a thread's events and a CPU's (model_hold_counters stands in for that).
  */
 #ifndef MODEL_H

@@ -80,6 +80,8 @@ static int encode(struct event *event, const struct pmu *pmu)
 
     if (!is_core(pmu) && (excludes_anything(attr) || attr->sample_period))
         return -EINVAL;
+    if (attr->precise_ip > machine.precision)
+        return -EOPNOTSUPP;
     if (pmu->kind == MSR && attr->config >= pmu->general)
         return -EINVAL;
     if (pmu->kind == INTEL && event->config & ANY_THREAD && !allowed_up_to(0))
@@ -101,8 +103,8 @@ static int find_target(struct event *event, const struct pmu *pmu, pid_t pid, in
     }
     if (pmu->kind == UNCORE)
         return -EINVAL;
-    if (cpu >= 0 || event->attr.inherit || event->attr.sample_period)
-        die("not modelled", "a thread's event that samples, is inherited or is tied to a CPU");
+    if (cpu >= 0 || event->attr.inherit || (event->attr.sample_period && !event->attr.freq))
+        die("not modelled", "a thread's event that has a period, is inherited or is tied to a CPU");
     if (pid && kernel(SYS_tgkill, getpid(), pid, 0, 0, 0, 0))
         return -ESRCH;
     event->context = find_context(pmu, pid ? find_thread(pid) : this_thread(), -1);
@@ -134,9 +136,9 @@ static long create_page(struct event *event, long flags)
                      flags & PERF_FLAG_FD_CLOEXEC ? MFD_CLOEXEC : 0, 0, 0, 0, 0);
     if (fd < 0)
         return fd;
-    long page = kernel(SYS_ftruncate, fd, PAGE, 0, 0, 0, 0);
+    long page = kernel(SYS_ftruncate, fd, LARGEST_MAPPING, 0, 0, 0, 0);
     if (page == 0)
-        page = kernel(SYS_mmap, 0, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+        page = kernel(SYS_mmap, 0, LARGEST_MAPPING, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (page < 0)
         die("cannot open an event", "no memory for its page");
     event->page = (void *)page;

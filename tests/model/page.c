@@ -72,7 +72,7 @@ long map_event(struct event *event, long at, size_t size, int protection, int fl
     size_t pages = (size + PAGE - 1) / PAGE, data_pages = pages - 1;
     if (!(flags & MAP_SHARED) || !pages || data_pages & (data_pages - 1))
         return -EINVAL;
-    if (tallies.pages + pages > machine.page_limit)
+    if (tallies.pages + pages > machine.page_limit || (event->context && size > LARGEST_MAPPING))
         return -EPERM;
     at = kernel(SYS_mmap, at, size, protection, flags, fd, 0);
     if (at < 0)
@@ -83,6 +83,7 @@ long map_event(struct event *event, long at, size_t size, int protection, int fl
     mappings = mapping;
     /* A mapping keeps its event alive after the descriptor is closed. */
     event->references++;
+    event->ring_size = event->attr.freq ? data_pages * PAGE : 0;
     tallies.mappings++;
     tallies.pages += pages;
     tallies.permits += event->user_read;

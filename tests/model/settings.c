@@ -11,6 +11,8 @@
  *   paranoid N | rdpmc N    as the kernel's settings
  *   held COUNTERS           core counters that somebody else has on every CPU
  *   period N                counts between overflow interrupts
+ *   sample-period N         counts between samples; with 0, the PMU never interrupts
+ *   precision N             the highest precise_ip
  *   rotation NS             the kernel's multiplexing interval
  *   page-limit N            pages that may be mapped
  *   scale PER_MILLION       the share of core events that the PMU counts
@@ -30,7 +32,7 @@
 
 struct machine machine = {
     .cpus = 1, .sockets = 1, .paranoid = 2, .rdpmc = 1, .period = BIT(WIDTH - 1) - 1,
-    .rotation_ns = 1000000, .page_limit = UINT32_MAX, .scale = 1,
+    .rotation_ns = 1000000, .page_limit = UINT32_MAX, .scale = 1, .sample_period = 1000003,
 };
 struct tallies tallies;
 
@@ -181,6 +183,8 @@ static void apply(char *rest)
     else if (!strcmp(key, "rdpmc")) machine.rdpmc = number(&rest);
     else if (!strcmp(key, "held")) set_held(number(&rest));
     else if (!strcmp(key, "period")) machine.period = number(&rest);
+    else if (!strcmp(key, "sample-period")) machine.sample_period = number(&rest);
+    else if (!strcmp(key, "precision")) machine.precision = (int)number(&rest);
     else if (!strcmp(key, "rotation")) machine.rotation_ns = number(&rest);
     else if (!strcmp(key, "page-limit")) machine.page_limit = number(&rest);
     else if (!strcmp(key, "scale")) machine.scale = number(&rest) / 1e6;

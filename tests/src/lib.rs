@@ -1,5 +1,7 @@
 //! What the whole-product tests share: the built product, and the rigs that stand in for a PMU.
 
+pub mod browser;
+pub mod c_host;
 pub mod demo;
 pub mod dpdk;
 pub mod guest;

@@ -68,7 +68,12 @@ pub fn alone() -> MutexGuard<'static, ()> {
 
 /// The perf descriptors that this process has open.
 pub fn perf_descriptors() -> usize {
-    let entries = std::fs::read_dir("/proc/self/fd").expect("/proc is mounted");
+    perf_descriptors_of("self")
+}
+
+/// The same for the process of this name in `/proc`.
+pub fn perf_descriptors_of(process: &str) -> usize {
+    let entries = std::fs::read_dir(format!("/proc/{process}/fd")).expect("/proc is mounted");
     let links = entries
         .flatten()
         .filter_map(|entry| entry.path().read_link().ok());

@@ -77,3 +77,17 @@ pub fn cpus() -> Vec<usize> {
     let cores = core_affinity::get_core_ids().expect("the affinity is readable");
     cores.iter().map(|core| core.id).collect()
 }
+
+/// Whether this process is root's.
+pub fn is_root() -> bool {
+    // SAFETY: `geteuid` takes nothing and cannot fail.
+    unsafe { libc::geteuid() == 0 }
+}
+
+/// Asserts that a text has each of these parts.
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no '{part}' in: {text}");
+    }
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use perfmon_tests::demo::{Demo, refusal};
 use perfmon_tests::local;
-use perfmon_tests::product::{cpus, perfmon, run, skip};
+use perfmon_tests::product::{assert_has, cpus, perfmon, run, skip};
 use perfmon_tests::scripted::{Scripted, spin};
 use perfmon_tests::terminal::Terminal;
 
@@ -25,13 +25,6 @@ fn diagnose(program: impl Fn() -> Command) -> String {
 fn of_demo(options: &[&str]) -> String {
     let demo = Demo::start(options);
     diagnose(|| demo.perfmon())
-}
-
-#[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "no '{part}' in: {text}");
-    }
 }
 
 #[test]
@@ -98,20 +91,25 @@ fn a_worker_that_shares_its_cpu_is_a_finding_and_a_thread_without_packets_is_no_
 }
 
 #[test]
-fn each_planted_fault_is_found_in_its_node() {
-    for (plant, claim) in [
-        ("cache-misses", "ip4-lookup"),
-        ("branch-misses", "ip4-input"),
+fn each_planted_fault_is_found_in_its_node_and_function() {
+    for (plant, claim, function) in [
+        ("cache-misses", "ip4-lookup", "chase_pointers"),
+        ("branch-misses", "ip4-input", "branch_on_bits"),
         (
             "page-faults:ethernet-input",
             "ethernet-input takes page faults",
+            "fault_in",
         ),
+        ("slow:ip4-rewrite:5000", "ip4-rewrite", "spin_until"),
     ] {
         let text = of_demo(&["--batch", "64", "--plant", plant]);
         assert_has(
             &text,
             &[&format!("Finding 1: {claim}"), "Evidence:", "Try:"],
         );
+        let place = text.split_once("Where: ").expect(&text).1;
+        let place = place.split(". ").next().unwrap();
+        assert_has(place, &[function, ".rs:"]);
     }
 }
 

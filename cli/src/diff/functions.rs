@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use perfmon_cli::recording::profile::Profile;
+use perfmon_cli::recording::profile::{Profile, file_name};
 use serde::Serialize;
 
 const MOST_FUNCTIONS: usize = 5;
@@ -15,8 +15,19 @@ const SURE: f64 = 3.0;
 #[derive(Serialize)]
 pub struct Function {
     pub function: String,
+    /// Of those that it is inlined in, the one where it changed most; or else itself.
+    pub symbol: String,
     pub a: f64,
     pub b: f64,
+}
+
+#[derive(Default)]
+struct Costs {
+    sides: [f64; 2],
+    /// Of their difference.
+    variance: f64,
+    /// That difference, by the symbol that holds the function.
+    changes: BTreeMap<String, f64>,
 }
 
 /// Each side's profiles.
@@ -39,31 +50,40 @@ impl Profiles {
 
     /// Those whose change is beyond their samples' noise, the largest first.
     pub fn changed(&self, node: &str) -> Vec<Function> {
-        // For each side: the cost a packet, and its variance.
-        let mut costs = BTreeMap::<String, [[f64; 2]; 2]>::new();
+        // A function is known by its own name, since another build may inline it elsewhere.
+        let mut costs = BTreeMap::<String, Costs>::new();
         for (side, profiles) in self.0.iter().enumerate().filter(|_| self.unit().is_some()) {
-            let packets: f64 = profiles
-                .iter()
-                .map(|it| it.packets_of(Some(node)) as f64)
-                .sum();
+            let packets = profiles.iter().map(|it| it.packets_of(Some(node)) as f64);
+            let packets: f64 = packets.sum();
             let sites = profiles.iter().flat_map(|it| it.sites_of(Some(node)));
             for site in sites.filter(|it| packets > 0.0 && it.sums.busy_samples() > 0) {
-                // An offset means nothing in another build.
-                let name = match (site.code.own_frame(), &site.code.module) {
-                    (Some(frame), _) => frame.function.clone(),
-                    (None, module) => format!("({})", module.as_deref().unwrap_or("unknown")),
+                let (function, symbol) = match (site.code.own_frame(), &site.code.module) {
+                    (Some(frame), _) => (frame.function.clone(), site.code.symbol()),
+                    // An offset means nothing in another build.
+                    (None, module) => {
+                        let name = format!("({})", module.as_deref().map_or("unknown", file_name));
+                        (name.clone(), name)
+                    }
                 };
-                let [cost, variance] = &mut costs.entry(name).or_default()[side];
-                *cost += site.sums.cost / packets;
-                *variance += (site.sums.cost / packets).powi(2) / site.sums.busy_samples() as f64;
+                let (costs, cost) = (costs.entry(function).or_default(), site.sums.cost / packets);
+                costs.sides[side] += cost;
+                costs.variance += cost.powi(2) / site.sums.busy_samples() as f64;
+                *costs.changes.entry(symbol).or_default() += [-cost, cost][side];
             }
         }
-        let is_sure = |[a, b]: &[[f64; 2]; 2]| (b[0] - a[0]).abs() > SURE * (a[1] + b[1]).sqrt();
-        let sure = costs.into_iter().filter(|(_, sides)| is_sure(sides));
-        let functions = sure.map(|(function, [[a, _], [b, _]])| Function { function, a, b });
-        let (mut functions, size) = (Vec::from_iter(functions), |it: &Function| {
-            (it.b - it.a).abs()
+        let functions = costs.into_iter().filter_map(|(function, costs)| {
+            let [a, b] = costs.sides;
+            let changes = costs.changes.into_iter();
+            let (symbol, _) = changes.max_by(|x, y| (x.1 * (b - a)).total_cmp(&(y.1 * (b - a))))?;
+            ((b - a).abs() > SURE * costs.variance.sqrt()).then_some(Function {
+                function,
+                symbol,
+                a,
+                b,
+            })
         });
+        let mut functions = Vec::from_iter(functions);
+        let size = |it: &Function| (it.b - it.a).abs();
         functions.sort_by(|a, b| size(b).total_cmp(&size(a)));
         let least = functions
             .first()

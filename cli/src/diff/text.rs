@@ -59,7 +59,10 @@ fn write_functions(out: &mut String, comparison: &Comparison) -> fmt::Result {
         row.functions.iter().map(move |it| {
             let [a, b, change] = [it.a, it.b, it.b - it.a].map(|cost| decimal(cost, 2));
             let sign = if it.b > it.a { "+" } else { "" };
-            let function = printable(&it.function).into();
+            let mut function = printable(&it.function).into_owned();
+            if it.symbol != it.function {
+                function += &format!(", inlined in {}", printable(&it.symbol));
+            }
             [
                 std::mem::take(&mut node),
                 a,

@@ -186,6 +186,7 @@ fn disassemble(binary: &Binary, range: Range<u64>) -> Result<Vec<(u64, String)>>
     let mut formatter = GasFormatter::new();
     formatter.options_mut().set_branch_leading_zeros(false);
     formatter.options_mut().set_uppercase_hex(false);
+    formatter.options_mut().set_rip_relative_addresses(true);
     let decoder = Decoder::with_ip(64, &bytes, range.start, DecoderOptions::NONE).into_iter();
     let listing = decoder.map(|instruction| {
         let mut text = String::new();

@@ -11,6 +11,7 @@ use perfmon_plugin::snapshot::{BATCH_CLASSES, Header, Instance, Node, Part, REPL
 use perfmon_plugin::{MAX_NAME, MAX_NODES};
 
 use super::format::{Interval, MAX_INSTANCES};
+use super::profile::Profile;
 
 const MAX_PLANS: usize = 8;
 const MAX_FORMULAS: usize = 4096;
@@ -136,6 +137,18 @@ fn node(node: &Node, plan: &Plan) -> Result<()> {
         let counts = tally.counts.iter().chain(&tally.own).copied();
         ensure!(are_real(counts.chain(weights)), "a count is impossible");
     }
+    Ok(())
+}
+
+pub(super) fn profile(profile: &Profile) -> Result<()> {
+    let sums = || profile.sites.iter().map(|site| site.sums);
+    let costs = sums().map(|it| it.cost).chain([profile.seconds]);
+    ensure!(
+        costs.into_iter().all(|it| (0.0..MAX_REAL).contains(&it))
+            && sums().all(|it| it.empty_poll_samples <= it.samples)
+            && (profile.samples()..=MAX_WHOLE).contains(&profile.all_samples),
+        "its profile has an impossible count"
+    );
     Ok(())
 }
 

@@ -180,6 +180,16 @@ impl Profile {
         if self.is_clock { "ns" } else { &self.event }
     }
 
+    /// Makes room. The shares of the lines that stay do not change.
+    pub(super) fn drop_rarer_half(&mut self) {
+        let note = "Its rarest lines were left out, to fit a recording's limit.".to_owned();
+        (self.sites).sort_by_key(|site| std::cmp::Reverse(site.sums.samples));
+        self.sites.truncate(self.sites.len() / 2);
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
     /// Leaves out the nodes whose names do not match, and what lies between nodes.
     pub fn keep_nodes(&mut self, glob: &str) {
         let glob = wildmatch::WildMatch::new_case_insensitive(glob.trim());

@@ -224,6 +224,7 @@ fn body(line: &Line, intervals: u64, header: &Header) -> Result<Body> {
                 stated == intervals,
                 "it ends {stated} intervals, but {intervals} came before it"
             );
+            profile.iter().try_for_each(check::profile)?;
             Ok(Body::End(profile))
         }
         _ => bail!("it is neither an interval nor the end"),

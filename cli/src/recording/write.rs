@@ -143,11 +143,23 @@ impl Writer {
 
     /// Marks the recording as whole.
     pub fn finish(&mut self, profile: Option<Profile>) -> Result<()> {
-        let intervals = self.intervals;
-        let text = seal(Line {
-            end: Some(&to_raw_value(&End { intervals, profile })?),
-            ..Line::default()
-        })?;
+        let mut end = End {
+            intervals: self.intervals,
+            profile,
+        };
+        let room = MAX_LINE_BYTES.min(MAX_FILE_BYTES.saturating_sub(self.bytes));
+        let text = loop {
+            let text = seal(Line {
+                end: Some(&to_raw_value(&end)?),
+                ..Line::default()
+            })?;
+            match &mut end.profile {
+                _ if text.len() as u64 <= room => break text,
+                Some(profile) if !profile.sites.is_empty() => profile.drop_rarer_half(),
+                Some(_) => end.profile = None,
+                None => break text,
+            }
+        };
         let written = self.file.write_all(&text);
         (written.and_then(|()| self.file.sync_data())).context("cannot write")
     }

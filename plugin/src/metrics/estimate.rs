@@ -354,7 +354,8 @@ impl Estimator {
             coverage,
             samples: (pool.samples as f64 * node.sample_worth()).round() as u64,
             batch: pool.weighted_packets / pool.weight,
-            is_represented: coverage >= 1.0 || node.is_represented(),
+            is_represented: coverage >= 1.0
+                || node.is_represented() && unsampled - node.uncounted_share() < 0.5,
             dropped: node.dropped_share(),
             extrapolated: unsampled.max(node.uncounted_share()),
             bucket_error: bucket_error / unit,

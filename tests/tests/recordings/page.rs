@@ -2,8 +2,8 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
+use perfmon_tests::browser;
 use perfmon_tests::demo::refusal;
 use perfmon_tests::model::{Cpu, Machine, Mix};
 use perfmon_tests::product::run;
@@ -12,48 +12,18 @@ use tempfile::TempDir;
 
 use crate::support::{OddHost, record_model, report, stored};
 
-/// Opens the page in a frame, and writes what the browser made of it into its own body.
-const INSPECTOR: &str = r#"<!doctype html><meta charset=utf-8>
-<iframe src=page.html width=1200 height=900 onload="
-    const page = this.contentDocument;
-    const all = (query, within = page) => [...within.querySelectorAll(query)];
-    const width = element => element.getBoundingClientRect().width;
-    document.body.textContent = JSON.stringify({
-        bars: all('#top-down .bar').map(bar => all('b', bar).map(b => 100 * width(b) / width(bar))),
-        workers: all('#workers b').map(b => b.title),
-        colours: new Set(all('#top-down b').map(b => getComputedStyle(b).backgroundColor)).size,
-        charts: all('#time figcaption').map(caption => caption.textContent),
-        lines: all('#time .line').map(line => line.getBBox().width),
-        rows: all('#totals th[scope=row]').map(cell => cell.textContent),
-        foreign: all('script, link, [src], [href]').length,
-        overflows: page.documentElement.scrollWidth > 1200,
-    }).replace(/[<>&]/g, c => '\\u00' + c.charCodeAt(0).toString(16));
-"></iframe>"#;
+/// What the browser is to look at.
+const QUERIES: &str = "
+    bars: all('#top-down .bar').map(bar => all('b', bar).map(b => 100 * width(b) / width(bar))),
+    workers: all('#workers b').map(b => b.title),
+    colours: new Set(all('#top-down b').map(b => getComputedStyle(b).backgroundColor)).size,
+    charts: all('#time figcaption').map(caption => caption.textContent),
+    lines: all('#time .line').map(line => line.getBBox().width),
+    rows: all('#totals th[scope=row]').map(cell => cell.textContent),
+";
 
 fn inspect(recording: &Path) -> Value {
-    let folder = TempDir::new().unwrap();
-    run(report(recording, "--html").arg(folder.path().join("page.html")));
-    let inspector = folder.path().join("inspector.html");
-    fs::write(&inspector, INSPECTOR).unwrap();
-    let mut browser = Command::new("chromium");
-    browser.args(
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-         --disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
-            .split(' '),
-    );
-    browser.arg("--host-resolver-rules=MAP * ~NOTFOUND");
-    // SAFETY: `geteuid` takes nothing and cannot fail.
-    if unsafe { libc::geteuid() } == 0 {
-        browser.arg("--no-sandbox");
-    }
-    let profile = folder.path().join("profile");
-    browser.arg(format!("--user-data-dir={}", profile.display()));
-    let document = run(browser.arg(inspector));
-    let body = (document.split_once("<body>")).and_then(|(_, rest)| rest.split_once("</body>"));
-    let seen: Value = (body.and_then(|(body, _)| body.parse().ok())).expect(&document);
-    assert_eq!(seen["foreign"], 0);
-    assert_eq!(seen["overflows"], false);
-    seen
+    browser::inspect(QUERIES, |page| run(report(recording, "--html").arg(page)))
 }
 
 #[test]

@@ -1,0 +1,34 @@
+/* The samples of an event that has a frequency. The kernel adjusts the period to reach that
+ * frequency; here it is fixed, so that a test knows how many samples to expect. */
+#include "internal.h"
+
+/* Returns whether there was room. */
+static bool append(struct event *event, uint32_t type, uint64_t first, uint64_t second)
+{
+    struct perf_event_mmap_page *page = event->page;
+    struct perf_event_header header = {type, PERF_RECORD_MISC_USER, 3 * sizeof(uint64_t)};
+    uint64_t words[] = {0, first, second}, head = page->data_head;
+    if (head + header.size - __atomic_load_n(&page->data_tail, __ATOMIC_ACQUIRE) >= event->ring_size)
+        return false;
+    __builtin_memcpy(words, &header, sizeof header);
+    for (size_t i = 0; i < 3; i++, head += sizeof *words)
+        *(uint64_t *)((char *)page + PAGE + head % event->ring_size) = words[i];
+    __atomic_store_n(&page->data_head, head, __ATOMIC_RELEASE);
+    return true;
+}
+
+void take_samples(struct event *event, uint64_t amount)
+{
+    if (!event->ring_size || !machine.sample_period)
+        return;
+    if (event->attr.sample_type != (PERF_SAMPLE_IP | PERF_SAMPLE_PERIOD))
+        die("not modelled", "a sample with more than its address and period");
+    event->unsampled += amount;
+    for (; event->unsampled >= machine.sample_period; event->unsampled -= machine.sample_period) {
+        /* The kernel only tells of a loss once it has room again. */
+        if (event->lost && append(event, PERF_RECORD_LOST, event->id, event->lost))
+            event->lost = 0;
+        if (event->lost || !append(event, PERF_RECORD_SAMPLE, event->context->thread->address, machine.sample_period))
+            event->lost++;
+    }
+}

@@ -1,0 +1,9 @@
+//! `perfmon profile`, on hosts whose time and events are at known places.
+
+mod beside;
+#[cfg(target_arch = "x86_64")]
+mod events;
+mod shares;
+mod support;
+mod symbols;
+mod views;

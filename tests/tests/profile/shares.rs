@@ -1,0 +1,102 @@
+//! Each sample goes to the right node, at the right cost.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use perfmon_tests::c_host::signal_process;
+use perfmon_tests::demo::wait_for;
+use perfmon_tests::product::assert_has;
+use serde_json::{Value, json};
+
+use crate::support::{SHORT, host, line_of, percent, short_profile, sum};
+
+#[test]
+fn nodes_that_share_a_helper_get_their_own_shares_without_privilege() {
+    for form in ["begin and end", "call"] {
+        // Even on half a CPU that is 8,000 samples, and 2 points are over three standard deviations.
+        let profile = host(&[form]).json("profile --event cpu-clock --seconds 8 --json");
+        let (names, shares) = (json!(["input", "output", "acl", null]), [10, 20, 50, 20]);
+        for (node, truth) in names.as_array().unwrap().iter().zip(shares) {
+            let share = percent(&profile, |row| row["node"] == *node);
+            assert!((share - f64::from(truth)).abs() < 2.0, "{share}% in {node}");
+        }
+        let top = &profile["rows"][0];
+        let place = ["node", "function", "symbol", "file", "line"].map(|field| &top[field]);
+        let line = line_of("HOT");
+        assert_eq!(
+            json!(place),
+            json!(["acl", "hash_probe", "shared_helper", "profiled.c", line])
+        );
+        assert_eq!(json!([profile["format"], profile["lost"]]), json!([1, 0]));
+    }
+}
+
+#[test]
+fn empty_polls_have_samples_but_cost_no_packet() {
+    let profile = host(&["idle"]).json("profile --event cpu-clock --seconds 3 --json");
+    let of = |node: &str, field| sum(&profile, field, |row| row["node"] == node);
+    let polls = of("input", "empty_poll_samples") / of("input", "samples");
+    assert!((0.35..0.65).contains(&polls), "{profile}");
+    assert_eq!(of("acl", "empty_poll_samples"), 0.0);
+    let ratio = of("acl", "per_packet") / of("input", "per_packet");
+    assert!((3.5..7.0).contains(&ratio), "{profile}");
+}
+
+#[test]
+fn an_event_is_found_at_its_line_and_at_its_counted_cost() {
+    let profile = host(&["faults"]).json("profile --event page-faults --seconds 1 --json");
+    let line = line_of("FAULT");
+    let is_there = |row: &Value| row["node"] == "acl" && row["line"] == line;
+    assert!(percent(&profile, is_there) > 95.0, "{profile}");
+    let a_call = 32.0 * sum(&profile, "per_packet", is_there);
+    assert!((a_call - 1.0).abs() < 0.05, "{profile}");
+}
+
+#[test]
+fn an_event_that_never_happens_has_too_few_samples() {
+    let text = host(&[]).command("profile --event major-faults --seconds 0.2");
+    assert_has(&text, &["0 samples of major-faults", "Too few samples"]);
+}
+
+#[test]
+fn samples_that_a_stopped_client_lost_are_shown() {
+    let host = host(&[]);
+    let mut client = host.perfmon("profile --event cpu-clock --seconds 600 --json");
+    let client = client.stdout(Stdio::piped()).spawn().unwrap();
+    wait_for("the profile", || {
+        (host.perf_descriptors() > 0).then_some(())
+    });
+    let run_for = |seconds: f64| {
+        let on_cpu = || -> f64 {
+            let text = std::fs::read_to_string(format!("/proc/{}/schedstat", host.pid())).unwrap();
+            text.split(' ').next().unwrap().parse().unwrap()
+        };
+        let end = on_cpu() + seconds * 1e9;
+        wait_for("the host's time", || (on_cpu() > end).then_some(()));
+    };
+    run_for(0.3);
+    signal_process(client.id(), libc::SIGSTOP);
+    // A ring holds 1.4 seconds.
+    run_for(2.5);
+    signal_process(client.id(), libc::SIGCONT);
+    std::thread::sleep(Duration::from_secs(1));
+    signal_process(client.id(), libc::SIGINT);
+    let profile: Value =
+        serde_json::from_slice(&client.wait_with_output().unwrap().stdout).unwrap();
+    assert!(profile["lost"].as_u64().unwrap() > 500, "{profile}");
+    assert_has(&profile["notes"].to_string(), &["Lost "]);
+    let acl = percent(&profile, |row| row["node"] == "acl");
+    assert!((45.0..55.0).contains(&acl), "{profile}");
+}
+
+#[test]
+fn nodes_and_workers_can_be_chosen() {
+    let host = host(&[]);
+    let profile = host.json(&format!("{SHORT} --node *PUT --worker W? --json"));
+    let is_chosen = |row: &Value| row["node"] == "input" || row["node"] == "output";
+    assert_eq!(percent(&profile, is_chosen), 100.0);
+    assert_eq!(short_profile(&host)["event"], "cpu-clock");
+    let of_none = |option| host.command(&format!("profile --seconds 0.3 {option} none"));
+    assert_has(&of_none("--worker"), &["No worker matches"]);
+    assert_has(&of_none("--node"), &["No node with samples matches"]);
+}
