@@ -48,3 +48,9 @@ groups:
         for: 10m
         annotations:
           summary: Worker {{ $labels.worker }} is often preempted, or something else takes its counters.
+
+      # Needs --stalls. It fires at once, since a stall is over before anyone could look.
+      - alert: PerfmonWorkerStalls
+        expr: increase(perfmon_worker_stalls_total[5m]) > 0
+        annotations:
+          summary: Worker {{ $labels.worker }} has stalled ({{ $labels.cause }}). `perfmon stalls` says when and where.

@@ -45,6 +45,8 @@ Cflags: -I\${includedir}
 Libs: -L\${libdir} -lperfmon
 Libs.private: ${system_libraries[*]}
 END
+unit=$(<packaging/perfmon-export.service)
+echo "${unit/@BINDIR@/"${prefix//%/%%}/bin"}" >"$scratch/unit"
 "$built/perfmon" man >"$scratch/man"
 for shell in bash fish zsh; do
     "$built/perfmon" completions $shell >"$scratch/$shell"
@@ -64,6 +66,10 @@ ln -sfnr "$stage$libdir/libperfmon_dpdk.so" "$stage$prefix/libexec/perfmon/libpe
 put 644 "$scratch/perfmon.pc" "$libdir/pkgconfig/perfmon.pc"
 for header in ffi/include/*.h; do
     put 644 "$header" "$prefix/include/${header##*/}"
+done
+put 644 "$scratch/unit" "$prefix/lib/systemd/system/perfmon-export.service"
+for name in prometheus-alerts.yml grafana-dashboard.json; do
+    put 644 "docs/$name" "$prefix/share/perfmon/$name"
 done
 put 644 "$scratch/man" "$prefix/share/man/man1/perfmon.1"
 put 644 "$scratch/bash" "$prefix/share/bash-completion/completions/perfmon"

@@ -1,8 +1,6 @@
 //! What the program's pages share: their start, their files, and text that cannot become markup.
 
 use std::fmt::{self, Display, Write};
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::Result;
@@ -27,11 +25,7 @@ pub fn head(title: &str) -> String {
 
 /// An earlier page can be made again, so it needs no protection.
 pub fn destination(path: &Path, may_replace: bool) -> Result<Destination> {
-    let mut opening = [0; OPENING.len()];
-    let is_a_page = path.is_file()
-        && File::open(path).is_ok_and(|mut file| file.read_exact(&mut opening).is_ok())
-        && opening == OPENING.as_bytes();
-    Destination::new(path, may_replace || is_a_page)
+    Destination::replacing_its_like(path, OPENING.as_bytes(), may_replace)
 }
 
 /// Someone else's text, safe between tags and in an attribute in double quotes.

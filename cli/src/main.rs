@@ -19,6 +19,7 @@ mod output;
 mod profile;
 mod record;
 mod report;
+mod stalls;
 mod top;
 
 use std::path::PathBuf;
@@ -68,6 +69,8 @@ enum Action {
     Diagnose(diagnose::Args),
     /// Show the functions and source lines that each node spends its time or its events in
     Profile(profile::Args),
+    /// Show when a worker stopped for a moment, in which node, and why
+    Stalls(stalls::Args),
     /// Watch a host's nodes live
     Top(top::Args),
     /// Print a completion script for a shell
@@ -96,6 +99,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Action::Doctor(args) => return doctor::run(&args, &host),
         Action::Diagnose(args) => diagnose::run(&args, &host)?,
         Action::Profile(args) => profile::run(&args, &host)?,
+        Action::Stalls(args) => stalls::run(&args, &host)?,
         Action::Top(args) => top::run(&args, &host)?,
         Action::Completions { shell } => manual::completions(Cli::command(), shell)?,
         Action::Man => manual::man(Cli::command())?,

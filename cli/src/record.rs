@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use std::{fs, thread};
 
 use anyhow::{Context, Result};
-use perfmon_cli::recording::{Destination, Origin, Writer};
+use perfmon_cli::recording::{Destination, Origin, RecordedStalls, Writer};
 use perfmon_plugin::Code;
 use perfmon_plugin::snapshot::Intervals;
 use perfmon_plugin::text::printable;
@@ -19,6 +19,7 @@ use crate::client::Host;
 use crate::live::{self, OwnRun};
 use crate::output;
 use crate::profile::sampler::Sampler;
+use crate::stalls::watch::{self, Since};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 /// The share of an interval that reading and writing it may take.
@@ -45,6 +46,9 @@ pub struct Args {
     /// Also keep each node's functions and lines, as `perfmon profile` samples them
     #[arg(long, value_name = "EVENT", num_args = 0..=1, require_equals = true, default_missing_value = "")]
     profile: Option<String>,
+    /// Also watch for stalls over this time, 100 by default. Those of a watch that is on are kept anyway
+    #[arg(long, value_name = "MICROSECONDS", num_args = 0..=1, require_equals = true, value_parser = watch::threshold)]
+    stalls: Option<Option<u32>>,
     /// Overwrite FILE if it exists
     #[arg(long)]
     force: bool,
@@ -57,7 +61,12 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
         signal_hook::flag::register(signal, Arc::clone(&signs.is_stopped))?;
     }
     let mut run = OwnRun::new(host, "perfmon record")?;
+    if let Some(over) = args.stalls {
+        watch::start(&mut run, over)?;
+    }
     start(&mut run, args.bundle.as_deref())?;
+    let began = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+    let since = Since::now(&mut run)?;
     let sample = |event| Sampler::start(host, "perfmon record", Some(event));
     let mut sampler = args.profile.as_deref().map(sample).transpose()?;
     let mut asker = Asker {
@@ -97,7 +106,13 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
         return outcome;
     };
     outcome
-        .and_then(|()| writer.finish(profile?))
+        .and_then(|()| {
+            let stalls = since.stalls(&mut asker.run)?.map(|mut watch| {
+                watch.is_on = false;
+                RecordedStalls { began, watch }
+            });
+            writer.finish(profile?, stalls)
+        })
         .with_context(|| {
             let intervals = writer.intervals();
             format!("the recording ended early, and {path:?} keeps its {intervals} whole intervals")

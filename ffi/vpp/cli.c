@@ -160,3 +160,7 @@ COMMAND(show_perfmon_snapshot, "show perfmon snapshot", "show perfmon snapshot [
 COMMAND(show_perfmon_source, "show perfmon source", "show perfmon source [NAME] [verbose]");
 COMMAND(show_perfmon_statistics, "show perfmon statistics", "show perfmon statistics [node GLOB] [worker GLOB] [merged] [sort METRIC] [top N] [verbose] [raw] [json|csv]");
 /* End of generated code. */
+
+/* To VPP these would be ambiguous, since `stalls` begins with them too. */
+COMMAND(show_perfmon_st, "show perfmon st", "short for show perfmon statistics");
+COMMAND(show_perfmon_sta, "show perfmon sta", "short for show perfmon statistics");

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
+use unicode_width::UnicodeWidthStr;
+
 /// `text` with whatever could move a terminal's cursor or reorder a line spelt out as an escape.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| {
@@ -96,4 +98,35 @@ pub fn wrap(out: &mut String, text: &str, indent: usize, hang: usize) {
         out.push_str(word);
     }
     out.push('\n');
+}
+
+/// Which side of its column a cell keeps to.
+#[doc(hidden)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Align {
+    Left,
+    Right,
+}
+
+/// Lines whose cells are made printable, and padded to their column's width.
+#[doc(hidden)]
+pub fn table<const N: usize>(lines: Vec<[String; N]>, alignment: [Align; N]) -> String {
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        let widths = lines.iter().map(|line| printable(&line[column]).width());
+        widths.max().unwrap_or(0)
+    });
+    let mut out = String::new();
+    for cells in &lines {
+        for ((cell, width), align) in cells.iter().zip(widths).zip(alignment) {
+            let cell = printable(cell);
+            let padding = " ".repeat(width - cell.width());
+            match align {
+                Align::Left => out.extend([&cell, &*padding, "  "]),
+                Align::Right => out.extend([&*padding, &cell, "  "]),
+            }
+        }
+        out.truncate(out.trim_end_matches(' ').len());
+        out.push('\n');
+    }
+    out
 }

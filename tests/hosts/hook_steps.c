@@ -194,6 +194,10 @@ int main(int argc, char **argv)
     }
     for (int i = 1; i < argc; i++)
         count_a_sample(argv[i], unmeasured);
+    start("");
+    command("perfmon watch stalls over 60000000");
+    printf("pair, watch\t%.1f\n", steps_of_pair(inline_pair));
+    printf("VPP wrapper, watch\t%.1f\n", steps_of_wrapper());
     perfmon_worker_detach(worker);
     perfmon_free(perfmon);
     return EXIT_SUCCESS;

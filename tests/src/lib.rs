@@ -11,5 +11,6 @@ pub mod model;
 pub mod preloaded;
 pub mod product;
 pub mod scripted;
+pub mod stalling;
 pub mod terminal;
 pub mod vpp;

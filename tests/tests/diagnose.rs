@@ -22,6 +22,16 @@ fn diagnose(program: impl Fn() -> Command) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
+/// Other tests may well take a worker's CPU, and then that is a finding too.
+fn findings_in_the_code(text: &str) -> usize {
+    let others = [
+        ": workers lose much",
+        ": workers stall when preempted",
+        ": workers stall on interrupts",
+    ];
+    text.matches("Finding").count() - others.iter().filter(|it| text.contains(**it)).count()
+}
+
 fn of_demo(options: &[&str]) -> String {
     let demo = Demo::start(options);
     diagnose(|| demo.perfmon())
@@ -32,9 +42,7 @@ fn a_clean_demo_is_ranked_and_has_no_finding() {
     let text = of_demo(&[]);
     assert_has(&text, &["ethernet-input", "ip4-lookup", "error-drop"]);
     if text.contains("Not seen: topdown-level1, inst-and-clock") {
-        // Other tests may well take its CPU, and then that is a finding.
-        let lost = usize::from(text.contains("Finding 1: workers lose much of their time"));
-        assert_eq!(text.matches("Finding").count(), lost, "{text}");
+        assert_eq!(findings_in_the_code(&text), 0, "{text}");
         assert_has(&text, &["Nothing stands out"]);
     } else {
         skip(
@@ -223,7 +231,7 @@ fn bad_input_is_refused() {
 mod on_the_model {
     use perfmon_tests::model::{Cpu, INSTRUCTIONS, Machine, Mix, Node};
 
-    use super::{assert_has, diagnose};
+    use super::{assert_has, diagnose, findings_in_the_code};
 
     /// Beside `node` runs a healthy one that takes as long, so the clock alone singles out neither.
     fn of(machine: Machine, node: Node, healthy: Node) -> String {
@@ -235,8 +243,7 @@ mod on_the_model {
         host.go();
         let text = diagnose(|| host.perfmon());
         host.finish();
-        let has_lost_time = text.contains("Finding 2: workers lose much of their time");
-        assert!(!text.contains("Finding 2") || has_lost_time, "{text}");
+        assert!(findings_in_the_code(&text) <= 1, "{text}");
         text
     }
 

@@ -38,6 +38,8 @@ fn a_pair_the_vpp_wrapper_and_a_sample_stay_under_their_ceilings() {
             ("pair, two counters", 50, 80),
             ("VPP wrapper, not measured", 16, 25),
             ("VPP wrapper, two counters", 50, 75),
+            ("pair, watch", 40, 75),
+            ("VPP wrapper, watch", 40, 69),
             ("sample, inst-and-clock every 1 sizes", 80, 150),
             ("sample, inst-and-clock every 4", 80, 150),
             ("sample, inst-and-clock budget 1", 80, 150),

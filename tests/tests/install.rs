@@ -32,6 +32,8 @@ fn c_and_cpp_hosts_build_against_the_installed_files_shared_and_static() {
     let scratch = TempDir::new().unwrap();
     let (folder, prefix) = (scratch.path(), &scratch.path().join("my prefix"));
     install(&[("PREFIX", prefix)]);
+    let verify = "systemd-analyze verify --man=no */lib/systemd/system/perfmon-export.service 2>&1";
+    assert!(!shell(folder, prefix, verify).contains("perfmon"));
     for name in ["host.c", "dpdk.c", "dpdk_router.h"] {
         fs::copy(
             product::root().join("ffi/examples").join(name),

@@ -45,7 +45,7 @@ pub struct Args {
     #[arg(long, value_name = "PERCENT", default_value = "100", value_parser = percent)]
     load: f64,
     /// Plant a fault: cache-misses[:NODE], branch-misses[:NODE], page-faults[:NODE],
-    /// slow:NODE:PERCENT or uneven
+    /// slow:NODE:PERCENT, stall:CAUSE[:NODE] or uneven
     #[arg(long, value_name = "FAULT")]
     plant: Vec<Plant>,
 }

@@ -14,6 +14,8 @@ pub struct Finding {
     pub advice: String,
     /// The node that it is about, and the event that best shows where, if not the default one.
     pub suspect: Option<(Arc<str>, Option<&'static str>)>,
+    /// The node, if it is about that one's stalls.
+    pub stalled_node: Option<Arc<str>>,
     /// The function and line.
     pub place: Option<String>,
 }

@@ -1,12 +1,13 @@
 //! `perfmon diagnose`: which node is slow, and why.
 //!
-//! [`survey`] runs the bundles. [`ranking`], [`nodes`] and [`workers`] judge what it saw, and
+//! [`survey`] runs the bundles. [`ranking`], [`nodes`], [`workers`] and [`stalls`] judge what it saw, and
 //! [`places`] profiles the nodes that they name.
 
 mod finding;
 mod nodes;
 mod places;
 mod ranking;
+mod stalls;
 mod survey;
 mod topdown;
 mod workers;
@@ -36,10 +37,18 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     let (ranking, mut survey) = measure(host, args.seconds)?;
     let mut findings = nodes::findings(&ranking, &mut survey);
     places::add(&mut findings, host, args.seconds / 10, &mut survey);
+    let stalls = survey.stalls.as_ref();
+    let [mut own, others] =
+        stalls.map_or_else(Default::default, |it| stalls::findings(it, &ranking));
+    // A node whose every call is slow or faults has its finding already.
+    let has_one = |node| (findings.iter()).any(|it| it.suspect.iter().any(|it| it.0 == node));
+    own.retain(|it| !it.stalled_node.clone().is_some_and(has_one));
+    findings.extend(own);
     findings.extend(workers::findings(&ranking));
     // Lost time says nothing of the code, which still gets its verdict.
     let is_clean = findings.is_empty();
     findings.extend(workers::lost_time(&ranking));
+    findings.extend(others);
     output::print(&render(&ranking, &findings, is_clean, &survey))
 }
 
@@ -50,7 +59,7 @@ fn measure(host: &Host, time: Duration) -> Result<(Ranking, Survey)> {
     let software = if has_pmu { 0.1 } else { 0.2 };
     let ranking = Ranking::of(&meter.runtime(3.0 * software)?)?;
     if ranking.nodes.is_empty() {
-        return Ok((ranking, meter.finish()));
+        return Ok((ranking, meter.finish()?));
     }
     meter.watch(ranking.suspects().map(|node| node.name.clone()).collect());
     meter.run("page-faults", software)?;
@@ -64,7 +73,7 @@ fn measure(host: &Host, time: Duration) -> Result<(Ranking, Survey)> {
     for bundle in &bundles {
         meter.run(bundle, share / bundles.len() as f64)?;
     }
-    Ok((ranking, meter.finish()))
+    Ok((ranking, meter.finish()?))
 }
 
 fn render(ranking: &Ranking, findings: &[Finding], is_clean: bool, survey: &Survey) -> String {
@@ -109,6 +118,9 @@ fn render(ranking: &Ranking, findings: &[Finding], is_clean: bool, survey: &Surv
         line(&format!("{more} lesser findings are left out."), 0, 0);
     }
     line("", 0, 0);
+    if let Some(stalls) = &survey.stalls {
+        line(&stalls::summary(stalls), 0, 2);
+    }
     line(&format!("Measured: {}.", survey.bundles().join(", ")), 0, 2);
     for (reason, subjects) in survey.unseen() {
         let (subjects, reason) = (subjects.join(", "), reason.trim_end_matches('.'));

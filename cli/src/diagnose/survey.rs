@@ -11,10 +11,12 @@ use perfmon_plugin::Code;
 use perfmon_plugin::metrics::{FEW_SAMPLES, Remark};
 use perfmon_plugin::report::{Query, Report, Row};
 use perfmon_plugin::snapshot::Snapshot;
+use perfmon_plugin::snapshot::stalls::Stalls;
 
 use crate::client::Host;
 use crate::live::{self, OwnRun};
 use crate::output;
+use crate::stalls::watch::{self, Since};
 use perfmon_plugin::internal::BundleInfo;
 
 /// A bundle that lacks samples runs for up to this many times its share.
@@ -34,6 +36,8 @@ pub struct Figure {
 #[derive(Default)]
 pub struct Survey {
     reports: Vec<(&'static str, Report)>,
+    /// Over all its time.
+    pub stalls: Option<Stalls>,
     /// For each reason, what it hid.
     unseen: BTreeMap<String, Vec<String>>,
 }
@@ -130,6 +134,8 @@ fn merged(snapshot: &Snapshot) -> Result<Report> {
 pub struct Meter {
     pub survey: Survey,
     run: OwnRun,
+    /// None if the host cannot watch for stalls.
+    since: Option<Since>,
     bundles: Vec<BundleInfo>,
     time: Duration,
     /// The nodes that are worth waiting for.
@@ -142,8 +148,12 @@ impl Meter {
         let mut run = OwnRun::new(host, "perfmon diagnose")?;
         let style = ProgressStyle::with_template("{bar:30} {percent:>3}% Measuring {msg}")?;
         let progress = ProgressBar::new(STEPS).with_style(style);
+        let mut survey = Survey::default();
+        let since = watch::start(&mut run, None).and_then(|()| Since::now(&mut run));
+        let since = since.map_err(|error| survey.miss("stalls".into(), error.to_string()));
         Ok(Self {
-            survey: Survey::default(),
+            survey,
+            since: since.ok(),
             bundles: run.bundles()?,
             run,
             time,
@@ -225,7 +235,10 @@ impl Meter {
     }
 
     /// Gives the counters back.
-    pub fn finish(self) -> Survey {
-        self.survey
+    pub fn finish(mut self) -> Result<Survey> {
+        if let Some(since) = &self.since {
+            self.survey.stalls = since.stalls(&mut self.run)?;
+        }
+        Ok(self.survey)
     }
 }

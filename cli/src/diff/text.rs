@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use perfmon_plugin::bundle::Column;
 use perfmon_plugin::report::format_value;
-use perfmon_plugin::text::{decimal, printable};
-use unicode_width::UnicodeWidthStr;
+use perfmon_plugin::text::{Align, decimal, printable, table};
 
 use super::comparison::{Comparison, Row};
 use super::curve::Point;
@@ -178,20 +177,13 @@ fn curve(row: &Row, column: &Column) -> Vec<[String; 7]> {
 
 /// The first and last columns are words, and those between are figures.
 fn write_table<const N: usize>(out: &mut String, lines: Vec<[String; N]>) -> fmt::Result {
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        let widths = lines.iter().map(|line| line[column].width());
-        widths.max().unwrap_or(0)
-    });
-    for cells in lines {
-        let mut line = String::new();
-        for (column, cell) in cells.iter().enumerate() {
-            let padding = " ".repeat(widths[column] - cell.width());
-            match column == 0 || column == N - 1 {
-                true => write!(line, "{cell}{padding}  ")?,
-                false => write!(line, "{padding}{cell}  ")?,
-            }
+    let is_words = |column| column == 0 || column == N - 1;
+    let alignment = std::array::from_fn(|it| {
+        if is_words(it) {
+            Align::Left
+        } else {
+            Align::Right
         }
-        writeln!(out, "{}", line.trim_end())?;
-    }
-    Ok(())
+    });
+    out.write_str(&table(lines, alignment))
 }

@@ -16,6 +16,7 @@ use perfmon_cli::prometheus::page;
 
 use crate::client::Host;
 use crate::output;
+use crate::stalls::watch;
 use watcher::{Wanted, Watcher};
 
 /// How long a scrape waits for the host. Prometheus gives up after 10 seconds.
@@ -33,6 +34,9 @@ pub struct Args {
     /// [default: export whatever runs]
     #[arg(long, value_name = "NAME")]
     bundle: Option<String>,
+    /// Keep a watch on for stalls over this time, 100 by default
+    #[arg(long, value_name = "MICROSECONDS", num_args = 0..=1, require_equals = true, value_parser = watch::threshold)]
+    stalls: Option<Option<u32>>,
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -47,7 +51,7 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     let start = args.bundle.as_deref().map(Wanted::new).transpose()?;
     let listener = TcpListener::bind(args.listen)
         .with_context(|| format!("cannot listen on {}; --listen picks another", args.listen))?;
-    let mut watcher = Watcher::new(host.clone(), start)?;
+    let mut watcher = Watcher::new(host.clone(), start, args.stalls)?;
     let address = listener.local_addr()?;
     if !address.ip().is_loopback() {
         output::note("Anyone who can reach this address can read the metrics.");

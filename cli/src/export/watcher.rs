@@ -14,7 +14,9 @@ use perfmon_plugin::text::printable;
 use perfmon_plugin::{Code, Error};
 
 use crate::client::Host;
-use crate::{live, output};
+use crate::live::{self, OwnRun};
+use crate::output;
+use crate::stalls::watch;
 
 /// With no scrape it still looks this often, so that a `clear` or a crash loses little.
 const PERIOD: Duration = Duration::from_secs(1);
@@ -60,11 +62,20 @@ pub struct Watcher {
     /// None if no bundle is selected.
     run: Option<Header>,
     totals: Totals,
+    /// What `--stalls` asks for, and the connection that keeps the watch on.
+    wanted_watch: Option<Option<u32>>,
+    watching: Option<OwnRun>,
+    /// Why that failed, and when.
+    watch_failure: Option<(String, Instant)>,
 }
 
 impl Watcher {
     /// Fails if a host is there and cannot start the bundle, which waiting would not mend.
-    pub fn new(host: Host, wanted: Option<Wanted>) -> Result<Self> {
+    pub fn new(
+        host: Host,
+        wanted: Option<Wanted>,
+        wanted_watch: Option<Option<u32>>,
+    ) -> Result<Self> {
         let mut watcher = Self {
             host,
             client: None,
@@ -77,6 +88,9 @@ impl Watcher {
             status: String::new(),
             run: None,
             totals: Totals::default(),
+            wanted_watch,
+            watching: None,
+            watch_failure: None,
         };
         match watcher.look() {
             Some(refusal) if !matches!(refusal.code(), Code::Busy | Code::State) => bail!(refusal),
@@ -114,6 +128,7 @@ impl Watcher {
         let fresh = || self.visit(self.host.connect()?);
         (kept.and_then(Result::ok).map_or_else(fresh, Ok)).unwrap_or_else(|error| {
             self.run = None;
+            self.totals.update_stalls(None);
             self.say(format!("Waiting for the host: {error:#}"));
             None
         })
@@ -164,6 +179,7 @@ impl Watcher {
                 };
             }
         }
+        self.take_stalls(&mut client)?;
         match refusal {
             Some(_) => self.next_try = Instant::now() + PERIOD,
             None if Instant::now() >= self.next_try => self.say(self.describe()),
@@ -171,6 +187,29 @@ impl Watcher {
         }
         self.client = Some(client);
         Ok(refusal)
+    }
+
+    /// Also starts the watch again after a restart of the host, or a `reset force`.
+    fn take_stalls(&mut self, client: &mut Client) -> Result<()> {
+        let mut ask = || watch::parse(client.command(&watch::command("last 0")));
+        let mut stalls = ask()?;
+        let is_kept_on = stalls.as_ref().is_some_and(|it| it.is_on) && self.watching.is_some();
+        let may_try = (self.watch_failure.iter()).all(|(_, when)| when.elapsed() >= PERIOD);
+        if let Some(over) = self.wanted_watch.filter(|_| !is_kept_on && may_try) {
+            self.watching = None;
+            let mut run = OwnRun::new(&self.host, "perfmon export")?;
+            match watch::start(&mut run, over).map_err(|error| error.to_string()) {
+                Ok(()) => (self.watching, self.watch_failure, stalls) = (Some(run), None, ask()?),
+                Err(reason) => {
+                    if self.watch_failure.iter().all(|(known, _)| *known != reason) {
+                        output::note(&reason);
+                    }
+                    self.watch_failure = Some((reason, Instant::now()));
+                }
+            }
+        }
+        self.totals.update_stalls(stalls);
+        Ok(())
     }
 
     fn start_on_host(&mut self, client: &mut Client, wanted: &Wanted) -> Result<Option<Error>> {

@@ -13,6 +13,7 @@ mod graph;
 mod nodes;
 mod plant;
 mod routes;
+mod stall;
 #[cfg(test)]
 mod tests;
 pub mod traffic;

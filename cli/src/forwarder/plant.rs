@@ -7,8 +7,10 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result};
 use memmap2::{MmapMut, UncheckedAdvice};
 use perfmon_plugin::clock::ticks;
+use perfmon_plugin::snapshot::stalls::Cause;
 
 use super::graph::{MAX_BATCH, Node};
+use super::stall::Staller;
 
 const PAGE: usize = 4096;
 const BRANCHES_PER_PACKET: usize = 48;
@@ -23,8 +25,8 @@ pub enum Plant {
     Uneven,
 }
 
-/// Extra work for a node. All but `Slow` is for each packet that entered the graph, so that it
-/// shows in a node with few packets too.
+/// Extra work for a node. The first three are for each packet that entered the graph, so that they
+/// show in a node with few packets too.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     /// A load that misses every cache and depends on the one before.
@@ -35,6 +37,8 @@ pub enum Fault {
     PageFaults,
     /// A spin for this percentage of the time that the node took.
     Slow(f64),
+    /// A stall of this cause, twice a second.
+    Stall(Cause),
 }
 
 impl FromStr for Plant {
@@ -54,9 +58,16 @@ impl FromStr for Plant {
                     .ok_or(format!("PERCENT is a number from 0 to {MAX_SLOWDOWN}"))?;
                 (node.parse()?, Fault::Slow(percent))
             }
+            ["stall", name, ref node @ ..] if node.len() <= 1 => {
+                let cause = (Cause::ALL.into_iter()).find(|it| it.name() == name.replace('-', "_"));
+                let names = Cause::ALL.map(Cause::name).join(", ");
+                let cause = cause.ok_or(format!("a stall's CAUSE is one of {names}"))?;
+                let node = node.first().map_or(Ok(Node::Ip4Rewrite), |it| it.parse())?;
+                return Ok(Self::InNode(node, Fault::Stall(cause)));
+            }
             _ => {
                 return Err("the faults are cache-misses[:NODE], branch-misses[:NODE], \
-                            page-faults[:NODE], slow:NODE:PERCENT and uneven"
+                            page-faults[:NODE], slow:NODE:PERCENT, stall:CAUSE[:NODE] and uneven"
                     .into());
             }
         };
@@ -83,6 +94,7 @@ pub(super) enum Planted {
     BranchMisses(fastrand::Rng),
     PageFaults(MmapMut),
     Slow { share: f64, owed_ticks: f64 },
+    Stall(Staller),
 }
 
 impl Planted {
@@ -100,6 +112,7 @@ impl Planted {
                 share: percent / 100.0,
                 owed_ticks: 0.0,
             },
+            Fault::Stall(cause) => Self::Stall(Staller::new(cause)?),
         })
     }
 
@@ -119,6 +132,10 @@ impl Planted {
                 fault_in(pages, packets);
             }
             Self::Slow { share, owed_ticks } => slow_down(work, *share, owed_ticks),
+            Self::Stall(staller) => {
+                work();
+                staller.stall_if_due();
+            }
         }
     }
 }

@@ -8,7 +8,7 @@ mod binary;
 pub mod flame;
 pub mod json;
 pub mod sampler;
-mod symbols;
+pub mod symbols;
 pub mod text;
 
 use std::path::PathBuf;

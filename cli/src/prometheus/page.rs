@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use perfmon_plugin::snapshot::Header;
 
+use super::histogram;
 use super::series::labels;
 use super::totals::Totals;
 
@@ -24,6 +25,18 @@ pub fn render(is_up: bool, run: Option<&Header>, totals: &Totals) -> String {
         ];
         heading(&mut out, "bundle_info", "gauge", "The selected bundle.");
         let _ = writeln!(out, "perfmon_bundle_info{} 1", labels(&facts));
+    }
+    if totals.stalls.is_on {
+        let (name, seconds) = (
+            "stall_threshold_seconds",
+            f64::from(totals.stalls.over) / 1e6,
+        );
+        heading(&mut out, name, "gauge", "That of the watch that is on.");
+        let _ = writeln!(out, "perfmon_{name} {seconds}");
+    }
+    if let Some(times) = totals.call_times() {
+        heading(&mut out, histogram::NAME, "histogram", histogram::HELP);
+        times.write(&mut out);
     }
     if totals.refused > 0 {
         let help = "Counts that were left out, past the limit on series.";

@@ -18,6 +18,9 @@ pub enum Family {
     WorkerPreempted,
     WorkerEvents,
     SystemEvents,
+    Stalls,
+    StallSeconds,
+    WorkerStalls,
 }
 
 impl Family {
@@ -37,6 +40,9 @@ impl Family {
             Self::WorkerPreempted => ("worker_preempted_seconds_total", "Time for which the worker waited for a CPU."),
             Self::WorkerEvents => ("worker_events_total", "Events of a worker's whole thread."),
             Self::SystemEvents => ("system_events_total", "Events of a CPU, a socket or an uncore box."),
+            Self::Stalls => ("stalls_total", "Dispatches, and gaps between two, over the watch's threshold."),
+            Self::StallSeconds => ("stall_seconds_total", "Their time."),
+            Self::WorkerStalls => ("worker_stalls_total", "The same for all nodes, from 0 for each cause."),
         }
     }
 }

@@ -12,8 +12,10 @@ use perfmon_plugin::Error;
 use perfmon_plugin::bundle::Kind;
 use perfmon_plugin::metrics::{Evaluator, Progress, Subject};
 use perfmon_plugin::plan::Plan;
+use perfmon_plugin::snapshot::stalls::{Cause, Stalls};
 use perfmon_plugin::snapshot::{Header, Instance, Intervals, Node, Snapshot};
 
+use super::histogram::CallTimes;
 use super::series::{self, Family};
 use crate::recording::cost;
 
@@ -40,6 +42,11 @@ pub struct Totals {
     run_id: u64,
     /// The bundle and type of the latest run.
     run: Arc<str>,
+    call_times: CallTimes,
+    /// Whether the latest run has those.
+    has_call_times: bool,
+    /// The watch at the last look.
+    pub(super) stalls: Stalls,
     /// The counts that found no room.
     pub refused: u64,
 }
@@ -102,7 +109,8 @@ impl Totals {
         let Snapshot {
             header, instances, ..
         } = self.intervals.up_to(now)?;
-        self.run = format!("{} {}", header.bundle, header.kind).into();
+        let run = format!("{} {}", header.bundle, header.kind).into();
+        self.has_call_times &= std::mem::replace(&mut self.run, run) == self.run;
         let meters: Vec<_> = (header.plans.iter().map(|plan| Meter::new(&header, plan))).collect();
         let mut earlier = std::mem::take(&mut self.stretches);
         if std::mem::replace(&mut self.run_id, header.run) != header.run {
@@ -111,7 +119,7 @@ impl Totals {
         for instance in &instances {
             if let Some(meter) = meters.get(instance.plan) {
                 let mut stretches = earlier.remove(&instance.key()).unwrap_or_default();
-                self.add_counts(instance);
+                self.add_counts(instance, &header);
                 self.add_estimates(instance, &mut stretches, meter);
                 self.add_whole(instance, meter, &header);
                 self.stretches.insert(instance.key(), stretches);
@@ -120,20 +128,55 @@ impl Totals {
         Ok(())
     }
 
+    /// None if there is no watch, or no host.
+    pub fn update_stalls(&mut self, now: Option<Stalls>) {
+        let Some(now) = now else {
+            return self.stalls.is_on = false;
+        };
+        let mut new = now.clone();
+        new.subtract(&std::mem::replace(&mut self.stalls, now));
+        // Prometheus sees no increase in a series that begins above 0, so these begin at once.
+        for it in &new.workers {
+            let causes = Cause::ALL.map(|cause| (cause.name(), 0));
+            for (cause, count) in causes.into_iter().chain([("unexamined", it.unexamined())]) {
+                let labels = [("worker", &*it.worker), ("cause", cause)];
+                self.add(Family::WorkerStalls, &labels, count as f64);
+            }
+        }
+        for sum in &new.sums {
+            let (worker, cause) = (("worker", &*sum.worker), ("cause", sum.cause.name()));
+            let labels = [worker, ("node", sum.node.as_deref().unwrap_or("")), cause];
+            self.add(Family::Stalls, &labels, sum.stalls as f64);
+            self.add(Family::StallSeconds, &labels, sum.microseconds / 1e6);
+            self.add(Family::WorkerStalls, &[worker, cause], sum.stalls as f64);
+        }
+    }
+
+    pub(super) fn call_times(&self) -> Option<&CallTimes> {
+        self.has_call_times.then_some(&self.call_times)
+    }
+
     /// The series that this kind of run counts. Another bundle's events are not at a standstill:
     /// they are unknown.
     pub(super) fn counters(&self) -> impl Iterator<Item = (Family, &str, f64)> {
-        let current = (self.counters.iter()).filter(|(_, counter)| counter.run == self.run);
+        let current = (self.counters.iter()).filter(|((family, _), counter)| match family {
+            Family::Stalls | Family::StallSeconds | Family::WorkerStalls => self.stalls.is_on,
+            _ => counter.run == self.run,
+        });
         current.map(|((family, labels), counter)| (*family, labels.as_str(), counter.value))
     }
 
-    fn add_counts(&mut self, worker: &Instance) {
+    fn add_counts(&mut self, worker: &Instance, header: &Header) {
         for node in &worker.nodes {
             let labels = [("worker", &*worker.name), ("node", &*node.name)];
             self.add(Family::Calls, &labels, node.calls as f64);
             self.add(Family::Packets, &labels, node.packets as f64);
             self.add(Family::EmptyPolls, &labels, node.empty_polls as f64);
             self.add(Family::Drops, &labels, node.drops.total() as f64);
+            if !node.times.is_empty() {
+                self.has_call_times = true;
+                self.refused += u64::from(!self.call_times.add(node, header.ticks_per_second));
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! The lines of a recording, and its limits.
 
+use perfmon_plugin::snapshot::stalls::Stalls;
 use perfmon_plugin::snapshot::{Header, Instance};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -61,6 +62,33 @@ pub(super) struct End {
     pub intervals: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profile: Option<Profile>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stalls: Option<RecordedStalls>,
+}
+
+/// What a watch saw during a recording.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RecordedStalls {
+    /// When the first interval began, in microseconds since 1970.
+    pub began: u64,
+    pub watch: Stalls,
+}
+
+impl End {
+    /// Leaves out the lesser half of its longer list. Returns false if nothing more can go.
+    pub fn shrink(&mut self) -> bool {
+        let sites = self.profile.as_ref().map_or(0, |it| it.sites.len());
+        match (&mut self.profile, &mut self.stalls) {
+            (_, Some(RecordedStalls { watch, .. })) if watch.stalls.len() > sites / 4 => {
+                (watch.stalls).sort_by(|a, b| b.microseconds.total_cmp(&a.microseconds));
+                watch.stalls.truncate(watch.stalls.len() / 2);
+                watch.stalls.sort_by_key(|it| it.unix_microseconds);
+            }
+            (Some(profile), _) if sites > 0 => profile.drop_rarer_half(),
+            _ => return self.profile.take().is_some() || self.stalls.take().is_some(),
+        }
+        true
+    }
 }
 
 pub(super) fn checksum(member: &RawValue) -> u32 {

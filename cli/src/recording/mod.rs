@@ -10,6 +10,6 @@ pub mod profile;
 mod read;
 mod write;
 
-pub use format::Origin;
+pub use format::{Origin, RecordedStalls};
 pub use read::{Reader, Recording};
 pub use write::{Destination, Writer};

@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use super::check;
 use super::format::{
     End, Interval, Line, MAX_FILE_BYTES, MAX_INTERVALS, MAX_LINE_BYTES, MAX_START_BYTES, Origin,
-    Start, VERSION, checksum,
+    RecordedStalls, Start, VERSION, checksum,
 };
 use super::profile::Profile;
 
@@ -31,6 +31,7 @@ pub struct Recording {
     pub is_cut_short: bool,
     /// Over all its time.
     pub profile: Option<Profile>,
+    pub stalls: Option<RecordedStalls>,
 }
 
 impl Recording {
@@ -100,6 +101,7 @@ impl<R: BufRead> Reader<R> {
             intervals: 0,
             is_cut_short: true,
             profile: None,
+            stalls: None,
         };
         while self.lines.advance(MAX_LINE_BYTES)? {
             let number = self.lines.number;
@@ -123,8 +125,9 @@ impl<R: BufRead> Reader<R> {
             };
             let next = match body(&line, recording.intervals, &interval.header).map_err(damaged)? {
                 Body::Interval(next) => next,
-                Body::End(profile) => {
-                    (recording.is_cut_short, recording.profile) = (false, profile);
+                Body::End(end) => {
+                    (recording.profile, recording.stalls) = (end.profile, end.stalls);
+                    recording.is_cut_short = false;
                     continue;
                 }
             };
@@ -201,7 +204,7 @@ fn read_start(lines: &mut Lines<impl BufRead>) -> Result<Start> {
 
 enum Body {
     Interval(Interval),
-    End(Option<Profile>),
+    End(Box<End>),
 }
 
 /// The line that follows so many intervals.
@@ -216,16 +219,14 @@ fn body(line: &Line, intervals: u64, header: &Header) -> Result<Body> {
             Ok(Body::Interval(interval))
         }
         (None, Some(text)) => {
-            let End {
-                intervals: stated,
-                profile,
-            } = member(line, text)?;
+            let end: Box<End> = member(line, text)?;
+            let stated = end.intervals;
             ensure!(
                 stated == intervals,
                 "it ends {stated} intervals, but {intervals} came before it"
             );
-            profile.iter().try_for_each(check::profile)?;
-            Ok(Body::End(profile))
+            end.profile.iter().try_for_each(check::profile)?;
+            Ok(Body::End(end))
         }
         _ => bail!("it is neither an interval nor the end"),
     }

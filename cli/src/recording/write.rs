@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File, Permissions};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ use serde_json::value::to_raw_value;
 use super::check;
 use super::format::{
     End, Interval, Line, MAX_FILE_BYTES, MAX_INSTANCES, MAX_INTERVALS, MAX_LINE_BYTES,
-    MAX_START_BYTES, Origin, Start, VERSION, checksum,
+    MAX_START_BYTES, Origin, RecordedStalls, Start, VERSION, checksum,
 };
 use super::profile::Profile;
 
@@ -48,6 +48,15 @@ impl Destination {
         let destination = Self { path, may_replace };
         destination.draft()?;
         Ok(destination)
+    }
+
+    /// The same, but a file that starts with `opening` may be replaced in any case.
+    pub fn replacing_its_like(path: &Path, opening: &[u8], may_replace: bool) -> Result<Self> {
+        let mut found = vec![0; opening.len()];
+        let is_alike = path.is_file()
+            && File::open(path).is_ok_and(|mut file| file.read_exact(&mut found).is_ok())
+            && found == opening;
+        Self::new(path, may_replace || is_alike)
     }
 
     fn draft(&self) -> Result<tempfile::NamedTempFile> {
@@ -142,10 +151,15 @@ impl Writer {
     }
 
     /// Marks the recording as whole.
-    pub fn finish(&mut self, profile: Option<Profile>) -> Result<()> {
+    pub fn finish(
+        &mut self,
+        profile: Option<Profile>,
+        stalls: Option<RecordedStalls>,
+    ) -> Result<()> {
         let mut end = End {
             intervals: self.intervals,
             profile,
+            stalls,
         };
         let room = MAX_LINE_BYTES.min(MAX_FILE_BYTES.saturating_sub(self.bytes));
         let text = loop {
@@ -153,11 +167,8 @@ impl Writer {
                 end: Some(&to_raw_value(&end)?),
                 ..Line::default()
             })?;
-            match &mut end.profile {
-                _ if text.len() as u64 <= room => break text,
-                Some(profile) if !profile.sites.is_empty() => profile.drop_rarer_half(),
-                Some(_) => end.profile = None,
-                None => break text,
+            if text.len() as u64 <= room || !end.shrink() {
+                break text;
             }
         };
         let written = self.file.write_all(&text);

@@ -2,8 +2,10 @@
 
 use std::fmt::{self, Write};
 
+use perfmon_cli::recording::RecordedStalls;
 use perfmon_plugin::report::format_value;
 
+use super::stall_marks;
 use super::timeline::{Costs, Line};
 use crate::html::Text;
 
@@ -17,7 +19,7 @@ const BOTTOM: f64 = HEIGHT - 20.0;
 const COLOURS: usize = 8;
 
 /// A chart for each node, with a line for each worker. Rows without nodes get a chart each.
-pub fn write_all(out: &mut String, costs: &Costs) -> fmt::Result {
+pub fn write_all(out: &mut String, costs: &Costs, stalls: Option<&RecordedStalls>) -> fmt::Result {
     let mut instances: Vec<&str> = Vec::new();
     let mut charts: Vec<(&str, Vec<(usize, &Line)>)> = Vec::new();
     for line in &costs.lines {
@@ -37,7 +39,7 @@ pub fn write_all(out: &mut String, costs: &Costs) -> fmt::Result {
     }
     out.push_str("</ul>\n<div class=charts>\n");
     for (title, lines) in charts {
-        write_one(out, costs, title, &lines)?;
+        write_one(out, costs, title, &lines, stalls)?;
     }
     out.write_str("</div>\n")
 }
@@ -47,6 +49,7 @@ fn write_one(
     costs: &Costs,
     title: &str,
     lines: &[(usize, &Line)],
+    stalls: Option<&RecordedStalls>,
 ) -> fmt::Result {
     let (title, metric) = (Text(title), Text(&costs.column.header));
     writeln!(out, "<figure><figcaption>{title}</figcaption>")?;
@@ -81,6 +84,20 @@ fn write_one(
             out,
             "<text x={left:.1} y={level} text-anchor={anchor}>{seconds:.1} s</text>"
         )?;
+    }
+    let node = lines.first().and_then(|(_, line)| line.node.as_ref());
+    for recorded in stalls.into_iter().filter(|_| node.is_some()) {
+        for (at, stall) in stall_marks::marks(recorded, length, |it| it.node.as_ref() == node) {
+            let (cause, left, title) = (
+                stall.cause.name(),
+                x(at * length),
+                stall_marks::title(stall),
+            );
+            write!(
+                out,
+                "<path class=\"stall {cause}\" d=\"M{left:.1} {BOTTOM}v-8\"><title>{title}</title></path>"
+            )?;
+        }
     }
     for (colour, line) in lines {
         write!(out, "<path class=\"line c{colour}\" d=\"")?;

@@ -2,13 +2,14 @@
 
 mod chart;
 mod page;
+mod stall_marks;
 mod timeline;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use perfmon_cli::recording::{Reader, Recording};
-use perfmon_plugin::report::{Format, Query, Report};
+use perfmon_plugin::report::{Format, Query, Report, stalls};
 
 use crate::{html, output, profile};
 use timeline::Timeline;
@@ -37,18 +38,23 @@ pub fn run(args: &Args) -> Result<()> {
     let Some(path) = &args.html else {
         let mut recording = Reader::open(&args.file)?.read(|_| {})?;
         let mut table = evaluate(&mut recording, &query)?.render()?;
-        match (&recording.profile, query.format) {
-            (Some(profile), Format::Text) => {
-                table += &format!("\n{}", profile::text::render(profile, args.lines))
-            }
-            (Some(profile), Format::Json) => {
+        let (profile, stalls) = (recording.profile.as_ref(), recording.stalls.as_ref());
+        if query.format == Format::Text {
+            let profile = profile.map(|it| profile::text::render(it, args.lines));
+            let stalls = stalls.map(|it| stalls::render(&it.watch));
+            table.extend(
+                profile
+                    .into_iter()
+                    .chain(stalls)
+                    .map(|text| format!("\n{text}")),
+            );
+        } else if query.format == Format::Json {
+            let profile = profile.map(|it| ("profile", profile::json::document(it)));
+            let stalls = stalls.map(|it| ("stalls", serde_json::json!(it.watch)));
+            for (name, value) in profile.into_iter().chain(stalls) {
                 let fields = table.trim_end().strip_suffix('}').unwrap_or_default();
-                table = format!(
-                    "{fields},\"profile\":{}}}",
-                    profile::json::document(profile)
-                );
+                table = format!("{fields},\"{name}\":{value}}}");
             }
-            _ => {}
         }
         if let Some(warning) = recording.warning().filter(|_| query.format != Format::Text) {
             output::note(warning);
@@ -93,6 +99,13 @@ fn evaluate(recording: &mut Recording, query: &Query) -> Result<Report> {
             .as_ref()
             .map(|_| "This profile is of all workers.".into());
         profile.notes.extend(of_all);
+    }
+    if let Some(stalls) = recording
+        .stalls
+        .as_mut()
+        .filter(|_| query.node.is_some() || query.worker.is_some())
+    {
+        (stalls.watch.notes).push("These stalls are of all workers and nodes.".into());
     }
     Ok(Report::of(&recording.total, query)?)
 }

@@ -2,12 +2,12 @@
 
 use std::fmt::{self, Write};
 
-use perfmon_cli::recording::Recording;
+use perfmon_cli::recording::{RecordedStalls, Recording};
 use perfmon_plugin::metrics::Remark;
 use perfmon_plugin::report::{Report, Row, format_value};
 
-use super::chart;
 use super::timeline::{Costs, MOST_LINES};
+use super::{chart, stall_marks};
 use crate::html::{self, Text};
 use crate::profile::flame;
 
@@ -50,7 +50,10 @@ pub fn render(
     write_workers(&mut out, report)?;
     write_top_down(&mut out, report)?;
     if let Some(costs) = costs.filter(|costs| !costs.lines.is_empty()) {
-        write_costs(&mut out, report, costs)?;
+        write_costs(&mut out, report, costs, recording.stalls.as_ref())?;
+    }
+    if let Some(stalls) = &recording.stalls {
+        stall_marks::write_section(&mut out, stalls, header.seconds)?;
     }
     write_table(&mut out, report)?;
     if let Some(profile) = &recording.profile {
@@ -154,7 +157,12 @@ fn write_top_down(out: &mut String, report: &Report) -> fmt::Result {
     out.write_str("</section>\n")
 }
 
-fn write_costs(out: &mut String, report: &Report, costs: &Costs) -> fmt::Result {
+fn write_costs(
+    out: &mut String,
+    report: &Report,
+    costs: &Costs,
+    stalls: Option<&RecordedStalls>,
+) -> fmt::Result {
     let metric = Text(&costs.column.header);
     let overall = costs.lines.iter().filter_map(|line| line.overall);
     let highest = overall.fold(f64::MIN_POSITIVE, f64::max);
@@ -169,7 +177,7 @@ fn write_costs(out: &mut String, report: &Report, costs: &Costs) -> fmt::Result 
         out,
         "</section>\n<section id=time><h2>{metric} over time</h2>"
     )?;
-    chart::write_all(out, costs)?;
+    chart::write_all(out, costs, stalls)?;
     out.write_str("</section>\n")
 }
 

@@ -1,6 +1,7 @@
 //! The whole screen: a title, the table or the list of bundles, notes, and the keys.
 
 use perfmon_plugin::metrics::{MUCH_PREEMPTED, WorkerTime};
+use perfmon_plugin::report::stalls::{explanation, place};
 use perfmon_plugin::text::printable;
 use ratatui::prelude::*;
 use ratatui::widgets::{List, Paragraph, TableState, Wrap};
@@ -14,7 +15,8 @@ pub fn draw(frame: &mut Frame, view: &mut View) {
     // Wrapping at words takes a little more than the text's own width.
     let room = usize::from(area.width).saturating_sub(10).max(1);
     let lines: usize = notes.iter().map(|note| note.width().div_ceil(room)).sum();
-    let workers = workers(view, usize::from(area.height) / 5);
+    let mut workers = workers(view, usize::from(area.height) / 5);
+    workers.extend(latest_stall(view).filter(|_| area.height >= 10));
     let [title, state, body, times, footer, help] = area.layout(&Layout::vertical([
         Constraint::Length(1),
         Constraint::Length(1),
@@ -91,6 +93,21 @@ fn workers(view: &View, height: usize) -> Vec<Line<'static>> {
     lines
 }
 
+fn latest_stall(view: &View) -> Option<Line<'static>> {
+    let stalls = view.stalls.as_ref()?;
+    let count = format!("Stalls over {} µs: {}", stalls.over, stalls.total);
+    let Some(it) = stalls.stalls.last() else {
+        return Some(count.into());
+    };
+    let time = it.time.split_once('T').map_or("", |(_, time)| time);
+    let (length, node, why) = (it.microseconds, place(it), explanation(it));
+    let text = format!(
+        "{count}. Latest: {length:.0} µs at {time} on {}, {node}: {why}",
+        it.worker
+    );
+    Some(printable(&text).into_owned().yellow().into())
+}
+
 fn notes(view: &View) -> Vec<Line<'static>> {
     let line = |text: &str| Line::from(printable(text).into_owned());
     let complaint = view.complaint.as_deref().map(|text| line(text).red());
@@ -117,6 +134,7 @@ fn keys(view: &View) -> Line<'static> {
                 ("/", "filter"),
                 ("m", "merge"),
                 ("b", "bundle"),
+                ("w", "watch"),
                 ("↑ ↓", "select"),
                 ("Enter", "functions"),
             ],

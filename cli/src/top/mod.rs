@@ -16,17 +16,19 @@ use ratatui::crossterm::event::Event;
 use crate::client::Host;
 use crate::live::{self, OwnRun};
 use crate::profile::sampler;
+use crate::stalls::watch;
 use functions::Functions;
 use terminal::Screen;
 use view::{Mode, Request, View};
 
+const USUAL_BUNDLE: &str = "runtime";
 /// A new bundle shows its first figures after no more than this.
 const FIRST_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The bundle to begin with, and any words of `start` in the same argument
-    #[arg(long, value_name = "NAME", default_value = "runtime")]
+    #[arg(long, value_name = "NAME", default_value = USUAL_BUNDLE)]
     bundle: String,
     /// Seconds between updates
     #[arg(long, value_name = "S", default_value = "1", value_parser = crate::live::seconds)]
@@ -44,6 +46,11 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     run.start(&bundle)?;
     let mut view = View::new(&bundles, run.interval()?)?;
 
+    // The usual bundle times every dispatch anyway. Beside any other, a watch would be most of the cost.
+    if bundle == USUAL_BUNDLE {
+        toggle_watch(&mut run, &mut view);
+    }
+
     let mut screen = Screen::open().context("cannot set up the terminal")?;
     let soon = || Instant::now() + args.interval.min(FIRST_INTERVAL);
     let mut due = soon();
@@ -55,6 +62,7 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
         }
         if Instant::now() >= due {
             view.show(run.interval()?)?;
+            view.stalls = watch::ask(&mut run, "last 1")?.filter(|it| it.is_on);
             due = Instant::now() + args.interval;
         }
         (screen.draw(|frame| draw::draw(frame, &mut view))).context("cannot draw")?;
@@ -70,6 +78,10 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
         match view.press(key)? {
             None => {}
             Some(Request::Quit) => return Ok(()),
+            Some(Request::ToggleWatch) => {
+                toggle_watch(&mut run, &mut view);
+                due = soon();
+            }
             Some(Request::Open(node, worker)) => {
                 match Functions::start(host, node, worker.as_deref()) {
                     Ok(opened) => {
@@ -91,4 +103,16 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
             }
         }
     }
+}
+
+fn toggle_watch(run: &mut OwnRun, view: &mut View) {
+    let done = match view.wants_watch {
+        true => run
+            .command("perfmon watch off")
+            .map(drop)
+            .map_err(Into::into),
+        false => watch::start(run, None),
+    };
+    view.wants_watch = !view.wants_watch && done.is_ok();
+    view.complaint = done.err().map(|error| error.to_string());
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use perfmon_plugin::bundle::Kind;
 use perfmon_plugin::report::{Query, Report, Row};
 use perfmon_plugin::snapshot::Snapshot;
+use perfmon_plugin::snapshot::stalls::Stalls;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::widgets::ListState;
 
@@ -17,6 +18,7 @@ const PAGE: usize = 10;
 /// What a key asks of the host or of the program.
 pub enum Request {
     Quit,
+    ToggleWatch,
     /// The words after `perfmon start bundle`.
     Start(String),
     /// The functions of a node, on one worker or all.
@@ -46,6 +48,10 @@ pub struct View {
     pub selected: usize,
     /// Why the last choice failed; shown until the next key.
     pub complaint: Option<String>,
+    /// Whether this program keeps the watch on.
+    pub wants_watch: bool,
+    /// With the latest stall, while any watch is on.
+    pub stalls: Option<Stalls>,
     interval: Snapshot,
 }
 
@@ -73,6 +79,8 @@ impl View {
             first_row: 0,
             selected: 0,
             complaint: None,
+            wants_watch: false,
+            stalls: None,
             interval,
         };
         view.evaluate()?;
@@ -142,6 +150,7 @@ impl View {
 
             (_, Enter) => return Ok(self.open()),
             (_, Char('/')) => self.mode = Mode::Filtering,
+            (_, Char('w')) => return Ok(Some(Request::ToggleWatch)),
             (_, Char('m')) => self.is_merged = !self.is_merged,
             (_, Char('b')) => {
                 let bundle = &self.report.header.bundle;

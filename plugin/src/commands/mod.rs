@@ -105,6 +105,24 @@ pub enum Command {
     },
     /// That profile's samples since the last time.
     ShowSamples,
+    /// Starts a watch for stalls, or joins the one that is on.
+    #[non_exhaustive]
+    Watch {
+        /// The threshold in microseconds.
+        over: Option<u32>,
+    },
+    /// Ends it, unless others want it.
+    WatchOff,
+    /// What it has kept.
+    #[non_exhaustive]
+    ShowStalls {
+        /// List only so many of the latest.
+        last: Option<usize>,
+        /// List only those with a higher number.
+        after: u64,
+        /// For programs.
+        json: bool,
+    },
 }
 
 impl Command {

@@ -10,6 +10,7 @@ use crate::bundle::Kind;
 use crate::error::{Code, Error};
 use crate::report::{Format, Query};
 use crate::snapshot::Sampling;
+use crate::snapshot::stalls::HIGHEST_THRESHOLD;
 use crate::text::printable;
 
 const BUDGETS: RangeInclusive<f64> = 0.01..=100.0;
@@ -35,6 +36,8 @@ pub(super) fn matching(
         .collect();
     match starting[..] {
         [only] => Ok(only),
+        // `sta` has always been short for the first.
+        ["statistics", "stalls"] => Ok(starting[0]),
         _ => starting
             .iter()
             .copied()
@@ -164,6 +167,7 @@ fn control(words: &mut Words) -> Result<Command, Error> {
             let path = words.remainder("metrics", "a path")?.into();
             Command::Load { path }
         }
+        "watch" => watch(words)?,
         "sample" => Command::Sample {
             event: words.remainder("sample", "an event").ok().map(String::from),
         },
@@ -253,6 +257,7 @@ fn show(words: &mut Words) -> Result<Command, Error> {
     Ok(match words.keyword(&words_after("show perfmon"))? {
         "statistics" => Command::ShowStatistics(Query::from_words(words)?),
         "active-bundle" => Command::ShowActiveBundle,
+        "stalls" => stalls(words)?,
         "samples" => Command::ShowSamples,
         "snapshot" => snapshot(words),
         "permissions" => Command::ShowPermissions,
@@ -330,4 +335,33 @@ fn snapshot(words: &mut Words) -> Command {
             omits_histograms: given.contains(&"untimed"),
         },
     }
+}
+
+fn watch(words: &mut Words) -> Result<Command, Error> {
+    if words.keyword(&words_after("perfmon watch"))? == "off" {
+        return Ok(Command::WatchOff);
+    }
+    let mut over = None;
+    if !words.is_empty() {
+        let keyword = words.keyword(&options_of("perfmon watch stalls"))?;
+        let unit = if words.rest.contains('µ') {
+            "µs"
+        } else {
+            "us"
+        };
+        over = Some(words.number(keyword, unit, 1..=HIGHEST_THRESHOLD)?);
+    }
+    Ok(Command::Watch { over })
+}
+
+fn stalls(words: &mut Words) -> Result<Command, Error> {
+    let (mut last, mut after, mut json) = (None, 0, false);
+    while !words.is_empty() {
+        match words.keyword(&options_of("show perfmon stalls"))? {
+            "last" => last = Some(words.number("last", "", 0..=u32::MAX)? as usize),
+            "after" => after = words.number("after", "", 0..=u64::MAX)?,
+            _ => json = true,
+        }
+    }
+    Ok(Command::ShowStalls { last, after, json })
 }

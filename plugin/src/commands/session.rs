@@ -9,6 +9,7 @@ use super::{Command, show};
 use crate::controller::{Caller, Controller, Role, RunSummary, refuse_within_callback};
 use crate::error::{Cause, Code, Error};
 use crate::report::describe::{Describer, write_events};
+use crate::run::Selection;
 use crate::snapshot::Brevity;
 use crate::sys::process;
 use crate::text::printable;
@@ -68,6 +69,11 @@ impl Session {
             Command::Start(start) => controller.start(caller, &start),
             Command::Sample { event } => controller.sample(caller, event.as_deref()),
             Command::ShowSamples => show::samples(controller.view(caller)?),
+            Command::Watch { over } => controller.watch(caller, over),
+            Command::WatchOff => controller.unwatch(caller),
+            Command::ShowStalls { last, after, json } => {
+                show::stalls(controller, Selection { last, after }, json)
+            }
             Command::Stop => controller.stop(caller).map(done),
             Command::Clear => controller.clear(caller).map(done),
             Command::Reset => controller.reset(caller),
@@ -161,8 +167,9 @@ impl Session {
         let mut parts = parts.collect::<Result<Vec<_>, _>>()?;
         parts.extend(loan.map(|loan| format!("loan: {loan}\n")));
         if parts.is_empty() {
-            return Ok("no bundle selected\n".into());
+            parts.push("no bundle selected\n".into());
         }
+        parts.extend(self.controller.describe_watch());
         Ok(parts.join("\n"))
     }
 

@@ -4,12 +4,13 @@ use serde::Serialize;
 
 use crate::bundle::Kind;
 use crate::catalog::Library;
+use crate::controller::Controller;
 use crate::error::{Code, Error};
 use crate::machine::Machine;
 use crate::memory::{Answer, Reservation, Size};
 use crate::report::describe::Describer;
 use crate::report::{Format, Query, Report};
-use crate::run::View;
+use crate::run::{Selection, View};
 use crate::snapshot::{Header, Instance, Node, Snapshot};
 
 pub(super) fn statistics(view: View, query: &Query) -> Result<String, Error> {
@@ -42,6 +43,16 @@ pub(super) fn samples(view: View) -> Result<String, Error> {
     let memory = Reservation::default();
     let mut answer = Answer::new(&memory);
     answer.push_json(&view.samples(&memory)?)?;
+    answer.finish()
+}
+
+pub(super) fn stalls(from: &Controller, selection: Selection, json: bool) -> Result<String, Error> {
+    let memory = Reservation::advising("ask for fewer with `last`");
+    let (stalls, mut answer) = (from.stalls(selection, &memory)?, Answer::new(&memory));
+    match json {
+        true => answer.push_json(&stalls).and_then(|()| answer.push("\n"))?,
+        false => answer.push(crate::report::stalls::render(&stalls))?,
+    }
     answer.finish()
 }
 

@@ -39,8 +39,10 @@ impl Controller {
         let (mut turn, owner) = (lock(&self.turn), Owner::Client(id));
         let mut state = self.state();
         let (mut run, _client) = (state.runs.remove(&owner), state.clients.remove(&id));
+        let (mut ended, _watch) = state.unwatch(owner);
         drop(state);
-        self.finish(&mut turn, run.iter_mut().flat_map(Run::end).collect());
+        ended.extend(run.iter_mut().flat_map(Run::end));
+        self.finish(&mut turn, ended);
     }
 
     /// Whether it still has a run of its own, which `reset force` ends.
@@ -70,7 +72,9 @@ impl Controller {
         let state = self.state();
         let own = state.owner_for(caller).ok();
         let mut runs: Vec<_> = state.runs.iter().collect();
-        runs.retain(|&(&owner, run)| Some(owner) == own || run.is_running());
+        runs.retain(|&(&owner, run)| {
+            Some(owner) == own || run.is_running() && owner != Owner::Watch
+        });
         runs.sort_by_key(|&(&owner, _)| Some(owner) != own);
         let summaries = runs.into_iter().map(|(_, run)| RunSummary {
             setup: run.setup.clone(),

@@ -78,6 +78,7 @@ impl Controller {
             std::mem::take(&mut state.clients),
         );
         state.claim = None;
+        state.watchers.clear();
         drop(state);
         self.finish(&mut turn, runs.values_mut().flat_map(Run::end).collect());
     }

@@ -14,6 +14,7 @@ mod profile;
 mod reconcile;
 mod start;
 mod state;
+mod watch;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Controller;
 use super::state::Caller;
 use crate::error::{Code, Error};
-use crate::run::Start;
+use crate::run::{Start, Subject};
 
 /// Each costs the workers a few percent at most, and this many together are enough.
 const MAX_PROFILES: usize = 4;
@@ -34,8 +34,8 @@ impl Controller {
             })
         });
         drop(state);
-        let start = |event| {
-            self.start(caller, &Start::profile(event))
+        let start = |event: &str| {
+            self.start(caller, &Start::of(Subject::Profile(event.into())))
                 .map(|_| String::new())
         };
         match event {

@@ -17,7 +17,9 @@ use crate::text::printable;
 /// The most of a worker's table that a start makes resident.
 fn touched_bytes(setup: &Setup, nodes: usize) -> usize {
     let groups = setup.cores.iter().map(|core| core.proven.plan.groups.len());
-    (nodes * (3072 + 2048 * groups.max().unwrap_or(0))).min(POPULATED_BYTES)
+    let has_histogram = setup.cores.iter().any(|core| core.needs_histogram);
+    let own = if has_histogram { 8192 } else { 1024 };
+    (nodes * (own + 2048 * groups.max().unwrap_or(0))).min(POPULATED_BYTES)
 }
 
 impl Controller {
@@ -99,7 +101,12 @@ impl Controller {
     }
 
     /// Opens every counter, and only then lets the run be seen and tells the workers.
-    fn launch(self: &Arc<Self>, turn: &mut Turn, owner: Owner, mut run: Run) -> Result<(), Error> {
+    pub(super) fn launch(
+        self: &Arc<Self>,
+        turn: &mut Turn,
+        owner: Owner,
+        mut run: Run,
+    ) -> Result<(), Error> {
         turn.tell_host(true)?;
         let state = self.state();
         let workers: Vec<_> = state

@@ -35,6 +35,8 @@ pub(crate) enum Role {
 pub(super) enum Owner {
     Host,
     Client(u64),
+    /// The one watch for stalls, which they all share.
+    Watch,
 }
 
 /// A connection with a run of its own.
@@ -62,6 +64,8 @@ pub(super) struct State {
     pub workers_attached: u64,
     pub runs: BTreeMap<Owner, Run>,
     pub clients: BTreeMap<u64, Client>,
+    /// Those who want the watch, with their names.
+    pub watchers: BTreeMap<Owner, String>,
     /// Who has the first right to the counters: a client that has borrowed them, or the host while
     /// its run is being started.
     pub claim: Option<Owner>,
@@ -86,7 +90,7 @@ impl State {
     pub fn role_of(&self, owner: Owner) -> Option<Role> {
         match owner {
             Owner::Client(id) => self.clients.get(&id).map(|client| client.role),
-            Owner::Host => None,
+            _ => None,
         }
     }
 
@@ -94,7 +98,7 @@ impl State {
     pub fn borrower(&self) -> Option<&Client> {
         match self.claim? {
             Owner::Client(id) => self.clients.get(&id),
-            Owner::Host => None,
+            _ => None,
         }
     }
 
@@ -172,7 +176,8 @@ impl State {
 
     /// An error about a run that is not there, which names the runs of others, if there are any.
     pub fn absent(&self, message: &str) -> Error {
-        let others = self.runs.values().filter(|run| run.is_running());
+        let others =
+            (self.runs.values()).filter(|run| run.is_running() && run.setup.watch.is_none());
         let others =
             others.map(|run| format!("; {} runs for {}", run.setup.bundle.name, run.started_by));
         let others = crate::text::printable(&others.collect::<String>()).into_owned();

@@ -60,6 +60,13 @@ impl Failure {
         }
     }
 
+    pub(super) fn of_trace(call: Call, error: io::Error) -> Self {
+        Self {
+            event: Some(Event::software("the kernel's events", 0).into()),
+            ..Self::of_group(call, error)
+        }
+    }
+
     /// Whether the PMU lacks the event, or has no room for it in its group.
     pub(super) fn is_rejection(&self) -> bool {
         use libc::{EINVAL, ENODEV, ENOENT, ENOSPC, ENXIO, EOPNOTSUPP};

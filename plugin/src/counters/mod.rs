@@ -8,6 +8,7 @@ mod pair;
 mod permissions;
 mod sampled;
 mod totals;
+mod traced;
 mod trial;
 
 pub(crate) use failure::{Failure, reserve_descriptors};
@@ -16,7 +17,8 @@ pub use hold::PmuHold;
 pub(crate) use pair::{DropReason, Pair};
 pub(crate) use permissions::descriptors_open;
 pub use permissions::{Permissions, Privilege};
-pub(crate) use sampled::SampledEvent;
+pub(crate) use sampled::{Sampled, SampledEvent};
 pub(crate) use totals::Totals;
+pub(crate) use traced::{ThreadTrace, TracePlan, Traced};
 pub use trial::find_faults;
 pub(crate) use trial::{Proven, prove};

@@ -49,11 +49,10 @@ impl Privilege {
     /// Asks the kernel, with an event that counts nothing. The error is the cause and its remedy.
     pub fn check(self) -> Result<(), String> {
         let what = Attributes {
-            sampling: None,
             type_id: perf::TYPE_SOFTWARE,
             config: [DUMMY_EVENT, 0, 0],
-            exclude_user: false,
             exclude_kernel: self == Self::User,
+            ..Attributes::default()
         };
         let target = match self {
             Self::Cpus => Target::Cpu(0),

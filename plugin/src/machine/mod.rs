@@ -6,6 +6,7 @@ pub(crate) mod device;
 mod hypervisor;
 pub mod pci;
 mod topology;
+pub(crate) mod tracepoints;
 
 use std::collections::BTreeSet;
 use std::fmt;

@@ -5,16 +5,31 @@ use std::sync::atomic::{AtomicU32, Ordering::Acquire};
 
 use super::rotation::Rotation;
 use super::samples::SampleLog;
+use super::stalls::StallLog;
 use super::table::NodeStatsTable;
 use crate::snapshot::Sampling;
+
+/// What needs to see every dispatch. With any, the table has proxies.
+#[derive(Clone, Default)]
+pub(crate) struct Traces {
+    /// One for each profile.
+    pub samples: Vec<Arc<SampleLog>>,
+    pub stalls: Option<Arc<StallLog>>,
+}
+
+impl Traces {
+    /// Whether there is a profile, and whether there is a watch.
+    pub fn kinds(&self) -> [bool; 2] {
+        [!self.samples.is_empty(), self.stalls.is_some()]
+    }
+}
 
 /// All that a worker needs for a run, made for it by the command.
 pub(crate) struct WorkerConfig {
     pub table: Arc<NodeStatsTable>,
     /// The groups that the hook reads, if any.
     pub rotation: Option<Arc<Rotation>>,
-    /// One for each profile. With any, the table has proxies.
-    pub sample_logs: Vec<Arc<SampleLog>>,
+    pub traces: Traces,
     /// None if the hook only counts calls and packets.
     pub sampling: Option<Sampling>,
     /// Whether counters follow the thread that attached, read by the hook or not.

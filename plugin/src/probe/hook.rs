@@ -11,6 +11,7 @@ use super::branch::{self, Next};
 use super::mailbox::{IDLE, READY, Signals, WOKEN};
 use super::meter::Meter;
 use super::slot::Slot;
+use super::stalls::Recent;
 use crate::clock::ticks;
 
 /// One of a node's arguments, which the hook only passes on.
@@ -48,6 +49,17 @@ impl Measuring {
     }
 }
 
+/// The open dispatch, while `open` says that it is traced.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Traced {
+    /// What `open` would say otherwise.
+    pub open: isize,
+    /// Its node and its first tick. It has no node if it only calibrates.
+    pub began: u64,
+    pub node: u32,
+    pub has_node: bool,
+}
+
 /// A worker as the C ABI sees it. The fields up to `call` are laid out as in `perfmon.h`.
 ///
 /// All zeros is an idle hook, which is what the child of a fork finds. Its memory is never unmapped
@@ -67,13 +79,13 @@ pub struct Hook {
     pub(super) meter: Meter,
     /// The measuring routine. It is the three above, unless those trace every dispatch.
     pub(super) measuring: Measuring,
-    /// While `open` says that a dispatch is traced: what it would say, and whether a span began.
-    pub(super) traced: Cell<(isize, bool)>,
+    pub(super) traced: Cell<Traced>,
     /// The ways from the measuring routine to the rest of the worker.
     pub(super) prepare: Cell<Option<Prepare>>,
     pub(super) note_stray_end: Cell<Option<fn(&Hook)>>,
     /// What those two work on. It is null while a thread does so, and after a detach.
     pub(super) state: AtomicPtr<()>,
+    pub(super) recent: Recent,
 }
 
 // SAFETY: commands only use `signals`. A thread that wrongly dispatches on another's hook leaves

@@ -299,13 +299,8 @@ extern "C" fn end_interrupted_call(hook: &Hook, slot: &Slot, packets: u64) -> us
 
 fn install(hook: &Hook, measuring: Routines) {
     hook.measuring.set(measuring);
-    let is_traced = hook
-        .meter
-        .with_config(|config| !config.sample_logs.is_empty());
-    let (begin, end, call) = match is_traced {
-        Some(true) => trace::ROUTINES,
-        _ => measuring,
-    };
+    let kinds = hook.meter.with_config(|config| config.traces.kinds());
+    let (begin, end, call) = kinds.and_then(trace::routines).unwrap_or(measuring);
     hook.begin.set(Some(begin));
     hook.end.set(Some(end));
     hook.call.set(Some(call));
@@ -320,6 +315,8 @@ extern "C" fn end_unarmed(hook: &Hook, open: isize, _packets: u32) {
 
 /// Gives the meter another config. For its owner, between two dispatches.
 pub(super) fn load(hook: &Hook, config: HeldConfig) {
+    let stalls = WorkerConfig::of(&config).and_then(|it| it.traces.stalls.as_deref());
+    hook.recent.load(stalls);
     hook.meter.load(config);
     install(hook, UNARMED);
 }

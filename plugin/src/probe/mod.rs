@@ -5,6 +5,7 @@
 //! | Each dispatch | Count down to the next sample; add calls and packets | `hook`, in the host's code |
 //! | Each sample | Read, check, record, and draw the next gap | `measure`, `meter`, `gaps` |
 //! | Each dispatch, during a profile | Tie new samples of addresses to their node | `trace`, `samples` |
+//! | Each dispatch, during a watch | Time it and the gap before it | `trace`, `stalls` |
 //! | Every few milliseconds | Budget, rotation and calibration | `upkeep`, `sampler`, `empty` |
 //! | Each command | Take up a new config | `attachment`, `mailbox` |
 //!
@@ -33,6 +34,7 @@ mod sampler;
 mod samples;
 #[allow(unsafe_code)]
 mod slot;
+mod stalls;
 mod sums;
 mod sync;
 mod table;
@@ -45,11 +47,12 @@ use std::sync::Arc;
 
 pub(crate) use attachment::Attachment;
 pub(crate) use calibration::Calibration;
-pub(crate) use config::WorkerConfig;
+pub(crate) use config::{Traces, WorkerConfig};
 pub use hook::{Counts, Hook};
 pub(crate) use rotation::Rotation;
 pub(crate) use samples::{SampleLog, Span};
 pub(crate) use slot::{FAST_EVENTS, Layout};
+pub(crate) use stalls::{CONTEXT, Marks, Queued, StallLog};
 pub(crate) use table::NodeStatsTable;
 
 use attachment::SharedHook;

@@ -10,9 +10,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crossbeam::utils::CachePadded;
 
-use crate::counters::SampledEvent;
+use crate::counters::{Sampled, SampledEvent};
 use crate::sys::memory::Words;
-use crate::sys::ring::Record;
 
 /// No record is smaller, so a full ring has no more marks than its bytes over this.
 const SMALLEST_RECORD: usize = 16;
@@ -99,7 +98,7 @@ impl SampleLog {
     }
 
     /// Gives each new record with its span. One thread at a time may do so.
-    pub fn drain(&self, mut take: impl FnMut(Span, Record)) {
+    pub fn drain(&self, mut take: impl FnMut(Span, Sampled)) {
         // In this order, a record that no mark covers is of the span that was seen to be open.
         let head = self.event.ring.head();
         let open = Span(self.worker.span.load(Acquire));
@@ -109,8 +108,8 @@ impl SampleLog {
         let marked = marked.map(|it| (it[0].load(Relaxed), Span(it[1].load(Relaxed) as u32)));
         for (end, span) in marked.chain([(head, open)]) {
             self.event.ring.read_until(end, |record| {
-                if span != Span::UNKNOWN {
-                    take(span, record);
+                if let Some(sampled) = Sampled::decode(record).filter(|_| span != Span::UNKNOWN) {
+                    take(span, sampled);
                 }
             });
         }

@@ -1,4 +1,4 @@
-//! Sees the begin and the end of every dispatch, while a profile needs that.
+//! Sees the begin and the end of every dispatch, while a profile or a watch needs that.
 //!
 //! A host's inline path only calls the library when a slot's countdown runs out. So the hook is
 //! given *proxy* slots, whose countdowns always have. These routines then do the inline path's work
@@ -7,101 +7,188 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::branch;
-use super::hook::{Argument, Hook, NodeFunction, Routines};
+use super::hook::{Argument, Hook, NodeFunction, Routines, Traced};
 use super::mailbox::{READY, TRACING};
 use super::samples::Span;
 use super::slot::Slot;
+use super::stalls::{BUSY, Timed};
+use crate::sys::cpu::ticks;
 
-pub(super) const ROUTINES: Routines = (begin, end, call);
+/// For a config with these kinds of trace, if it has any.
+pub(super) fn routines(kinds: [bool; 2]) -> Option<Routines> {
+    match kinds {
+        [false, false] => None,
+        [true, false] => Some(Tracer::<true, false>::ROUTINES),
+        [false, true] => Some(Tracer::<false, true>::ROUTINES),
+        [true, true] => Some(Tracer::<true, true>::ROUTINES),
+    }
+}
+
+struct Tracer<const PROFILES: bool, const WATCHES: bool>;
 
 #[inline(always)]
-fn enter(hook: &Hook, next: Span, was_empty_poll: bool) {
+fn enter_span(hook: &Hook, next: Span, was_empty_poll: bool) {
     if hook.meter.is_own() {
         (hook.meter).with_config(|config| {
-            for log in &config.sample_logs {
+            for log in &config.traces.samples {
                 log.enter(next, was_empty_poll);
             }
         });
     }
 }
 
-/// Begins a proxy's span. Returns the real slot, and whether its countdown has run out.
-#[inline(always)]
-fn enter_node<'a>(hook: &Hook, slot: &'a Slot) -> (&'a Slot, bool) {
-    match slot.proxied() {
-        Some((real, node)) => {
-            enter(hook, Span::call(node), false);
-            (real, branch::runs_out(&real.countdown))
-        }
-        // Calibration comes with a real slot, and so measures this very code.
-        None => (slot, true),
+#[cold]
+#[inline(never)]
+extern "C" fn examine(hook: &Hook) {
+    if hook.meter.is_own() {
+        (hook.meter).with_config(|it| {
+            it.traces
+                .stalls
+                .iter()
+                .for_each(|it| hook.recent.examine(it))
+        });
     }
 }
 
-unsafe extern "C" fn begin(hook: &Hook, slot: &Slot) {
-    let (real, is_due) = enter_node(hook, slot);
-    let open = match hook.measuring.get() {
-        Some((begin, ..)) if is_due => {
+impl<const PROFILES: bool, const WATCHES: bool> Tracer<PROFILES, WATCHES> {
+    const ROUTINES: Routines = (Self::begin, Self::end, Self::call);
+
+    /// Returns the time, if it is needed.
+    #[inline(always)]
+    fn enter(hook: &Hook, node: u32) -> u64 {
+        if PROFILES {
+            enter_span(hook, Span::call(node), false);
+        }
+        if WATCHES { ticks() } else { 0 }
+    }
+
+    #[inline(always)]
+    fn leave(hook: &Hook, began: u64, node: u32, packets: u32) {
+        let dispatch = Timed {
+            began,
+            ended: if WATCHES { ticks() } else { 0 },
+            node,
+            packets,
+        };
+        if PROFILES {
+            enter_span(hook, Span::BETWEEN, dispatch.is_empty_poll());
+        }
+        if WATCHES && hook.recent.add(dispatch) {
+            examine(hook);
+        }
+    }
+
+    unsafe extern "C" fn begin(hook: &Hook, slot: &Slot) {
+        let mut traced = Traced::default();
+        // Calibration comes with a real slot, and so measures this very code.
+        let (real, is_due) = slot.proxied().map_or((slot, true), |(real, node)| {
+            (traced.began, traced.node) = (Self::enter(hook, node), node);
+            traced.has_node = true;
+            (real, branch::runs_out(&real.countdown))
+        });
+        traced.open = real.address() as isize;
+        hook.traced.set(traced);
+        if is_due {
+            // SAFETY: passed on from the caller.
+            return unsafe { Self::begin_sample(hook, real) };
+        }
+        hook.signals.open.store(TRACING, Relaxed);
+    }
+
+    #[inline(never)]
+    unsafe extern "C" fn begin_sample(hook: &Hook, real: &Slot) {
+        if let Some((begin, ..)) = hook.measuring.get() {
+            // It may take a sample of nothing first, which comes through here too.
+            let traced = hook.traced.get();
             // SAFETY: it is the installed routine.
             unsafe { begin(hook, real) };
-            hook.signals.open.load(Relaxed)
+            let open = hook.signals.open.load(Relaxed);
+            hook.traced.set(Traced { open, ..traced });
         }
-        _ => real.address() as isize,
-    };
-    hook.traced.set((open, !std::ptr::eq(real, slot)));
-    hook.signals.open.store(TRACING, Relaxed);
-}
+        hook.signals.open.store(TRACING, Relaxed);
+    }
 
-unsafe extern "C" fn end(hook: &Hook, open: isize, packets: u32) {
-    let (open, has_span) = match open {
-        TRACING => hook.traced.get(),
-        _ => (open, false),
-    };
-    match hook.measuring.get() {
-        // SAFETY: it is the installed routine, and this is what its begin left.
-        Some((_, end, _)) if open <= READY => unsafe { end(hook, open, packets) },
-        None => {}
-        Some(_) => {
-            // SAFETY: `begin` left a slot there.
-            let slot = unsafe { Slot::at(open as usize) };
-            match hook.meter.is_busy.get() {
-                true => slot.count_busy(packets),
-                false => slot.count(packets),
+    unsafe extern "C" fn end(hook: &Hook, open: isize, packets: u32) {
+        let traced = hook.traced.get();
+        if open != TRACING || traced.open <= READY || hook.meter.is_busy.get() {
+            // SAFETY: passed on from the caller.
+            return unsafe { Self::end_otherwise(hook, open, packets) };
+        }
+        // SAFETY: `begin` left a slot there.
+        unsafe { Slot::at(traced.open as usize) }.count(packets);
+        hook.signals.open.store(READY, Relaxed);
+        if traced.has_node {
+            Self::leave(hook, traced.began, traced.node, packets);
+        }
+    }
+
+    /// For a sample, an end with no begin, or a dispatch that is busy whatever its packets.
+    #[inline(never)]
+    unsafe extern "C" fn end_otherwise(hook: &Hook, open: isize, packets: u32) {
+        let traced = match open {
+            TRACING => hook.traced.get(),
+            _ => Traced {
+                open,
+                ..Traced::default()
+            },
+        };
+        match hook.measuring.get() {
+            // SAFETY: it is the installed routine, and this is what its begin left.
+            Some((_, end, _)) if traced.open <= READY => unsafe { end(hook, traced.open, packets) },
+            None => {}
+            Some(_) => {
+                // SAFETY: `begin` left a slot there.
+                unsafe { Slot::at(traced.open as usize) }.count_busy(packets);
+                hook.signals.open.store(READY, Relaxed);
             }
-            hook.signals.open.store(READY, Relaxed);
+        }
+        if traced.has_node {
+            let busy = if hook.meter.is_busy.get() { BUSY } else { 0 };
+            Self::leave(hook, traced.began, traced.node | busy, packets);
         }
     }
-    if has_span {
-        enter(
-            hook,
-            Span::BETWEEN,
-            hook.meter.is_empty_poll(packets.into()),
-        );
+
+    unsafe extern "C-unwind" fn call(
+        a: Argument,
+        b: Argument,
+        c: Argument,
+        hook: &Hook,
+        slot: &Slot,
+        function: NodeFunction,
+    ) -> usize {
+        // SAFETY: the host vouches for its node.
+        unsafe {
+            let Some((real, node)) = slot.proxied() else {
+                return call_sample(a, b, c, hook, slot, function);
+            };
+            let began = Self::enter(hook, node);
+            let packets = if branch::runs_out(&real.countdown) {
+                call_sample(a, b, c, hook, real, function)
+            } else {
+                let packets = function(a, b, c);
+                real.count(packets as u32);
+                packets
+            };
+            Self::leave(hook, began, node, packets as u32);
+            packets
+        }
     }
 }
 
-unsafe extern "C-unwind" fn call(
+#[inline(never)]
+unsafe extern "C-unwind" fn call_sample(
     a: Argument,
     b: Argument,
     c: Argument,
     hook: &Hook,
-    slot: &Slot,
-    node: NodeFunction,
+    real: &Slot,
+    function: NodeFunction,
 ) -> usize {
-    let (real, is_due) = enter_node(hook, slot);
     // SAFETY: it is the installed routine, and the host vouches for its node.
-    let packets = unsafe {
+    unsafe {
         match hook.measuring.get() {
-            Some((.., call)) if is_due => call(a, b, c, hook, real, node),
-            _ => {
-                let packets = node(a, b, c);
-                real.count(packets as u32);
-                packets
-            }
+            Some((.., call)) => call(a, b, c, hook, real, function),
+            None => function(a, b, c),
         }
-    };
-    if !std::ptr::eq(real, slot) {
-        enter(hook, Span::BETWEEN, packets as u32 == 0);
     }
-    packets
 }

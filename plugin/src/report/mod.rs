@@ -8,6 +8,8 @@ mod list;
 mod notes;
 mod ranking;
 mod rows;
+#[doc(hidden)]
+pub mod stalls;
 mod table;
 mod time;
 mod writer;

@@ -9,7 +9,7 @@ use super::system::SystemRow;
 use crate::bundle::Kind;
 use crate::counters::{Failure, SampledEvent, Totals};
 use crate::error::{Code, Error};
-use crate::probe::{Rotation, SampleLog};
+use crate::probe::{Rotation, SampleLog, StallLog};
 use crate::sys::perf::Target;
 use crate::sys::thread::lock;
 use crate::workers::WorkerInfo;
@@ -26,6 +26,8 @@ pub(crate) enum Counters {
     Preemption(Preemption),
     /// A profile's event. It is closed once the worker has let go of it too.
     Samples(SampleStore, Arc<SampleLog>),
+    /// A watch's queue. The watch's own thread closes the events that go with it.
+    Stalls(Arc<StallLog>),
 }
 
 impl Drop for Counters {
@@ -36,6 +38,7 @@ impl Drop for Counters {
             Self::System(rows) => rows.iter().for_each(SystemRow::close),
             Self::Preemption(preemption) => preemption.close(),
             Self::Samples(store, log) => store.close(log),
+            Self::Stalls(log) => log.close(),
         }
     }
 }
@@ -102,7 +105,10 @@ impl Opening {
 
     pub fn descriptors(&self) -> usize {
         match &self.place {
-            Place::Worker(_, core, _) => self.setup.cores[*core].proven.plan.descriptors(),
+            Place::Worker(_, core, _) => match &self.setup.watch {
+                Some(watch) => watch.descriptors(),
+                None => self.setup.cores[*core].proven.plan.descriptors(),
+            },
             Place::System(rows) => rows.iter().map(|row| row.descriptors(&self.setup)).sum(),
         }
     }
@@ -111,6 +117,10 @@ impl Opening {
     pub fn open(&self, needed: usize) -> Result<Counters, Error> {
         let opened = match &self.place {
             Place::Worker(worker, core, samples) if self.setup.core_of(worker.tid)? == *core => {
+                if let Some(watch) = &self.setup.watch {
+                    let log = watch.open(worker, needed, &self.setup.machine);
+                    return log.map(Counters::Stalls);
+                }
                 if self.setup.is_profile {
                     return self.open_sampled(worker.tid, *core, samples, needed);
                 }

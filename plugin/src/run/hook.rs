@@ -12,8 +12,7 @@ use super::table::{Columns, SharedTable, TablePart};
 use crate::error::{Code, Error};
 use crate::memory;
 use crate::probe::{
-    Calibration, FAST_EVENTS, Layout, NodeStatsTable, Rotation, SampleLog, WorkerConfig,
-    WorkerControl,
+    Calibration, FAST_EVENTS, Layout, NodeStatsTable, Rotation, Traces, WorkerConfig, WorkerControl,
 };
 use crate::snapshot::{Resolution, Sampling};
 use crate::workers::{NodeNames, WorkerInfo};
@@ -34,7 +33,7 @@ pub(crate) struct WorkerEntry {
 pub(crate) struct Lent {
     table: Arc<SharedTable>,
     rotation: Option<Arc<Rotation>>,
-    sample_logs: Vec<Arc<SampleLog>>,
+    traces: Traces,
     calibration: Arc<Calibration>,
 }
 
@@ -46,7 +45,7 @@ pub(crate) struct HookPlan {
     columns: Columns,
     /// The run whose groups the hook reads, with its kind of core.
     groups: Option<(Arc<Setup>, usize, Arc<Rotation>)>,
-    sample_logs: Vec<Arc<SampleLog>>,
+    traces: Traces,
     sampling: Option<Sampling>,
     has_counters: bool,
     capacity: usize,
@@ -112,7 +111,7 @@ impl WorkerEntry {
             versions: Vec::new(),
             columns: Columns::default(),
             groups: None,
-            sample_logs: Vec::new(),
+            traces: Traces::default(),
             sampling: None,
             has_counters: false,
             capacity,
@@ -144,7 +143,7 @@ impl WorkerEntry {
         self.rest();
         for run in runs.filter(|run| run.is_running()) {
             if let Some(row) = run.row_of(self.info.id) {
-                row.watch.stop(Instant::now());
+                row.stopwatch.stop(Instant::now());
                 row.table_problem = Some(error.to_string());
                 row.history.has_gap = true;
             }
@@ -171,7 +170,7 @@ impl WorkerEntry {
                 }
                 row.history.lent_counters |= columns.lacked_counters && is_lending;
                 row.tables.push(part);
-                row.watch.start(now);
+                row.stopwatch.start(now);
                 if let Some(waited) = waited.filter(|_| columns.clock) {
                     row.count_preemption(plan.tid, waited);
                 }
@@ -181,7 +180,7 @@ impl WorkerEntry {
         self.control.assign(WorkerConfig {
             table: lent.table.nodes.clone(),
             rotation: lent.rotation.clone(),
-            sample_logs: lent.sample_logs.clone(),
+            traces: lent.traces.clone(),
             sampling: plan.sampling,
             has_counters: plan.has_counters,
             is_unfenced: lent.table.is_unfenced,
@@ -214,8 +213,10 @@ impl HookPlan {
         self.columns.clock |= columns.clock;
         self.columns.histogram |= columns.histogram;
         self.columns.batch_sizes |= columns.batch_sizes;
-        if let Supply::Open(Counters::Samples(_, log)) = &row.counters {
-            self.sample_logs.push(log.clone());
+        match &row.counters {
+            Supply::Open(Counters::Samples(_, log)) => self.traces.samples.push(log.clone()),
+            Supply::Open(Counters::Stalls(log)) => self.traces.stalls = Some(log.clone()),
+            _ => {}
         }
         if let Some(rotation) = row.rotation() {
             // Counters may be expensive to read, so their run chooses the sampling for all.
@@ -252,7 +253,7 @@ impl HookPlan {
     fn measures_as(&self, lent: &Lent) -> bool {
         let layout = &lent.table.nodes.layout;
         self.rotation().map(Arc::as_ptr) == lent.rotation.as_ref().map(Arc::as_ptr)
-            && self.sample_logs.is_empty() == lent.sample_logs.is_empty()
+            && self.traces.kinds() == lent.traces.kinds()
             && self.sampling == lent.table.sampling
             && (
                 layout.has_clock,
@@ -297,9 +298,9 @@ impl HookPlan {
         let nodes = memory::leaving_some(|| {
             let table =
                 NodeStatsTable::new(layout.into(), calibration.clone(), self.capacity as u32);
-            match self.sample_logs.is_empty() {
-                true => table,
-                false => table?.with_proxies(),
+            match self.traces.kinds() {
+                [false, false] => table,
+                _ => table?.with_proxies(),
             }
         });
         let nodes = nodes.map_err(|error| {
@@ -319,7 +320,7 @@ impl HookPlan {
         let lent = Lent {
             table: table.into(),
             rotation: self.rotation().cloned(),
-            sample_logs: self.sample_logs.clone(),
+            traces: self.traces.clone(),
             calibration,
         };
         let waited = clock.then(|| preemption::waited(self.tid)).flatten();

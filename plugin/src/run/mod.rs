@@ -19,6 +19,7 @@ mod stopwatch;
 mod system;
 mod table;
 mod view;
+mod watch;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex};
@@ -30,6 +31,7 @@ pub(crate) use row::Fold;
 pub(crate) use setup::{Draft, Setup};
 pub use start::{Start, Subject};
 pub(crate) use view::{View, place_of};
+pub(crate) use watch::{Selection, WORKER_BYTES, Watch};
 
 use crate::bundle::Kind;
 use crate::error::Error;
@@ -52,7 +54,7 @@ pub(crate) struct Run {
     /// Changes with each `clear`.
     totals_id: u64,
     /// The time that the totals cover.
-    watch: Stopwatch,
+    stopwatch: Stopwatch,
     /// The time that counts towards `for`, which a `clear` leaves alone.
     age: Stopwatch,
     /// False while another run has the counters that it needs.
@@ -86,7 +88,7 @@ impl Run {
             started_by,
             id,
             totals_id: id,
-            watch: Stopwatch::default(),
+            stopwatch: Stopwatch::default(),
             age: Stopwatch::default(),
             may_count: false,
             rows: Vec::new(),
@@ -99,7 +101,7 @@ impl Run {
     }
 
     pub fn is_running(&self) -> bool {
-        self.watch.is_running()
+        self.stopwatch.is_running()
     }
 
     /// Whether it runs, but only counts calls and packets until its counters come back.
@@ -118,6 +120,17 @@ impl Run {
             .next()
     }
 
+    /// Each worker that lacks its counters or its table, with the reason.
+    pub fn problems(&self) -> Vec<String> {
+        let problem = |row: &WorkerRun| Some(format!("{} ({})", row.past.name, row.problem()?));
+        self.rows.iter().filter_map(problem).collect()
+    }
+
+    /// The time that its totals cover.
+    pub fn seconds(&self) -> f64 {
+        self.stopwatch.elapsed(Instant::now()).as_secs_f64()
+    }
+
     /// What is left of its `for`, while it runs.
     pub fn time_left(&self) -> Option<Duration> {
         let left = (self.setup.duration?).saturating_sub(self.age.elapsed(Instant::now()));
@@ -126,17 +139,18 @@ impl Run {
 
     pub fn begin(&mut self) {
         let now = Instant::now();
-        self.watch.start(now);
+        self.stopwatch.start(now);
         self.age.start(now);
     }
 
     /// Ends the counting and keeps the totals. Dropping the result closes the counters.
     pub fn end(&mut self) -> Vec<Counters> {
         let now = Instant::now();
-        self.watch.stop(now);
+        self.stopwatch.stop(now);
         self.age.stop(now);
+        self.setup.watch.iter().for_each(|watch| watch.stop());
         self.final_rate = crate::clock::ticks_per_second();
-        self.rows.iter_mut().for_each(|row| row.watch.stop(now));
+        self.rows.iter_mut().for_each(|row| row.stopwatch.stop(now));
         let mut ended = self.allow_counters(false);
         ended.extend(self.rows.iter_mut().filter_map(WorkerRun::end_preemption));
         ended
@@ -267,7 +281,7 @@ impl Run {
             (self.rows.drain(..)).partition(|row| row.worker.is_some());
         self.rows = attached;
         let forgotten: Vec<_> = self.rows.iter_mut().map(|row| row.clear(now)).collect();
-        self.watch.zero(now);
+        self.stopwatch.zero(now);
         self.totals_id = new_id();
         let system = self.system.clone();
         move || {
@@ -296,7 +310,7 @@ impl Run {
             start_id: self.id,
             totals_id: self.totals_id,
             final_rate: (!self.is_running()).then_some(self.final_rate),
-            seconds: self.watch.elapsed(now).as_secs_f64(),
+            seconds: self.stopwatch.elapsed(now).as_secs_f64(),
             notes: (self.system_problem.iter())
                 .map(|problem| format!("The counters did not open again after a loan: {problem}."))
                 .collect(),

@@ -25,7 +25,7 @@ pub(super) struct WorkerRun {
     /// While it is attached.
     pub worker: Option<WorkerInfo>,
     /// The time for which its hook has counted for this run.
-    pub watch: Stopwatch,
+    pub stopwatch: Stopwatch,
     /// Why its counters did not open.
     problem: Option<String>,
     /// Why its hook has no table, and so counts nothing.
@@ -78,7 +78,7 @@ impl WorkerRun {
         Self {
             past: blank(&worker.name, Some(worker.index), core),
             worker: None,
-            watch: Stopwatch::default(),
+            stopwatch: Stopwatch::default(),
             problem: None,
             table_problem: None,
             counters: Supply::Off,
@@ -94,6 +94,10 @@ impl WorkerRun {
 
     pub fn is_of(&self, worker: u64) -> bool {
         self.worker.as_ref().is_some_and(|own| own.id == worker)
+    }
+
+    pub fn problem(&self) -> Option<&String> {
+        self.table_problem.as_ref().or(self.problem.as_ref())
     }
 
     /// Whether its worker has left, and `past` holds all that it counted.
@@ -131,7 +135,7 @@ impl WorkerRun {
     }
 
     pub fn depart(&mut self, place: Option<Place>) {
-        self.watch.stop(Instant::now());
+        self.stopwatch.stop(Instant::now());
         self.worker = None;
         Arc::make_mut(&mut self.past).place = place;
     }
@@ -140,7 +144,7 @@ impl WorkerRun {
     pub fn clear(&mut self, now: Instant) -> Unread {
         let forgotten = self.unread(now);
         self.past = blank(&self.past.name, self.past.index, self.past.plan);
-        (self.watch, self.version) = (Stopwatch::default(), new_version());
+        (self.stopwatch, self.version) = (Stopwatch::default(), new_version());
         self.tables.clear();
         self.history = History::default();
         (self.preemption, self.past_preemptions) = (None, Vec::new());
@@ -154,8 +158,8 @@ impl WorkerRun {
     pub fn unread(&self, now: Instant) -> Unread {
         Unread {
             past: self.past.clone(),
-            seconds: self.watch.elapsed(now).as_secs_f64(),
-            problem: self.table_problem.clone().or(self.problem.clone()),
+            seconds: self.stopwatch.elapsed(now).as_secs_f64(),
+            problem: self.problem().cloned(),
             tid: self.worker.as_ref().map(|worker| worker.tid),
             history: self.history,
             samples: self.samples.clone(),

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use crate::counters::Sampled;
 use crate::probe::{SampleLog, Span};
 use crate::snapshot::samples::SampleTotals;
-use crate::sys::ring::Record;
 use crate::sys::thread::lock;
 
 /// More places than a full ring has. Only workers that come and go can bring so many.
@@ -60,14 +60,13 @@ impl Store {
     fn drain(&mut self) {
         for log in &self.open {
             log.drain(|span, record| match record {
-                Record::Sample { .. } if self.places.len() >= MOST_PLACES => self.totals.lost += 1,
-                Record::Sample { address, period } => {
+                Sampled::Sample { .. } if self.places.len() >= MOST_PLACES => self.totals.lost += 1,
+                Sampled::Sample { address, period } => {
                     let sums = self.places.entry((span, address.unwrap_or(0))).or_default();
                     *sums = [sums[0] + 1, sums[1].saturating_add(period)];
                 }
-                Record::Lost(samples) => self.totals.lost += samples,
-                Record::Throttled => self.totals.throttled += 1,
-                Record::Other => {}
+                Sampled::Lost(samples) => self.totals.lost += samples,
+                Sampled::Throttled => self.totals.throttled += 1,
             });
         }
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::start::Start;
+use super::watch::Watch;
 use crate::bundle::{Bundle, Kind, Mode, Pmu, Registry, Rows, Variable};
 use crate::counters::{Encoder, Proven, find_faults, prove};
 use crate::error::{Code, Error};
@@ -44,6 +45,8 @@ pub(crate) struct Setup {
     pub keeps_batch_sizes: bool,
     /// Whether its one event is sampled for addresses, and not read by the hook.
     pub is_profile: bool,
+    /// If it has no bundle to speak of, and only watches for stalls.
+    pub watch: Option<Arc<Watch>>,
     includes_kernel: bool,
     cpu_name: String,
     notes: Vec<String>,
@@ -175,6 +178,7 @@ impl<'a> Draft<'a> {
             kind,
             sampling: (cores.iter().any(is_sampled) && !start.is_profile()).then_some(sampling),
             is_profile: start.is_profile(),
+            watch: None,
             duration: start.duration,
             cpu_name: registry.model(&machine.cpus[cores[0].cpu]).name,
             cores,
@@ -200,12 +204,14 @@ impl Setup {
 
     /// Whether a worker on this kind of core has counters on its thread.
     pub fn counts_on_threads(&self, core: usize) -> bool {
-        self.kind != Kind::System && !self.cores[core].proven.plan.groups.is_empty()
+        let has_groups = !self.cores[core].proven.plan.groups.is_empty();
+        self.kind != Kind::System && has_groups || self.watch.is_some()
     }
 
     /// Whether its hook reads those.
     pub fn reads_in_hook(&self, core: usize) -> bool {
-        self.kind == Kind::Node && self.counts_on_threads(core) && !self.is_profile
+        let has_groups = !self.cores[core].proven.plan.groups.is_empty();
+        self.kind == Kind::Node && has_groups && !self.is_profile
     }
 
     /// The index in `cores` for a worker's thread.

@@ -37,9 +37,10 @@ pub struct Start {
 }
 
 impl Start {
-    pub(crate) fn profile(event: &str) -> Self {
+    /// For nodes, with no other option.
+    pub(crate) fn of(subject: Subject) -> Self {
         Self {
-            subject: Subject::Profile(event.into()),
+            subject,
             kind: Some(Kind::Node),
             sampling: None,
             duration: None,

@@ -114,6 +114,15 @@ impl Histogram {
         Some((low + width * place, width * place.max(1.0 - place)))
     }
 
+    /// The middle of each bucket, and its calls.
+    #[doc(hidden)]
+    pub fn middles(&self) -> impl Iterator<Item = (f64, u64)> {
+        let fine = (self.fine_buckets.iter()).map(|&(at, calls)| (self.fine_edges(at), calls));
+        let coarse = (self.buckets.iter()).filter(|_| self.fine_buckets.is_empty());
+        let all = fine.chain(coarse.map(|&(at, calls)| (self.edges(at), calls)));
+        all.map(|((low, high), calls)| (low.midpoint(high.max(low)), calls))
+    }
+
     fn edges(&self, bucket: u8) -> (f64, f64) {
         self.edges_of(bucket.into(), COARSE, bucket == u8::MAX)
     }

@@ -12,6 +12,8 @@ mod packed;
 mod read_method;
 #[doc(hidden)]
 pub mod samples;
+#[doc(hidden)]
+pub mod stalls;
 
 use std::fmt;
 use std::sync::Arc;

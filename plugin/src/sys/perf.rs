@@ -28,6 +28,20 @@ pub(crate) struct Attributes {
     pub exclude_user: bool,
     pub exclude_kernel: bool,
     pub sampling: Option<Sampling>,
+    pub tracing: Option<Tracing>,
+}
+
+bitflags::bitflags! {
+    /// An event that records each occurrence: its id, instruction, time and address, and these.
+    #[derive(Clone, Copy, Debug)]
+    pub(crate) struct Tracing: u8 {
+        /// The thread's switches and new mappings, in records of their own.
+        const SWITCHES_AND_MAPPINGS = 1;
+        /// Where the thread entered the kernel.
+        const USER_ADDRESS = 2;
+        /// A tracepoint's.
+        const FIELDS = 4;
+    }
 }
 
 /// How an event is to interrupt its thread, and record its address and period.
@@ -65,12 +79,32 @@ impl Descriptor {
             attr.__bindgen_anon_1.sample_freq = sampling.frequency;
             attr.set_precise_ip(sampling.precision.into());
             attr.sample_type = (bindings::PERF_SAMPLE_IP | bindings::PERF_SAMPLE_PERIOD).into();
-            // A chain of one frame gives the user's address of a sample in the kernel.
-            if !what.exclude_kernel {
-                attr.sample_type |= u64::from(bindings::PERF_SAMPLE_CALLCHAIN);
-                attr.set_exclude_callchain_kernel(1);
-                attr.sample_max_stack = 1;
+        }
+        if let Some(tracing) = what.tracing {
+            attr.__bindgen_anon_1.sample_period = 1;
+            attr.sample_type = u64::from(
+                bindings::PERF_SAMPLE_IDENTIFIER
+                    | bindings::PERF_SAMPLE_IP
+                    | bindings::PERF_SAMPLE_TIME
+                    | bindings::PERF_SAMPLE_ADDR,
+            );
+            if tracing.contains(Tracing::FIELDS) {
+                attr.sample_type |= u64::from(bindings::PERF_SAMPLE_RAW);
             }
+            attr.set_sample_id_all(1);
+            attr.set_use_clockid(1);
+            attr.clockid = libc::CLOCK_MONOTONIC_RAW;
+            let has_side_records = tracing.contains(Tracing::SWITCHES_AND_MAPPINGS);
+            attr.set_context_switch(has_side_records.into());
+            attr.set_mmap_data(has_side_records.into());
+        }
+        // A chain of one frame gives the user's address of a sample in the kernel.
+        if what.sampling.is_some() && !what.exclude_kernel
+            || (what.tracing).is_some_and(|it| it.contains(Tracing::USER_ADDRESS))
+        {
+            attr.sample_type |= u64::from(bindings::PERF_SAMPLE_CALLCHAIN);
+            attr.set_exclude_callchain_kernel(1);
+            attr.sample_max_stack = 1;
         }
         let (pid, cpu) = match target {
             Target::Thread(tid) => (tid, -1),
@@ -99,6 +133,19 @@ impl Descriptor {
     pub fn reset(&self) -> io::Result<()> {
         // SAFETY: as in `enable`.
         checked(unsafe { ioctls::RESET(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    /// What its records carry.
+    pub fn id(&self) -> io::Result<u64> {
+        let mut id = 0;
+        // SAFETY: the descriptor is open, and the request writes one word.
+        checked(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) }).map(|_| id)
+    }
+
+    pub fn write_to_ring_of(&self, other: &Self) -> io::Result<()> {
+        let other = other.0.as_raw_fd() as _;
+        // SAFETY: as in `enable`.
+        checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), other) }).map(drop)
     }
 
     /// Fills `words` with the group's size, time enabled, time running and counts.

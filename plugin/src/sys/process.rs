@@ -17,6 +17,24 @@ pub(crate) fn user() -> u32 {
     unsafe { libc::geteuid() }
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum Clock {
+    /// Since 1970.
+    Wall = libc::CLOCK_REALTIME as isize,
+    /// One that nothing ever adjusts.
+    Raw = libc::CLOCK_MONOTONIC_RAW as isize,
+}
+
+pub(crate) fn nanoseconds(clock: Clock) -> u64 {
+    let mut now = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `now` is valid for writing.
+    unsafe { libc::clock_gettime(clock as _, &mut now) };
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
 /// The soft limit on open descriptors, if there is one.
 pub(crate) fn descriptor_limit() -> Option<u64> {
     soft_limit(libc::RLIMIT_NOFILE as _)

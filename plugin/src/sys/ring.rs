@@ -1,4 +1,4 @@
-//! The ring in which the kernel leaves an event's samples.
+//! The ring in which the kernel leaves an event's records.
 
 use std::io;
 use std::mem::offset_of;
@@ -6,27 +6,48 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use memmap2::{MmapOptions, MmapRaw};
-use perf_event_open_sys::bindings::{self, perf_event_mmap_page as Layout};
+use perf_event_open_sys::bindings::perf_event_mmap_page as Layout;
 
 use super::perf::Descriptor;
 use super::process;
 
-/// Over a second of samples, and an eighth of the locked memory that perf allows a user for a CPU.
-const BYTES: usize = 64 << 10;
 const WORD: u64 = size_of::<u64>() as u64;
 
-/// What a record tells.
-pub(crate) enum Record {
-    /// The thread's place in user mode, if it is known, and the events since the last sample.
-    Sample {
-        address: Option<u64>,
-        period: u64,
-    },
-    /// So many samples found the ring full.
-    Lost(u64),
-    /// The kernel paused the event, since it interrupted too often.
-    Throttled,
-    Other,
+/// One record, where it lies in the ring.
+pub(crate) struct Record<'a> {
+    ring: &'a Ring,
+    place: u64,
+    /// The kernel's `type` and `misc`.
+    pub kind: u32,
+    pub misc: u16,
+    /// Its length, with the header.
+    pub words: u64,
+}
+
+impl Record<'_> {
+    /// The header is word 0.
+    pub fn word(&self, index: u64) -> u64 {
+        self.ring.data(self.place + index * WORD)
+    }
+
+    fn bytes(&self, offset: usize) -> impl Iterator<Item = u8> {
+        let words = (offset as u64 / WORD..self.words).map(|index| self.word(index));
+        words
+            .flat_map(u64::to_ne_bytes)
+            .skip(offset % WORD as usize)
+    }
+
+    /// The 32 bits at this byte.
+    pub fn number(&self, offset: usize) -> u32 {
+        let mut bytes = self.bytes(offset);
+        u32::from_ne_bytes([(); 4].map(|()| bytes.next().unwrap_or(0)))
+    }
+
+    /// The text that starts at this byte.
+    pub fn text(&self, offset: usize) -> String {
+        let bytes: Vec<_> = self.bytes(offset).take_while(|&byte| byte != 0).collect();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
 }
 
 /// A control page and the data. Both are only ever read as atomics.
@@ -36,10 +57,10 @@ pub(crate) struct Ring {
 }
 
 impl Ring {
-    /// For an event that was opened with a [`super::perf::Sampling`].
-    pub fn map(event: &Descriptor) -> io::Result<Self> {
+    /// For an event that samples or traces. `bytes` is a power of two.
+    pub fn map(event: &Descriptor, bytes: usize) -> io::Result<Self> {
         let data_start = process::page_size();
-        let length = data_start + BYTES.max(data_start);
+        let length = data_start + bytes.max(data_start);
         let mapping = MmapOptions::new().len(length).map_raw(&event.0)?;
         let ring = Self {
             mapping,
@@ -67,36 +88,31 @@ impl Ring {
         self.word(offset_of!(Layout, data_head)).load(Acquire)
     }
 
+    fn data(&self, place: u64) -> u64 {
+        let offset = (place % self.capacity() as u64) & !(WORD - 1);
+        self.word(self.data_start + offset as usize).load(Relaxed)
+    }
+
     /// Gives each record that has not been read and starts before `end`, and frees its room.
-    /// One thread at a time may read.
-    pub fn read_until(&self, end: u64, mut take: impl FnMut(Record)) {
+    /// Returns the bytes that were unread just before that. One thread at a time may read.
+    pub fn read_until(&self, end: u64, mut take: impl FnMut(&Record)) -> u64 {
         let tail = self.word(offset_of!(Layout, data_tail));
-        let mut place = tail.load(Relaxed);
+        let first = tail.load(Relaxed);
+        let mut place = first;
         while place < end {
-            let word = |index: u64| {
-                let offset = ((place + index * WORD) % self.capacity() as u64) & !(WORD - 1);
-                self.word(self.data_start + offset as usize).load(Relaxed)
+            let [a, b, c, d, e, f, g, h] = self.data(place).to_ne_bytes();
+            let record = Record {
+                ring: self,
+                place,
+                kind: u32::from_ne_bytes([a, b, c, d]),
+                misc: u16::from_ne_bytes([e, f]),
+                words: (u64::from(u16::from_ne_bytes([g, h])) / WORD).max(1),
             };
-            let [a, b, c, d, e, f, g, h] = word(0).to_ne_bytes();
-            let (kind, misc) = (u32::from_ne_bytes([a, b, c, d]), u16::from_ne_bytes([e, f]));
-            let words = (u64::from(u16::from_ne_bytes([g, h])) / WORD).max(1);
-            let mode = u32::from(misc) & bindings::PERF_RECORD_MISC_CPUMODE_MASK;
-            take(match kind {
-                bindings::PERF_RECORD_SAMPLE => Record::Sample {
-                    // In the kernel, the user's address ends a call chain: its length, a marker, it.
-                    address: match mode {
-                        bindings::PERF_RECORD_MISC_USER => Some(word(1)),
-                        _ => (words >= 6).then(|| word(words - 1)),
-                    },
-                    period: word(2),
-                },
-                bindings::PERF_RECORD_LOST => Record::Lost(word(2)),
-                bindings::PERF_RECORD_LOST_SAMPLES => Record::Lost(word(1)),
-                bindings::PERF_RECORD_THROTTLE => Record::Throttled,
-                _ => Record::Other,
-            });
-            place += words * WORD;
+            take(&record);
+            place += record.words * WORD;
         }
+        let unread = self.head().saturating_sub(first);
         tail.store(place, Release);
+        unread
     }
 }

@@ -31,7 +31,7 @@ fn follow(perfmon: &Perfmon, file: &Path, steps: usize, mut step: impl FnMut(usi
         totals.update(now.clone()).unwrap();
         writer.append(intervals.up_to(now).unwrap()).unwrap();
     }
-    writer.finish(None).unwrap();
+    writer.finish(None, None).unwrap();
     totals
 }
 

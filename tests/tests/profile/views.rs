@@ -84,7 +84,9 @@ fn enter_in_top_opens_a_nodes_functions_and_leaving_ends_the_sampling() {
     top.press("\r");
     top.wait_for(|screen| screen.contains("acl: ") && screen.contains("in hash_probe"));
     top.press("\x1b");
-    top.wait_for(|screen| screen.contains("Enter functions") && host.perf_descriptors() == 0);
+    top.wait_for(|screen| screen.contains("Enter functions"));
+    top.press("w");
+    top.wait_for(|_| host.perf_descriptors() == 0);
 }
 
 #[test]

@@ -14,6 +14,8 @@ tests:
       - {series: 'perfmon_node_packets_total{instance="a",worker="w",node="n"}', values: 0+6000000x120}
       - {series: 'perfmon_node_calls_total{instance="a",worker="w",node="n"}', values: 0+60000x120}
       - {series: 'perfmon_node_dropped_samples_total{instance="a",worker="w",node="n"}', values: 0+0x90 30000+30000x30}
+      - {series: 'perfmon_worker_stalls_total{instance="a",worker="w",cause="slept"}', values: 0+0x116 1+0x3}
+      - {series: 'perfmon_worker_stalls_total{instance="b",worker="w",cause="slept"}', values: 7+0x120}
       # Twice the cost a packet, but in batches a tenth of the size.
       - {series: 'perfmon_worker_seconds_total{instance="b",worker="w"}', values: 0+60x120}
       - {series: 'perfmon_node_busy_seconds_total{instance="b",worker="w",node="n"}', values: 0+10x90 920+20x30}
@@ -33,3 +35,4 @@ tests:
           - {labels: '{alertname="PerfmonWorkerSaturated",instance="a"}', value: 1}
           - {labels: '{alertname="PerfmonNodeSlower",instance="a"}', value: 1}
           - {labels: '{alertname="PerfmonSamplesDropped",instance="a"}', value: 1}
+          - {labels: '{alertname="PerfmonWorkerStalls",instance="a"}', value: 1}

@@ -260,3 +260,43 @@ fn a_workers_busy_time_is_kept_through_looks_that_find_no_sample() {
         (state("busy") - busy).abs() < 1e-6 && state("empty_poll") == 0.0 && state("between") > 0.0
     );
 }
+
+#[test]
+fn stalls_and_call_times_are_served_and_the_watch_is_kept_on() {
+    let (perfmon, mut worker, node) = local::host();
+    let folder = TempDir::new().unwrap();
+    perfmon.listen(&folder.path().join("socket")).unwrap();
+    let mut program = product::perfmon();
+    program.env("PERFMON_SOCKET", folder.path().join("socket"));
+    let options = ["--bundle", "runtime every 1", "--stalls=1000"];
+    let mut exporter = Exporter::start(program, &options);
+    let first = exporter.scrape(true);
+    assert_eq!(first["perfmon_stall_threshold_seconds"], 0.001);
+    assert_eq!(
+        first["perfmon_worker_stalls_total{worker=\"w0\",cause=\"slept\"}"],
+        0.0
+    );
+    for round in [1.0, 2.0] {
+        for microseconds in [0, 0, 0, 1500, 1500] {
+            worker.begin(node);
+            worker.end(spin(microseconds));
+        }
+        let now = exporter.scrape(true);
+        let stalls = "perfmon_stalls_total{worker=\"w0\",node=\"lookup\"";
+        let stalls = now.iter().filter(|(key, _)| key.starts_with(stalls));
+        let up_to =
+            |le| now[&format!("perfmon_node_call_seconds_bucket{{node=\"lookup\",le=\"{le}\"}}")];
+        // A short call may be preempted, and then is both a stall and a long call.
+        let long = up_to("+Inf") - up_to("0.001");
+        assert_eq!(
+            [stalls.map(|it| it.1).sum(), up_to("+Inf")],
+            [long, 5.0 * round]
+        );
+        assert!((2.0 * round..4.0 * round).contains(&long));
+        local::ok(&perfmon, "perfmon reset force");
+        wait_for("the watch and the bundle", || {
+            let active = local::ok(&perfmon, "show perfmon active-bundle");
+            (active.contains("name: runtime") && active.contains("watch: on")).then_some(())
+        });
+    }
+}

@@ -26,7 +26,7 @@ fn promtool_accepts_the_rules_and_they_fire_when_they_should() {
 fn promtool_accepts_the_metrics_of_each_type_of_run() {
     for bundle in ["runtime", "page-faults", "page-faults type node every 1"] {
         let mut host = OddHost::new();
-        let exporter = Exporter::start(host.program(), &["--bundle", bundle]);
+        let exporter = Exporter::start(host.program(), &["--bundle", bundle, "--stalls=1"]);
         host.dispatch();
         let page = wait_for("the nodes", || {
             Some(get(&exporter.address, "/metrics")).filter(|page| page.contains("=1+1"))
@@ -42,10 +42,11 @@ fn promtool_accepts_the_metrics_of_each_type_of_run() {
 }
 
 #[test]
-fn prometheus_scrapes_the_demo_and_runs_the_manuals_queries() {
-    let (demo, mut odd) = (Demo::start(&["--load", "10"]), OddHost::new());
+fn prometheus_scrapes_the_demo_and_runs_the_manuals_and_the_dashboards_queries() {
+    let demo = Demo::start(&["--load", "10", "--plant", "stall:page-faults"]);
+    let (mut odd, options) = (OddHost::new(), ["--bundle", "runtime", "--stalls"]);
     let programs = [demo.perfmon(), odd.program()];
-    let exporters = programs.map(|program| Exporter::start(program, &["--bundle", "runtime"]));
+    let exporters = programs.map(|program| Exporter::start(program, &options));
     odd.dispatch();
 
     let folder = TempDir::new().unwrap();
@@ -81,7 +82,20 @@ fn prometheus_scrapes_the_demo_and_runs_the_manuals_queries() {
             "{name}"
         );
     }
-    let manual = fs::read_to_string(product::root().join("docs/prometheus.md")).unwrap();
+    wait_for("a rate of stalls", || {
+        query("rate(perfmon_stalls_total{node='ip4-rewrite',cause='page_faults'}[1m]) > 0").pop()
+    });
+    let read = |name| fs::read_to_string(product::root().join("docs").join(name)).unwrap();
+    let dashboard: Value = read("grafana-dashboard.json").parse().unwrap();
+    let panels = dashboard["panels"].as_array().unwrap();
+    assert!(panels.len() >= 8);
+    for panel in panels {
+        let text = panel["targets"][0]["expr"].as_str().unwrap();
+        let text = (text.replace("$instance", ".+")).replace("$__rate_interval", "1m");
+        assert!(!query(&text).is_empty(), "{text}");
+    }
+    assert!(!query("increase(perfmon_worker_stalls_total[5m]) > 0").is_empty());
+    let manual = read("prometheus.md");
     let examples = manual.split("```promql").skip(1);
     let examples: Vec<_> = examples
         .filter_map(|rest| rest.split("```").next())

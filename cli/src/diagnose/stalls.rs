@@ -1,0 +1,99 @@
+//! What the stalls show: a finding for each cause that comes again and again.
+
+use perfmon_plugin::report::stalls::{explanation, place, remedy};
+use perfmon_plugin::snapshot::stalls::{Cause, Stalls, Sum};
+
+use super::finding::Finding;
+use super::ranking::Ranking;
+
+/// One stall may be a first touch of our own code, or any other accident.
+const LEAST_STALLS: u64 = 2;
+/// Stalls that could hit any node are one node's if it has this many, and this many times its share.
+const LEAST_IN_A_NODE: u64 = 3;
+const TIMES_ITS_SHARE: f64 = 3.0;
+
+/// Those that are a node's own doing, and those that are the machine's.
+pub fn findings(stalls: &Stalls, ranking: &Ranking) -> [Vec<Finding>; 2] {
+    let mut sums = Sum::merge(stalls.sums.iter().cloned(), |_| ());
+    let of_cause = |cause| sums.iter().filter(move |it: &&Sum| it.cause == cause);
+    let totals = Cause::ALL.map(|cause| of_cause(cause).map(|it| it.stalls).sum::<u64>());
+    let is_its_own = |sum: &mut Sum| {
+        let node = (ranking.nodes.iter()).find(|it| Some(&it.name) == sum.node.as_ref());
+        let expected = node.map_or(1.0, |it| it.share) * totals[sum.cause as usize] as f64;
+        match sum.cause {
+            Cause::PageFaults | Cause::Slept => sum.stalls >= LEAST_STALLS,
+            _ => {
+                sum.stalls >= LEAST_IN_A_NODE
+                    && sum.stalls as f64 >= TIMES_ITS_SHARE * expected + 2.0
+            }
+        }
+    };
+    let own: Vec<_> = sums.extract_if(.., is_its_own).collect();
+    let own = own.iter().map(|sum| {
+        let subject = match &sum.node {
+            Some(node) => format!("{node} stalls"),
+            None => "workers stall between nodes".into(),
+        };
+        let mut finding = finding(stalls, sum, &subject, false);
+        finding.stalled_node = sum.node.clone();
+        finding
+    });
+    sums.iter_mut().for_each(|sum| sum.node = None);
+    let mut others = Sum::merge(sums, |_| ());
+    others.retain(|it| matches!(it.cause, Cause::Preempted | Cause::Interrupt));
+    others.retain(|it| it.stalls >= LEAST_STALLS);
+    let others = others
+        .iter()
+        .map(|it| finding(stalls, it, "workers stall", true));
+    [own.collect(), others.collect()]
+}
+
+fn finding(stalls: &Stalls, sum: &Sum, subject: &str, is_anywhere: bool) -> Finding {
+    let reason = match sum.cause {
+        Cause::PageFaults => "on page faults",
+        Cause::Preempted => "when preempted by another task",
+        Cause::Slept => "in a sleep",
+        Cause::Interrupt => "on interrupts",
+        Cause::Unexplained => "for no cause that the host can see",
+    };
+    let kept = stalls.stalls.iter();
+    let kept = kept.filter(|it| it.cause == sum.cause && (is_anywhere || it.node == sum.node));
+    let worst = kept.max_by(|a, b| a.microseconds.total_cmp(&b.microseconds));
+    let mut evidence = vec![format!(
+        "{} stalls over {} µs in {:.1} s, of {:.0} µs on average (stalls)",
+        sum.stalls,
+        stalls.over,
+        stalls.seconds,
+        sum.microseconds / sum.stalls as f64
+    )];
+    evidence.extend(worst.map(|it| {
+        let (length, node, why) = (it.microseconds, place(it), explanation(it));
+        format!(
+            "the worst took {length:.0} µs at {} on {}, {node}: {why}",
+            it.time, it.worker
+        )
+    }));
+    Finding {
+        claim: format!("{subject} {reason}"),
+        evidence,
+        advice: remedy(sum.cause).into(),
+        place: worst.and_then(|it| it.code.as_ref()?.place.clone()),
+        ..Finding::default()
+    }
+}
+
+/// A line on them all, whether or not they make a finding.
+pub fn summary(stalls: &Stalls) -> String {
+    let counts = Cause::ALL.into_iter().filter_map(|cause| {
+        let sums = stalls.sums.iter().filter(|sum| sum.cause == cause);
+        let count: u64 = sums.map(|sum| sum.stalls).sum();
+        (count > 0).then(|| format!("{count} {}", cause.name()))
+    });
+    match (stalls.total, stalls.over) {
+        (0, over) => format!("Stalls over {over} µs: none."),
+        (total, over) => format!(
+            "Stalls over {over} µs: {total} ({}). `perfmon stalls` lists such stalls one by one.",
+            counts.collect::<Vec<_>>().join(", ")
+        ),
+    }
+}

@@ -1,0 +1,80 @@
+//! The host's watch for stalls, as a client sees it.
+
+use anyhow::{Context, Result, bail};
+use perfmon_plugin::Code;
+use perfmon_plugin::snapshot::stalls::{HIGHEST_THRESHOLD, Stalls};
+
+use crate::live::OwnRun;
+use crate::profile::symbols::Symbols;
+
+/// Reads a threshold.
+pub fn threshold(text: &str) -> Result<u32, String> {
+    let text = text.trim().to_lowercase();
+    let number = text.trim_end_matches("us").trim_end_matches("µs").parse();
+    (number
+        .ok()
+        .filter(|it| (1..=HIGHEST_THRESHOLD).contains(it)))
+    .ok_or_else(|| format!("give whole microseconds, from 1 to {HIGHEST_THRESHOLD}"))
+}
+
+/// Keeps a watch on for as long as this connection lasts. It joins one that is on already.
+pub fn start(run: &mut OwnRun, over: Option<u32>) -> Result<()> {
+    let over = over.map_or(String::new(), |over| format!("over {over}"));
+    match run.command(&format!("perfmon watch stalls {over}")) {
+        Err(error) if error.code() == Code::Invalid => {
+            bail!("the host's library is too old to watch for stalls: update it")
+        }
+        answer => Ok(answer.map(drop)?),
+    }
+}
+
+/// What the watch has kept, with these options of `show stalls`. None if there is no watch.
+pub fn ask(run: &mut OwnRun, options: &str) -> Result<Option<Stalls>> {
+    parse(run.command(&command(options)))
+}
+
+pub fn command(options: &str) -> String {
+    format!("show perfmon stalls json {options}")
+}
+
+pub fn parse(answer: Result<String, perfmon_plugin::Error>) -> Result<Option<Stalls>> {
+    match answer {
+        // An older library does not know the command.
+        Err(error) if matches!(error.code(), Code::State | Code::Invalid) => Ok(None),
+        answer => serde_json::from_str(&answer?)
+            .context("cannot read the host's stalls: use a perfmon as new as the host's library"),
+    }
+}
+
+/// The moment from which a program wants the stalls.
+#[derive(Default)]
+pub struct Since(Stalls);
+
+impl Since {
+    pub fn now(run: &mut OwnRun) -> Result<Self> {
+        Ok(Self(ask(run, "last 0")?.unwrap_or_default()))
+    }
+
+    /// Those since then, with their functions. None if no watch was on in that time.
+    pub fn stalls(&self, run: &mut OwnRun) -> Result<Option<Stalls>> {
+        let is_new = |now: &Stalls| self.0.is_on || now.watch != self.0.watch;
+        Ok(ask(run, "")?.filter(is_new).map(|mut stalls| {
+            stalls.subtract(&self.0);
+            name_code(&mut stalls, run.host_process());
+            stalls
+        }))
+    }
+}
+
+/// Gives each instruction its function and line, where its file has those.
+pub fn name_code(stalls: &mut Stalls, process: Option<i32>) {
+    let mut symbols = Symbols::new(process);
+    for code in stalls.stalls.iter_mut().filter_map(|it| it.code.as_mut()) {
+        let module = symbols.add_module(code.module.clone());
+        let found = symbols.code((Some(module), code.offset));
+        code.place = found.own_frame().map(|frame| match frame.place() {
+            Some(line) => format!("{line} in {}", frame.function),
+            None => frame.function.clone(),
+        });
+    }
+}

@@ -1,0 +1,262 @@
+//! What the kernel tells of one thread: its page faults, switches and interrupts, in one ring.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use perf_event_open_sys::bindings as abi;
+
+use super::failure::{Call, Failure};
+use super::permissions::{Permissions, Privilege};
+use crate::machine::tracepoints::Tracepoint;
+use crate::sys::perf::{Attributes, Descriptor, TYPE_SOFTWARE, Target, Tracing};
+use crate::sys::ring::{Record, Ring};
+
+/// Room for 3,000 faults, or less where locked memory is short.
+const RING_BYTES: [usize; 3] = [256 << 10, 64 << 10, 16 << 10];
+/// A ring with less room than this may have refused a record.
+const NEARLY_FULL: u64 = 512;
+/// The kernel's, by their numbers.
+const SOFTIRQS: [&str; 10] = [
+    "HI", "TIMER", "NET_TX", "NET_RX", "BLOCK", "IRQ_POLL", "TASKLET", "SCHED", "HRTIMER", "RCU",
+];
+/// x86's interrupts that have no handler. Other CPUs' all have one.
+const VECTORS: [(&str, &str); 3] = [
+    ("local_timer", "timer"),
+    ("call_function", "call from another CPU"),
+    ("call_function_single", "call from another CPU"),
+];
+
+/// Something that happened to the thread.
+pub(crate) enum Traced {
+    /// With the address that was touched, and the instruction that did so.
+    FaultBegan {
+        address: u64,
+        code: u64,
+    },
+    FaultEnded {
+        is_major: bool,
+    },
+    /// Where it is about to leave its CPU.
+    LeavesAt(u64),
+    /// Who is about to get that.
+    NextTask(Arc<str>),
+    LeftCpu {
+        is_preempted: bool,
+    },
+    GotCpu,
+    InterruptBegan(Arc<str>),
+    InterruptEnded,
+    /// It has mapped these addresses, under this name.
+    Mapped(Range<u64>, String),
+}
+
+/// What an event's samples mean. A number is the offset of a tracepoint's field.
+#[derive(Clone, Copy)]
+enum Source {
+    FaultBegan,
+    FaultEnded { is_major: bool },
+    LeavesAt,
+    NextTask(usize),
+    Handler(usize),
+    Softirq(usize),
+    Vector(&'static str),
+    InterruptEnded,
+}
+
+/// The events that this process may trace.
+pub(crate) struct TracePlan {
+    /// The first has the ring.
+    events: Vec<(Source, Attributes)>,
+    /// What cannot be seen, and how it could be.
+    pub note: Option<String>,
+}
+
+fn event(source: Source, type_id: u32, config: u64, tracing: Tracing) -> (Source, Attributes) {
+    let attributes = Attributes {
+        type_id,
+        config: [config, 0, 0],
+        exclude_kernel: matches!(source, Source::FaultBegan | Source::FaultEnded { .. }),
+        tracing: Some(tracing),
+        ..Attributes::default()
+    };
+    (source, attributes)
+}
+
+fn software(source: Source, config: u32, tracing: Tracing) -> (Source, Attributes) {
+    event(source, TYPE_SOFTWARE, config.into(), tracing)
+}
+
+fn tracepoints() -> Vec<(Source, Attributes)> {
+    let one = |name: &str, source: &dyn Fn(&Tracepoint) -> Option<Source>| {
+        let found = Tracepoint::find(name)?;
+        let kind = abi::PERF_TYPE_TRACEPOINT;
+        Some(event(source(&found)?, kind, found.id, Tracing::FIELDS))
+    };
+    let pair = |name: &str, source: &dyn Fn(&Tracepoint) -> Option<Source>| {
+        let exit = one(&format!("{name}_exit"), &|_| Some(Source::InterruptEnded));
+        Some([one(&format!("{name}_entry"), source)?, exit?])
+    };
+    let switch = one("sched/sched_switch", &|it| {
+        it.offset_of("char next_comm[16]").map(Source::NextTask)
+    });
+    let handlers = pair("irq/irq_handler", &|it| {
+        it.offset_of("__data_loc char[] name").map(Source::Handler)
+    });
+    let softirqs = pair("irq/softirq", &|it| {
+        it.offset_of("unsigned int vec").map(Source::Softirq)
+    });
+    let vectors = VECTORS.map(|(vector, name)| {
+        pair(&format!("irq_vectors/{vector}"), &|_| {
+            Some(Source::Vector(name))
+        })
+    });
+    let pairs = [handlers, softirqs].into_iter().chain(vectors).flatten();
+    pairs.flatten().chain(switch).collect()
+}
+
+impl TracePlan {
+    pub fn find() -> Self {
+        if let Err(reason) = Privilege::User.check() {
+            let note = format!(
+                "No cause can be seen, and a stall of a worker that has no packets is taken for an \
+                 idle sleep: {reason}."
+            );
+            return Self {
+                events: Vec::new(),
+                note: Some(note),
+            };
+        }
+        let ended = |is_major, id| software(Source::FaultEnded { is_major }, id, Tracing::empty());
+        let mut events = vec![
+            software(
+                Source::FaultBegan,
+                abi::PERF_COUNT_SW_PAGE_FAULTS,
+                Tracing::SWITCHES_AND_MAPPINGS,
+            ),
+            ended(false, abi::PERF_COUNT_SW_PAGE_FAULTS_MIN),
+            ended(true, abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ),
+        ];
+        let (has_kernel, it) = (Privilege::Kernel.check().is_ok(), Permissions::read());
+        if has_kernel {
+            let switches = abi::PERF_COUNT_SW_CONTEXT_SWITCHES;
+            events.push(software(Source::LeavesAt, switches, Tracing::USER_ADDRESS));
+        }
+        let may_trace = it.cap_perfmon || it.cap_sys_admin || it.perf_event_paranoid == Some(-1);
+        let tracepoints = may_trace.then(tracepoints).unwrap_or_default();
+        let note = match (may_trace, has_kernel) {
+            _ if !tracepoints.is_empty() => None,
+            (true, _) => Some(
+                "Interrupts and the tasks that preempt a worker cannot be seen: mount tracefs at \
+                 /sys/kernel/tracing, let the host read it, and watch again.",
+            ),
+            (_, true) => Some(
+                "With CAP_PERFMON and a readable tracefs, the host would also see interrupts and the \
+                 tasks that preempt a worker.",
+            ),
+            _ => Some(
+                "With CAP_PERFMON the host would also see where a worker sleeps, and with a readable \
+                 tracefs too, interrupts and the tasks that preempt it.",
+            ),
+        };
+        events.extend(tracepoints);
+        let note = note.map(String::from);
+        Self { events, note }
+    }
+
+    /// For each thread.
+    pub fn descriptors(&self) -> usize {
+        self.events.len()
+    }
+
+    /// Opens and enables its events, if it has any.
+    pub fn open(&self, tid: i32) -> Result<Option<ThreadTrace>, Failure> {
+        let failed = |call| move |error| Failure::of_trace(call, error);
+        let mut events = Vec::new();
+        for (source, what) in &self.events {
+            let descriptor = Descriptor::open(what, Target::Thread(tid), None);
+            let descriptor = descriptor.map_err(failed(Call::Open))?;
+            let id = descriptor.id().map_err(failed(Call::Read))?;
+            events.push((id, *source, descriptor));
+        }
+        let Some(((.., first), others)) = events.split_first() else {
+            return Ok(None);
+        };
+        let [large, smaller @ ..] = RING_BYTES.map(|bytes| move || Ring::map(first, bytes));
+        let ring = (smaller.iter()).fold(large(), |ring, map| ring.or_else(|_| map()));
+        let ring = ring.map_err(failed(Call::MapRing))?;
+        for (.., other) in others {
+            (other.write_to_ring_of(first)).map_err(failed(Call::MapRing))?;
+        }
+        // In this order, nothing is seen to begin unless its end will be seen too.
+        for (.., event) in events.iter().rev() {
+            event.enable().map_err(failed(Call::Enable))?;
+        }
+        Ok(Some(ThreadTrace { ring, events }))
+    }
+}
+
+/// One thread's events. Closing the last user of a tracepoint takes tens of milliseconds.
+pub(crate) struct ThreadTrace {
+    ring: Ring,
+    /// With the id that each one's samples have.
+    events: Vec<(u64, Source, Descriptor)>,
+}
+
+impl ThreadTrace {
+    /// Gives each new record with its time on `CLOCK_MONOTONIC_RAW`. Returns how full the ring was,
+    /// from 0 to 1. At 1, records after the last may have been lost.
+    pub fn drain(&self, mut take: impl FnMut(u64, Traced)) -> f64 {
+        let unread = self.ring.read_until(self.ring.head(), |record| {
+            if let Some((time, traced)) = self.decode(record) {
+                take(time, traced);
+            }
+        });
+        ((unread + NEARLY_FULL) as f64 / self.ring.capacity() as f64).min(1.0)
+    }
+
+    fn decode(&self, record: &Record) -> Option<(u64, Traced)> {
+        let has = |flag| u32::from(record.misc) & flag != 0;
+        let traced = match record.kind {
+            abi::PERF_RECORD_SAMPLE => return Some((record.word(3), self.decode_sample(record)?)),
+            abi::PERF_RECORD_SWITCH if has(abi::PERF_RECORD_MISC_SWITCH_OUT) => Traced::LeftCpu {
+                is_preempted: has(abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT),
+            },
+            abi::PERF_RECORD_SWITCH => Traced::GotCpu,
+            // The process, the address, the length, the offset in the file, and the name.
+            abi::PERF_RECORD_MMAP => {
+                let (start, length) = (record.word(2), record.word(3));
+                Traced::Mapped(start..start.saturating_add(length), record.text(5 * 8))
+            }
+            _ => return None,
+        };
+        // These end with a time and an id.
+        Some((record.word(record.words.checked_sub(2)?), traced))
+    }
+
+    /// A sample has an id, an instruction, a time, an address, and then a call chain or fields.
+    fn decode_sample(&self, record: &Record) -> Option<Traced> {
+        /// After the size of the fields.
+        const FIELDS: usize = 5 * 8 + 4;
+        let (_, source, _) = self.events.iter().find(|it| it.0 == record.word(1))?;
+        Some(match *source {
+            Source::FaultBegan => Traced::FaultBegan {
+                address: record.word(4),
+                code: record.word(2),
+            },
+            Source::FaultEnded { is_major } => Traced::FaultEnded { is_major },
+            // The chain's length, a marker, and the user's address.
+            Source::LeavesAt => Traced::LeavesAt((record.words > 7).then(|| record.word(7))?),
+            Source::NextTask(field) => Traced::NextTask(record.text(FIELDS + field).into()),
+            Source::Handler(field) => {
+                let name = FIELDS + (record.number(FIELDS + field) & 0xffff) as usize;
+                Traced::InterruptBegan(record.text(name).into())
+            }
+            Source::Softirq(field) => {
+                let name = SOFTIRQS.get(record.number(FIELDS + field) as usize);
+                Traced::InterruptBegan(format!("softirq {}", name.unwrap_or(&"?")).into())
+            }
+            Source::Vector(name) => Traced::InterruptBegan(name.into()),
+            Source::InterruptEnded => Traced::InterruptEnded,
+        })
+    }
+}

@@ -1,0 +1,186 @@
+//! A watch's stalls as text: the worst and the latest, their sums, and each cause's remedy.
+
+use std::cmp::Reverse;
+
+use crate::snapshot::stalls::{Cause, Stall, Stalls, Sum, Watched};
+use crate::text::{Align, printable, some_of, table, wrap};
+
+/// What stands for the node of what is in none.
+pub const BETWEEN: &str = "(between nodes)";
+/// So many of the worst are listed, and of the latest.
+const LISTED: usize = 10;
+const MOST_SUMS: usize = 20;
+
+/// What to do about a cause.
+pub fn remedy(cause: Cause) -> &'static str {
+    match cause {
+        Cause::PageFaults => {
+            "Allocate and touch the memory at start-up, and lock it with mlockall. Keep mmap, madvise \
+             and a growing heap off the packets' path, and turn NUMA balancing off."
+        }
+        Cause::Preempted => {
+            "Give each worker a CPU of its own: pin it, and keep other tasks off that CPU with a cpuset \
+             or isolcpus. A cgroup's CPU quota preempts too."
+        }
+        Cause::Slept => {
+            "Move blocking calls, such as logging, file access and contended locks, to another thread."
+        }
+        Cause::Interrupt => {
+            "Steer interrupts off the workers' CPUs with /proc/irq/N/smp_affinity or irqaffinity, and \
+             stop their timer ticks with nohz_full."
+        }
+        Cause::Unexplained => {
+            "If they are in one node, its own code is slow or spins, and `perfmon profile --node NAME \
+             --lines` shows that code. If they are anywhere, suspect the hypervisor, the firmware, or \
+             interrupts that the host may not see."
+        }
+    }
+}
+
+/// A stall's cause, with all that is known of it.
+pub fn explanation(stall: &Stall) -> String {
+    let mut text = match (stall.cause, stall.faults) {
+        (Cause::PageFaults, 1) => "1 page fault".into(),
+        (Cause::PageFaults, count) if stall.is_incomplete => {
+            format!("at least {count} page faults")
+        }
+        (Cause::PageFaults, count) => format!("{count} page faults"),
+        (Cause::Unexplained, _) if stall.is_incomplete => "unexplained; records were lost".into(),
+        (cause, _) => cause.name().to_owned(),
+    };
+    if stall.major_faults > 0 {
+        text += &format!(" ({} major)", stall.major_faults);
+    }
+    match (stall.cause, &stall.by) {
+        (Cause::Interrupt, Some(name)) => text += &format!(": {name}"),
+        (_, Some(task)) => text += &format!(" by {task}"),
+        _ => {}
+    }
+    text.extend(stall.mapping.iter().map(|name| format!(" in {name}")));
+    text.extend(stall.code.iter().map(|code| match &code.place {
+        Some(place) => format!(", at {place}"),
+        None => {
+            let file = code.module.path.rsplit('/').next().unwrap_or_default();
+            format!(", at {file}+{:#x}", code.offset)
+        }
+    }));
+    match stall.other_workers {
+        0 => text,
+        1 => format!("{text}; with 1 other worker"),
+        others => format!("{text}; with {others} other workers"),
+    }
+}
+
+/// Its node, or the one that it followed.
+pub fn place(stall: &Stall) -> String {
+    match (&stall.node, stall.before.last()) {
+        (Some(node), _) => node.to_string(),
+        (None, Some(before)) => format!("(after {})", before.node),
+        (None, None) => BETWEEN.into(),
+    }
+}
+
+/// The answer to `show perfmon stalls`.
+pub fn render(stalls: &Stalls) -> String {
+    let count = match stalls.total {
+        0 => "No stall".into(),
+        1 => "1 stall".into(),
+        total => format!("{total} stalls"),
+    };
+    let state = if stalls.is_on {
+        "; the watch is on"
+    } else {
+        ""
+    };
+    let (over, seconds) = (stalls.over, stalls.seconds);
+    let mut out = format!("{count} over {over} µs in {seconds:.1} s{state}\n");
+    out += &list(&stalls.stalls);
+    let sums = Sum::merge(stalls.sums.iter().cloned(), |_| ());
+    out += &sum_table(&sums);
+    let mut causes = Cause::ALL.to_vec();
+    causes.retain(|&cause| sums.iter().any(|sum| sum.cause == cause));
+    causes.sort_by_key(|&cause| sums.iter().position(|sum| sum.cause == cause));
+    let remedies = causes
+        .iter()
+        .map(|&it| format!("{}: {}", it.name(), remedy(it)));
+    for paragraphs in [remedies.collect(), notes(stalls)] {
+        out.extend((!paragraphs.is_empty()).then_some('\n'));
+        (paragraphs.iter()).for_each(|text| wrap(&mut out, &printable(text), 0, 2));
+    }
+    out
+}
+
+fn list(stalls: &[Stall]) -> String {
+    let mut places: Vec<_> = (0..stalls.len()).collect();
+    let older = stalls.len().saturating_sub(LISTED);
+    places[..older].sort_by_key(|&place| Reverse(stalls[place].microseconds as u64));
+    places.drain(LISTED.min(older)..older);
+    places.sort_unstable();
+    let lines = places.iter().map(|&place| &stalls[place]).map(|stall| {
+        [
+            stall.time.clone(),
+            stall.worker.to_string(),
+            self::place(stall),
+            stall.packets.map_or("-".into(), |it| it.to_string()),
+            format!("{:.1}", stall.microseconds),
+            explanation(stall),
+        ]
+    });
+    use Align::{Left, Right};
+    let heading = ["Time", "Worker", "Node", "Packets", "µs", "Cause"].map(String::from);
+    let lines = [heading].into_iter().chain(lines).collect();
+    let table = table(lines, [Left, Left, Left, Right, Right, Left]);
+    match stalls.len() {
+        0 => String::new(),
+        kept if kept == places.len() => format!("\n{table}"),
+        kept => format!("\nThe worst and the latest, of {kept} that the JSON lists:\n{table}"),
+    }
+}
+
+fn sum_table(sums: &[Sum]) -> String {
+    let lines = sums.iter().take(MOST_SUMS).map(|sum| {
+        [
+            sum.cause.name().into(),
+            sum.node.as_deref().unwrap_or(BETWEEN).into(),
+            sum.stalls.to_string(),
+            format!("{:.1}", sum.microseconds),
+            sum.longest.map_or("-".into(), |it| format!("{it:.1}")),
+        ]
+    });
+    use Align::{Left, Right};
+    let heading = ["Cause", "Node", "Stalls", "Total µs", "Longest"].map(String::from);
+    let lines = [heading].into_iter().chain(lines).collect();
+    let table = table(lines, [Left, Left, Right, Right, Right]);
+    match sums.len() {
+        0 => String::new(),
+        1..=MOST_SUMS => format!("\n{table}"),
+        all => format!("\n{table}and {} more, with less time\n", all - MOST_SUMS),
+    }
+}
+
+fn notes(stalls: &Stalls) -> Vec<String> {
+    let mut notes = Vec::new();
+    let together = stalls.stalls.iter().filter(|it| it.other_workers > 0);
+    if let count @ 1.. = together.count() {
+        notes.push(format!(
+            "{count} stalls hit several workers at one moment. That points at something that they \
+             share: a barrier, a lock, or the machine."
+        ));
+    }
+    let unexamined = stalls.workers.iter().map(Watched::unexamined);
+    if let count @ 1.. = unexamined.fold(0, u64::saturating_add) {
+        notes.push(format!(
+            "{count} stalls came too fast to be examined, and are only counted: raise the threshold."
+        ));
+    }
+    let idle = stalls.workers.iter().filter(|it| it.idle_sleeps > 0);
+    let idle = some_of(idle.map(|it| format!("{} of {}", it.idle_sleeps, it.worker)));
+    if !idle.is_empty() {
+        notes.push(format!("Sleeps of idle workers are not stalls: {idle}."));
+    }
+    if stalls.workers.is_empty() {
+        notes.push("No worker has attached.".into());
+    }
+    notes.extend(stalls.notes.iter().cloned());
+    notes
+}

@@ -1,0 +1,184 @@
+//! A watch for stalls.
+//!
+//! Each worker queues its long dispatches and gaps, and the kernel records its faults and switches.
+//! A thread of ours reads both, finds each stall's cause, and keeps the worst and the latest.
+
+mod clocks;
+mod mappings;
+mod store;
+mod timeline;
+mod worker;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::modules::Modules;
+use crate::counters::TracePlan;
+use crate::error::{Code, Error};
+use crate::machine::Machine;
+use crate::memory::{self, Reservation, Size};
+use crate::probe::StallLog;
+use crate::snapshot::stalls::{Stall, Stalls};
+use crate::sys::thread::lock;
+use crate::workers::{NameList, WorkerInfo};
+use clocks::Clocks;
+use mappings::Mappings;
+use store::Store;
+use worker::{Examination, WatchedWorker};
+
+/// The time between two looks, and that while a queue or a ring fills quickly.
+const PERIOD: Duration = Duration::from_millis(20);
+const SHORT_PERIOD: Duration = Duration::from_millis(1);
+const QUICK_FILL: f64 = 0.25;
+/// The most that a copy of a stall takes, and of a sum.
+const STALL_SIZE: Size = Size::new(2560, 10);
+const SUM_SIZE: Size = Size::new(256, 1);
+/// The most that a worker's queue, records and stalls take.
+pub(crate) const WORKER_BYTES: usize = 2 << 20;
+
+/// Which stalls to list. The sums are always of all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Selection {
+    /// Only so many of the latest.
+    pub last: Option<usize>,
+    /// Only those with a higher number.
+    pub after: u64,
+}
+
+pub(crate) struct Watch {
+    /// The threshold, in microseconds.
+    pub over: u32,
+    plan: TracePlan,
+    first: Clocks,
+    is_on: AtomicBool,
+    /// Apart from `kept`, so that a worker that attaches does not wait for a report.
+    newcomers: Mutex<Vec<WatchedWorker>>,
+    kept: Mutex<Kept>,
+}
+
+#[derive(Default)]
+struct Kept {
+    workers: Vec<WatchedWorker>,
+    /// Those that have left. Only the watch's thread closes their events, which can take long.
+    finished: Vec<WatchedWorker>,
+    store: Store,
+    mappings: Mappings,
+    modules: Modules,
+}
+
+impl Watch {
+    pub fn new(over: u32) -> Self {
+        Self {
+            over,
+            plan: TracePlan::find(),
+            first: Clocks::now(),
+            is_on: AtomicBool::new(true),
+            newcomers: Mutex::default(),
+            kept: Mutex::default(),
+        }
+    }
+
+    /// For each worker.
+    pub fn descriptors(&self) -> usize {
+        self.plan.descriptors()
+    }
+
+    /// Begins to trace a worker, until the log is closed. `needed` is as for an opening.
+    pub(super) fn open(
+        &self,
+        worker: &WorkerInfo,
+        needed: usize,
+        machine: &Machine,
+    ) -> Result<Arc<StallLog>, Error> {
+        let threshold = f64::from(self.over) * crate::clock::ticks_per_second() / 1e6;
+        let log = memory::leaving_some(|| StallLog::new(threshold as u64)).map_err(|error| {
+            let remedy = "free some memory, or raise `ulimit -v` or `ulimit -l`";
+            Error::new(
+                Code::Limit,
+                format!("cannot map its queue: {error}; {remedy}"),
+            )
+        })?;
+        let trace = (self.plan.open(worker.tid)).map_err(|it| it.explain(needed, machine))?;
+        let (log, mut newcomers) = (Arc::new(log), lock(&self.newcomers));
+        // Its thread has ended, and would never close these.
+        if self.is_on.load(Relaxed) {
+            newcomers.push(WatchedWorker::new(worker.clone(), log.clone(), trace));
+        }
+        Ok(log)
+    }
+
+    /// Tells its thread to end.
+    pub fn stop(&self) {
+        self.is_on.store(false, Relaxed);
+    }
+
+    /// The work of its thread, until it is stopped.
+    pub fn run(&self, names: impl Fn() -> NameList) {
+        loop {
+            let is_on = self.is_on.load(Relaxed);
+            let mut kept = lock(&self.kept);
+            let fill = self.collect(&mut kept, &names, !is_on);
+            let mut finished = std::mem::take(&mut kept.finished);
+            if !is_on {
+                finished.append(&mut kept.workers);
+            }
+            drop(kept);
+            drop(finished);
+            match (is_on, fill < QUICK_FILL) {
+                (false, _) => return,
+                (_, true) => std::thread::sleep(PERIOD),
+                (_, false) => std::thread::sleep(SHORT_PERIOD),
+            }
+        }
+    }
+
+    /// Returns how full the fullest queue or ring was.
+    fn collect(&self, kept: &mut Kept, names: &impl Fn() -> NameList, takes_all: bool) -> f64 {
+        kept.workers.append(&mut lock(&self.newcomers));
+        let has_left = |it: &mut WatchedWorker| it.log.is_closed();
+        let mut left: Vec<_> = kept.workers.extract_if(.., has_left).collect();
+        let all = kept.workers.iter_mut().chain(&mut left);
+        let fill = all.map(WatchedWorker::drain).fold(0.0, f64::max);
+        let mut with = Examination {
+            clocks: self.first.later(),
+            threshold: 1000 * u64::from(self.over),
+            names: &names(),
+            store: &mut kept.store,
+            mappings: &mut kept.mappings,
+            modules: &mut kept.modules,
+            has_fresh_modules: false,
+        };
+        (kept.workers.iter_mut()).for_each(|worker| worker.examine(&mut with, takes_all));
+        (left.iter_mut()).for_each(|worker| worker.examine(&mut with, true));
+        kept.finished.append(&mut left);
+        fill
+    }
+
+    /// All that it has seen up to this moment.
+    pub fn read(
+        &self,
+        selection: Selection,
+        names: impl Fn() -> NameList,
+        memory: &Reservation,
+    ) -> Result<Stalls, Error> {
+        let mut kept = lock(&self.kept);
+        self.collect(&mut kept, &names, true);
+        memory.take(SUM_SIZE * kept.store.sums() + Size::block(1 << 19))?;
+        let (mut answer, stalls) = kept.store.read();
+        drop(kept);
+        let listed = stalls.iter().zip(store::other_workers(&stalls));
+        let listed: Vec<_> = listed.filter(|it| it.0.number > selection.after).collect();
+        let listed = &listed[selection
+            .last
+            .map_or(0, |it| listed.len().saturating_sub(it))..];
+        memory.take(STALL_SIZE * listed.len())?;
+        answer.stalls = Vec::from_iter(listed.iter().map(|&(stall, other_workers)| Stall {
+            other_workers,
+            ..Stall::clone(stall)
+        }));
+        (answer.format, answer.over) = (1, self.over);
+        answer.notes.extend(self.plan.note.clone());
+        Ok(answer)
+    }
+}

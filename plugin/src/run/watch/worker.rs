@@ -1,0 +1,248 @@
+//! Puts one worker's queued dispatches together with the kernel's records, and so makes its stalls.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use super::clocks::Clocks;
+use super::mappings::{Made, Mappings};
+use super::store::Store;
+use super::timeline::{Evidence, Span, Timeline};
+use crate::counters::{ThreadTrace, Traced};
+use crate::probe::{CONTEXT, Marks, Queued, StallLog};
+use crate::run::modules::Modules;
+use crate::snapshot::stalls::{Cause, Code, Dispatch, KernelEvent, Stall};
+use crate::workers::WorkerInfo;
+
+/// The nanoseconds for which a stall may wait for the dispatches after it.
+const PATIENCE: u64 = 10_000_000;
+const MOST_EVENTS: usize = 16;
+/// A worker that wakes for each interrupt makes no more dispatches than this between two sleeps.
+const FEW_DISPATCHES: u64 = 64;
+
+pub(super) struct WatchedWorker {
+    pub info: WorkerInfo,
+    pub log: Arc<StallLog>,
+    /// Its place in the store, from its first examination on.
+    row: Option<usize>,
+    trace: Option<ThreadTrace>,
+    timeline: Timeline,
+    made: Made,
+    /// Those from `examined` on are new. The others are there to be shown beside them.
+    dispatches: Vec<Queued>,
+    examined: usize,
+    unqueued: [[u64; 2]; 2],
+    /// The numbers of the last long sleep, among the dispatches and among all sleeps.
+    last_sleep: (u64, u64),
+}
+
+/// What all workers' examinations share.
+pub(super) struct Examination<'a> {
+    pub clocks: Clocks,
+    /// In nanoseconds.
+    pub threshold: u64,
+    pub names: &'a [Arc<str>],
+    pub store: &'a mut Store,
+    pub mappings: &'a mut Mappings,
+    pub modules: &'a mut Modules,
+    pub has_fresh_modules: bool,
+}
+
+fn microseconds(nanoseconds: i64) -> f64 {
+    nanoseconds as f64 / 1e3
+}
+
+impl WatchedWorker {
+    pub fn new(info: WorkerInfo, log: Arc<StallLog>, trace: Option<ThreadTrace>) -> Self {
+        Self {
+            info,
+            log,
+            row: None,
+            trace,
+            timeline: Timeline::new(Clocks::now().raw),
+            made: Made::default(),
+            dispatches: Vec::new(),
+            examined: 0,
+            unqueued: [[0; 2]; 2],
+            last_sleep: (0, 0),
+        }
+    }
+
+    /// Returns how full the fuller of its queue and its ring was. The queue comes first, so that
+    /// every stall in it has all its records.
+    pub fn drain(&mut self) -> f64 {
+        let queue = self.log.drain(|queued| self.dispatches.push(queued));
+        let ring = self.trace.as_ref().map_or(0.0, |trace| {
+            trace.drain(|time, traced| match traced {
+                Traced::Mapped(range, name) => self.made.add(time, range, &name),
+                traced => self.timeline.add(time, traced),
+            })
+        });
+        if ring >= 1.0 {
+            self.timeline.lose_until(Clocks::now().raw);
+        }
+        queue.max(ring)
+    }
+
+    /// Stores its new stalls. Unless it is to take all, the latest may wait for what follows them.
+    pub fn examine(&mut self, with: &mut Examination, takes_all: bool) {
+        let info = &self.info;
+        let row = *(self.row).get_or_insert_with(|| with.store.row_for(&info.name, info.index));
+        while let Some(&Queued {
+            dispatch, marks, ..
+        }) = self.dispatches.get(self.examined)
+        {
+            let is_young = with.clocks.raw < with.clocks.raw_of(dispatch.ended) + PATIENCE;
+            if !takes_all && is_young && self.examined + CONTEXT >= self.dispatches.len() {
+                break;
+            }
+            for mark in marks & (Marks::LONG_GAP | Marks::LONG) {
+                match self.stall(mark == Marks::LONG_GAP, with) {
+                    Some(stall) => with.store.add(row, stall),
+                    None => with.store.counts(row).idle_sleeps += 1,
+                }
+            }
+            self.examined += 1;
+        }
+        let done = self.examined.saturating_sub(CONTEXT);
+        self.dispatches.drain(..done);
+        self.examined -= done;
+
+        let (now, counts) = (self.log.unqueued(), with.store.counts(row));
+        let before = std::mem::replace(&mut self.unqueued, now);
+        for quiet in 0..2 {
+            let [gaps, dispatches] = [0, 1].map(|it| now[quiet][it] - before[quiet][it]);
+            if quiet == 1 && counts.idle_sleeps > 0 {
+                counts.idle_sleeps += gaps + dispatches;
+            } else {
+                counts.unexamined_gaps += gaps;
+                counts.unexamined_dispatches += dispatches;
+            }
+        }
+    }
+
+    /// The dispatches at these distances from the one in hand, as far as they were queued.
+    fn near(&self, distances: Range<isize>) -> impl Iterator<Item = &Queued> {
+        distances.filter_map(|distance| {
+            let number =
+                (self.dispatches[self.examined].number).checked_add_signed(distance as i64);
+            let found = (self.dispatches).get(self.examined.checked_add_signed(distance)?);
+            found.filter(|it| Some(it.number) == number)
+        })
+    }
+
+    /// The dispatch in hand, or the gap before it. None if the worker slept there for want of work.
+    fn stall(&mut self, is_gap: bool, with: &mut Examination) -> Option<Stall> {
+        let (
+            Queued {
+                number, dispatch, ..
+            },
+            clocks,
+        ) = (self.dispatches[self.examined], with.clocks);
+        let ticks = match self.near(-1..0).next().filter(|_| is_gap) {
+            Some(before) => before.dispatch.ended..dispatch.began,
+            None => dispatch.began..dispatch.ended,
+        };
+        let start = clocks.raw_of(ticks.start);
+        let time = start..clocks.raw_of(ticks.end).max(start);
+        let mut evidence = self.timeline.explain(&time, with.threshold);
+        let chief = evidence.chief().cloned().unwrap_or_default();
+
+        let has_no_work = is_gap || dispatch.is_empty_poll();
+        let mut next = self.near(0..if is_gap { 1 } else { 2 });
+        let is_quiet = next.any(|it| it.marks.contains(Marks::AFTER_AN_EMPTY_ROUND));
+        drop(next);
+        let is_idle = match evidence.cause {
+            Cause::Slept => {
+                let (sleep, was_mostly_asleep) = chief.sleep;
+                let last = std::mem::replace(&mut self.last_sleep, (number, sleep));
+                let sleeps = sleep.saturating_sub(last.1).max(1);
+                is_quiet || was_mostly_asleep && number - last.0 <= FEW_DISPATCHES * sleeps
+            }
+            // A sleep would not have been seen.
+            Cause::Unexplained => is_quiet && (self.trace.is_none() || evidence.is_incomplete),
+            _ => false,
+        };
+        if has_no_work && is_idle {
+            return None;
+        }
+
+        let since_start = |raw: u64| microseconds(raw.wrapping_sub(start) as i64);
+        let name = |node: u32| with.names.get(node as usize).cloned().unwrap_or("?".into());
+        let shown = |Queued { dispatch: it, .. }: &Queued| Dispatch {
+            node: name(it.node()),
+            packets: it.packets,
+            start: since_start(clocks.raw_of(it.began)),
+            microseconds: microseconds(
+                clocks
+                    .raw_of(it.ended)
+                    .saturating_sub(clocks.raw_of(it.began)) as i64,
+            ),
+        };
+        let (context, next) = (CONTEXT as isize, isize::from(!is_gap));
+        let faults = (evidence.spans.iter()).filter(|it| it.cause == Cause::PageFaults);
+        let address = (evidence.cause == Cause::PageFaults).then_some(chief.address);
+        let unix_microseconds = clocks.unix_microseconds_of(start);
+        let wall = UNIX_EPOCH + Duration::from_micros(unix_microseconds);
+        let parts = std::mem::take(&mut evidence.parts).into_iter();
+        Some(Stall {
+            time: humantime::format_rfc3339_micros(wall).to_string(),
+            unix_microseconds,
+            dispatches_before: number,
+            node: (!is_gap).then(|| name(dispatch.node())),
+            packets: (!is_gap).then_some(dispatch.packets),
+            microseconds: since_start(time.end),
+            cause: evidence.cause,
+            before: self.near(-context..0).map(shown).collect(),
+            after: self.near(next..next + context).map(shown).collect(),
+            faults: faults.clone().count() as u32,
+            major_faults: faults.filter(|it| it.is_major).count() as u32,
+            mapping: address.and_then(|address| {
+                (self.made.find(chief.time.start, address)).or_else(|| with.mappings.find(address))
+            }),
+            address,
+            code: with.code(&chief),
+            by: chief.by,
+            parts: (parts.map(|(cause, time)| (cause, microseconds(time as i64)))).collect(),
+            is_incomplete: evidence.is_incomplete,
+            events: events(&evidence, since_start),
+            ..Stall::default()
+        })
+    }
+}
+
+impl Examination<'_> {
+    fn code(&mut self, span: &Span) -> Option<Code> {
+        (span.code != 0).then_some(())?;
+        if !std::mem::replace(&mut self.has_fresh_modules, true) {
+            self.modules.refresh();
+        }
+        let (module, offset) = self.modules.find(span.code)?;
+        Some(Code {
+            module: module.clone(),
+            offset,
+            place: None,
+        })
+    }
+}
+
+/// The longest, in order of time. Faults that follow each other make one.
+fn events(evidence: &Evidence, since_start: impl Fn(u64) -> f64) -> Vec<KernelEvent> {
+    let are_faults = |a: &&Span, b: &&Span| [a.cause, b.cause] == [Cause::PageFaults; 2];
+    let runs = evidence.spans.chunk_by(are_faults).map(|run| {
+        let time = run[0].time.start..run[run.len() - 1].time.end;
+        KernelEvent {
+            cause: run[0].cause,
+            by: run[0].by.clone(),
+            count: run.len() as u32,
+            start: since_start(time.start),
+            microseconds: microseconds(time.end.saturating_sub(time.start) as i64),
+        }
+    });
+    let mut events: Vec<_> = runs.collect();
+    events.sort_by(|a, b| b.microseconds.total_cmp(&a.microseconds));
+    events.truncate(MOST_EVENTS);
+    events.sort_by(|a, b| a.start.total_cmp(&b.start));
+    events.shrink_to_fit();
+    events
+}

@@ -1,0 +1,250 @@
+/* A host that stalls at known times and places. Its loop is `rx`, `nat`, an empty poll of `timers`,
+ * and a gap.
+ *
+ *     stalling SOCKET pair|call WHAT [COUNT]
+ *
+ * After a SIGUSR1 it does WHAT, and then prints `done`.
+ *
+ * faults, sleep, preempt, spin, barrier
+ *          COUNT stalls of about 300 µs in each of `nat`, `timers` and the gap, in turn. For each it
+ *          prints the place, the time in µs since 1970, its length, and the kernel's count of its
+ *          preemptions. With `barrier` a second worker spins at the same moments.
+ * file     the same with faults in a mapping of the program's own file
+ * storm    COUNT calls of `nat` of 1.5 µs each, but one of 200 ms in their midst
+ * idle     COUNT sleeps in the gap and as many in `timers`, each once `rx` has polled in vain
+ * woken    COUNT sleeps of 2 ms in the gap, one after each round, as if it waited for interrupts
+ */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <perfmon.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { RX, NAT, TIMERS, GAP, BATCH = 32, PAGES = 200, PAGE = 4096, LENGTH_NS = 300000 };
+
+static perfmon_t *perfmon;
+static perfmon_worker_t *worker;
+static bool calls;
+static volatile sig_atomic_t may_start;
+static void (*stall)(void);
+static sem_t rival_wake;
+static atomic_bool rival_runs;
+static _Atomic uint64_t barrier_end;
+static int own_file;
+
+static struct planted {
+    int place;
+    uint64_t began, ended;
+    long preemptions;
+} planted[3000];
+static size_t n_planted;
+
+static uint64_t now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_REALTIME, &time);
+    return time.tv_sec * 1000000000ull + time.tv_nsec;
+}
+
+static void spin_until(uint64_t end)
+{
+    while (now() < end) {}
+}
+
+static void spin(void) { spin_until(now() + LENGTH_NS); }
+static void nap(void) { usleep(LENGTH_NS / 1000); }
+static void doze(void) { usleep(2000); }
+static void blink(void) { spin_until(now() + 1500); }
+static void freeze(void) { spin_until(now() + 200000000); }
+
+__attribute__((noipa)) static void touch(volatile char *pages, size_t count)
+{
+    for (size_t page = 0; page < count; page++)
+        pages[page * PAGE] = 1; /* TOUCH */
+}
+
+static void fault(void)
+{
+    char *pages = mmap(NULL, PAGES * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    touch(pages, PAGES);
+    munmap(pages, PAGES * PAGE);
+}
+
+static void fault_in_file(void)
+{
+    static char *pages;
+    pages = pages ? pages : mmap(NULL, 4 * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE, own_file, 0);
+    for (int round = 0; round < PAGES / 4; round++) {
+        touch(pages, 4);
+        madvise(pages, 4 * PAGE, MADV_DONTNEED);
+    }
+}
+
+static void *rival(void *unused)
+{
+    pthread_setname_np(pthread_self(), "stats-thread");
+    for (;; rival_runs = false) {
+        while (sem_wait(&rival_wake)) {}
+        spin();
+    }
+    return unused;
+}
+
+static void preempt(void)
+{
+    rival_runs = true;
+    sem_post(&rival_wake);
+    while (rival_runs)
+        sched_yield();
+}
+
+static void barrier(void) { spin_until(barrier_end = now() + LENGTH_NS); }
+
+static void *second_worker(void *unused)
+{
+    perfmon_worker_t *own = perfmon_worker_attach(perfmon, "w1");
+    for (;; spin_until(barrier_end)) {
+        perfmon_dispatch_begin(own, RX);
+        perfmon_dispatch_end(own, BATCH);
+    }
+    return unused;
+}
+
+static long preemptions(void)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nivcsw;
+}
+
+static void stall_and_note(void)
+{
+    struct planted *it = &planted[n_planted++];
+    it->began = now();
+    const long before = preemptions();
+    stall();
+    it->preemptions = preemptions() - before;
+    it->ended = now();
+}
+
+static uintptr_t node(void *work, void *packets, void *unused)
+{
+    (void)unused;
+    if (work)
+        ((void (*)(void))work)();
+    return (uintptr_t)packets;
+}
+
+static void dispatch(uint32_t id, uintptr_t packets, void (*work)(void))
+{
+    if (calls) {
+        perfmon_dispatch_call((void *)work, (void *)packets, NULL, worker, id, node);
+    } else {
+        perfmon_dispatch_begin(worker, id);
+        perfmon_dispatch_end(worker, (uint32_t)node((void *)work, (void *)packets, NULL));
+    }
+}
+
+static void go_round(bool has_packets, int place, void (*work)(void))
+{
+    dispatch(RX, has_packets ? BATCH : 0, NULL);
+    if (has_packets)
+        dispatch(NAT, BATCH, place == NAT ? work : NULL);
+    dispatch(TIMERS, 0, place == TIMERS ? work : NULL);
+    if (place == GAP)
+        work();
+}
+
+static void forward_for(uint64_t ns)
+{
+    for (const uint64_t end = now() + ns; now() < end;)
+        go_round(true, RX, NULL);
+}
+
+static void plant(long count)
+{
+    for (long number = 0; number < 3 * count; number++) {
+        planted[n_planted].place = NAT + number % 3;
+        go_round(true, planted[n_planted].place, stall_and_note);
+        forward_for(3000000);
+    }
+}
+
+static void pin_to(int cpu)
+{
+    cpu_set_t set;
+    CPU_ZERO(&set);
+    CPU_SET(cpu, &set);
+    sched_setaffinity(0, sizeof set, &set);
+}
+
+static void allow_start(int signal) { may_start = signal; }
+
+int main(int argc, char **argv)
+{
+    static const char *const names[] = {"rx", "nat", "timers", "gap"};
+    static const struct {
+        const char *name;
+        void (*stall)(void);
+    } stalls[] = {{"faults", fault}, {"file", fault_in_file}, {"sleep", nap},
+                  {"preempt", preempt}, {"spin", spin}, {"barrier", barrier}};
+    if (argc < 4)
+        return EXIT_FAILURE;
+    const char *what = argv[3];
+    const long count = argc > 4 ? atol(argv[4]) : 100;
+    for (size_t i = 0; i < sizeof stalls / sizeof *stalls; i++)
+        stall = strcmp(what, stalls[i].name) ? stall : stalls[i].stall;
+    calls = !strcmp(argv[2], "call");
+    own_file = open(argv[0], O_RDONLY);
+    memset(planted, 0, sizeof planted);
+    signal(SIGUSR1, allow_start);
+    alarm(600);
+
+    perfmon = perfmon_new();
+    for (int id = RX; id < GAP; id++)
+        perfmon_node_register(perfmon, names[id]);
+    worker = perfmon_worker_attach(perfmon, "w0");
+    pthread_t other;
+    sem_init(&rival_wake, 0, 0);
+    if (stall != barrier)
+        pin_to(sched_getcpu());
+    pthread_create(&other, NULL, stall == barrier ? second_worker : rival, NULL);
+    if (perfmon_listen(perfmon, argv[1]) != 0)
+        return EXIT_FAILURE;
+
+    const bool is_woken = !strcmp(what, "woken");
+    while (!may_start)
+        go_round(true, is_woken ? GAP : RX, doze);
+    if (stall)
+        plant(count);
+    for (long number = 0; number < count && !stall; number++) {
+        if (!strcmp(what, "storm")) {
+            dispatch(NAT, BATCH, number == count / 2 ? freeze : blink);
+        } else if (is_woken) {
+            go_round(true, GAP, doze);
+        } else {
+            forward_for(1000000);
+            go_round(false, GAP, nap);
+            forward_for(1000000);
+            go_round(false, TIMERS, nap);
+        }
+    }
+    go_round(true, RX, NULL);
+    perfmon_worker_detach(worker);
+    for (const struct planted *it = planted; it < planted + n_planted; it++)
+        printf("%s %.0f %.1f %ld\n", names[it->place], it->began / 1e3, (it->ended - it->began) / 1e3,
+               it->preemptions);
+    puts("done");
+    fflush(stdout);
+    for (;;)
+        pause();
+}

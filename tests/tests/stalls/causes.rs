@@ -1,0 +1,203 @@
+//! Each stall is found, with its cause and no other.
+
+use std::process::Command;
+
+use perfmon_tests::c_host::CHost;
+use perfmon_tests::demo::wait_for;
+use perfmon_tests::local::{self, alone, ok};
+use perfmon_tests::product::{self, assert_has, is_root, root, skip};
+use perfmon_tests::stalling::{listed, score, start, watch};
+use serde_json::{Value, json};
+
+/// A busy machine adds causes of its own to a few. The benchmark gives the figures of a quiet one.
+#[track_caller]
+fn assert_found(host: &CHost, stalls: &Value, cause: &str) {
+    for place in ["nat", "timers", "gap"] {
+        let it = score(host, stalls, place, cause);
+        assert_eq!([it.planted, it.found], [100; 2], "{place}: {it:?}");
+        let right = it.right_length.min(it.right_cause + it.also_preempted);
+        assert!(right >= 95 && it.right_cause >= 50, "{place}: {it:?}");
+    }
+}
+
+fn of<'a>(stalls: &'a Value, node: &str, cause: &str) -> &'a Value {
+    let is_it = |it: &&Value| it["node"] == node && it["cause"] == cause;
+    let mut all: Vec<_> = listed(stalls).iter().filter(is_it).collect();
+    assert!(!all.is_empty(), "{}", stalls["sums"]);
+    all.swap_remove(all.len() / 2)
+}
+
+fn count(stalls: &Value, test: impl Fn(&Value) -> bool) -> u64 {
+    let sums = stalls["sums"].as_array().unwrap().iter();
+    let sums = sums.filter(|it| test(it));
+    sums.map(|it| it["stalls"].as_u64().unwrap()).sum()
+}
+
+#[test]
+fn page_faults_are_found_with_their_number_mapping_and_line() {
+    let _alone = alone();
+    let host = start(&["call", "faults"]);
+    let stalls = watch(&host, "");
+    assert_found(&host, &stalls, "page_faults");
+    let stall = of(&stalls, "nat", "page_faults");
+    let facts = json!([stall["faults"], stall["mapping"], stall["packets"]]);
+    assert_eq!(facts, json!([200, "[anonymous]", 32]));
+    let source = std::fs::read_to_string(root().join("tests/hosts/stalling.c")).unwrap();
+    let line = 1 + source.lines().position(|it| it.contains("TOUCH")).unwrap();
+    assert_eq!(
+        stall["code"]["place"],
+        format!("stalling.c:{line} in touch")
+    );
+    let nodes = |side: &str| -> Value {
+        let dispatches = stall[side].as_array().unwrap().iter();
+        dispatches.map(|it| it["node"].clone()).collect()
+    };
+    assert_eq!(
+        nodes("before"),
+        json!(["timers", "rx", "nat", "timers", "rx"])
+    );
+    assert_eq!(
+        nodes("after"),
+        json!(["timers", "rx", "nat", "timers", "rx"])
+    );
+
+    let host = start(&["pair", "file", "10"]);
+    let stalls = watch(&host, "");
+    let file = json!(host.path("host"));
+    assert_eq!(of(&stalls, "nat", "page_faults")["mapping"], file);
+}
+
+#[test]
+fn sleeps_preemptions_and_spins_are_told_apart_without_privilege() {
+    let _alone = alone();
+    for (form, what, cause, advice) in [
+        ("pair", "sleep", "slept", "blocking calls"),
+        ("call", "preempt", "preempted", "a CPU of its own"),
+        ("pair", "spin", "unexplained", "`perfmon profile"),
+    ] {
+        let host = start(&[form, what]);
+        let stalls = watch(&host, "");
+        assert_found(&host, &stalls, cause);
+        assert_eq!(of(&stalls, "nat", cause)["by"], Value::Null);
+        let text = host.command("stalls").replace("\n  ", " ");
+        assert_has(&text, &[advice, "With CAP_PERFMON"]);
+    }
+}
+
+/// Runs the program in its arguments where tracefs is mounted, if this kernel and user allow that.
+fn with_tracefs(test: &str) -> Option<Command> {
+    let command = || {
+        let mount =
+            "mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing";
+        let script = format!("{mount}; test -d /sys/kernel/tracing/events/irq && exec \"$@\"");
+        let mut command = Command::new("unshare");
+        command.args(["--mount", "sh", "-c", &script, "sh"]);
+        command
+    };
+    let works = is_root() && command().arg("true").status().unwrap().success();
+    if !works {
+        skip(test, "it needs root, and a kernel with tracefs");
+    }
+    works.then(command)
+}
+
+#[test]
+fn privilege_shows_who_preempts_and_where_it_sleeps() {
+    let _alone = alone();
+    for (what, cause, field, name) in [
+        ("preempt", "preempted", "/by", "stats-thread"),
+        ("sleep", "slept", "/code/place", "nanosleep"),
+    ] {
+        let Some(mut command) = with_tracefs("who preempts") else {
+            return;
+        };
+        let host = CHost::build("stalling", &[]);
+        command.arg(host.path("host"));
+        let host = host.start_as(command, &["call", what, "30"]);
+        let stalls = watch(&host, "");
+        let values = listed(&stalls).iter().filter(|it| it["cause"] == cause);
+        let values = values.filter_map(|it| it.pointer(field)?.as_str());
+        assert!(
+            values.filter(|it| it.contains(name)).count() >= 45,
+            "{stalls}"
+        );
+        assert_eq!(stalls["notes"], json!([]));
+    }
+}
+
+#[test]
+fn the_demos_slow_interrupt_is_named_with_privilege() {
+    let _alone = alone();
+    let Some(mut command) = with_tracefs("an interrupt") else {
+        return;
+    };
+    // Only the folder and the socket of this host are used.
+    let script = "exec \"$0\" demo --plant stall:interrupt --socket \"$1\"";
+    command.args(["sh", "-c", script]);
+    command.arg(product::release().join("perfmon"));
+    let host = CHost::build("stalling", &[]).start_as(command, &[]);
+    let stalls = host.json("stalls --seconds 3 --over 60 --json");
+    let stall = of(&stalls, "ip4-rewrite", "interrupt");
+    assert!(stall["by"].as_str().unwrap().contains("timer"), "{stall}");
+}
+
+#[test]
+fn a_worker_that_sleeps_for_want_of_work_has_not_stalled() {
+    let _alone = alone();
+    for (what, sleeps) in [("idle", 200), ("woken", 100)] {
+        let stalls = watch(&start(&["call", what]), "");
+        // One that waits for interrupts is only known by its habit, which takes a sleep to learn.
+        let slept = count(&stalls, |it| it["cause"] == "slept");
+        assert!(slept <= u64::from(what == "woken"), "{stalls}");
+        let idle = stalls["workers"][0]["idle_sleeps"].as_u64().unwrap();
+        assert!(idle >= sleeps * 3 / 4, "{}", stalls["workers"]);
+    }
+}
+
+#[test]
+fn workers_that_stall_at_one_moment_are_said_to() {
+    let _alone = alone();
+    let host = start(&["pair", "barrier"]);
+    let stalls = watch(&host, "");
+    let together = listed(&stalls).iter().filter(|it| it["other_workers"] == 1);
+    assert!(together.count() >= 20, "{}", stalls["sums"]);
+    assert_has(&host.command("stalls"), &["several workers at one moment"]);
+}
+
+#[test]
+fn a_storm_is_counted_and_keeps_the_worst_and_the_latest() {
+    let _alone = alone();
+    let host = start(&["call", "storm", "1000000"]);
+    let stalls = watch(&host, "over 1");
+    let unexamined = |field: &str| stalls["workers"][0][field].as_u64().unwrap();
+    // The machine adds a few stalls to the other nodes, and to `nat` before the storm.
+    let in_nat = count(&stalls, |it| it["node"] == "nat") + unexamined("unexamined_dispatches");
+    assert!((1_000_000..1_050_000).contains(&in_nat), "{in_nat}");
+    let all = count(&stalls, |_| true) + unexamined("unexamined_dispatches");
+    assert_eq!(stalls["total"], all + unexamined("unexamined_gaps"));
+    let kept = listed(&stalls);
+    assert!((2048..=2048 + 256).contains(&kept.len()));
+    let is_worst = |it: &Value| it["microseconds"].as_f64() >= Some(2e5) && it["node"] == "nat";
+    assert!(kept.iter().any(is_worst));
+    assert_eq!(kept.last().unwrap()["number"], stalls["last_number"]);
+}
+
+#[test]
+fn faults_that_overflow_the_ring_are_still_the_cause() {
+    let _alone = alone();
+    let (perfmon, mut worker, node) = local::host();
+    let mut pages = memmap2::MmapMut::map_anon(256 << 20).unwrap();
+    pages.advise(memmap2::Advice::NoHugePage).unwrap();
+    ok(&perfmon, "perfmon watch stalls over 10000");
+    worker.begin(node);
+    pages.chunks_mut(4096).for_each(|page| page[0] = 1);
+    worker.end(1);
+    let stalls: Value = ok(&perfmon, "show perfmon stalls json").parse().unwrap();
+    let stall = of(&stalls, "lookup", "page_faults");
+    assert_eq!(stall["is_incomplete"], true);
+    assert_has(&ok(&perfmon, "show perfmon stalls"), &["at least "]);
+    drop((worker, perfmon));
+    wait_for("the events' end", || {
+        (local::perf_descriptors() == 0).then_some(())
+    });
+}

@@ -1,0 +1,5 @@
+//! The watch for stalls, on hosts that stall at known times for known causes.
+
+mod causes;
+mod sharing;
+mod views;
