@@ -153,11 +153,14 @@ COMMAND(perfmon_load_metrics, "perfmon load metrics", "perfmon load metrics PATH
 COMMAND(perfmon_reset, "perfmon reset", "perfmon reset [force]");
 COMMAND(perfmon_start, "perfmon start", "perfmon start bundle NAME [type node|thread|system] [every N | budget PERCENT] [for SECONDS] [kernel] [sizes]; or perfmon start events NAME[,NAME...] [type node|thread|system] [every N | budget PERCENT] [for SECONDS] [kernel] [sizes]");
 COMMAND(perfmon_stop, "perfmon stop", "perfmon stop");
+COMMAND(perfmon_watch_off, "perfmon watch off", "perfmon watch off");
+COMMAND(perfmon_watch_stalls, "perfmon watch stalls", "perfmon watch stalls [over MICROSECONDS]");
 COMMAND(show_perfmon_active_bundle, "show perfmon active-bundle", "show perfmon active-bundle");
 COMMAND(show_perfmon_bundle, "show perfmon bundle", "show perfmon bundle [NAME] [verbose] [json]");
 COMMAND(show_perfmon_permissions, "show perfmon permissions", "show perfmon permissions");
 COMMAND(show_perfmon_snapshot, "show perfmon snapshot", "show perfmon snapshot [packed] [summed] [untimed]");
 COMMAND(show_perfmon_source, "show perfmon source", "show perfmon source [NAME] [verbose]");
+COMMAND(show_perfmon_stalls, "show perfmon stalls", "show perfmon stalls [last N] [after NUMBER] [json]");
 COMMAND(show_perfmon_statistics, "show perfmon statistics", "show perfmon statistics [node GLOB] [worker GLOB] [merged] [sort METRIC] [top N] [verbose] [raw] [json|csv]");
 /* End of generated code. */
 

@@ -44,6 +44,7 @@ impl CHost {
     pub fn start_as(mut self, mut command: Command, options: &[&str]) -> Self {
         let (socket, log) = (self.path("socket"), File::create(self.path("stdout")));
         command.arg(&socket).args(options).stdin(Stdio::null());
+        command.stderr(File::create(self.path("stderr")).unwrap());
         let child = (self.child).insert(command.stdout(log.unwrap()).spawn().unwrap());
         wait_for("the host's socket", || {
             assert_eq!(child.try_wait().unwrap(), None);

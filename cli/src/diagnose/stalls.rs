@@ -15,11 +15,16 @@ const TIMES_ITS_SHARE: f64 = 3.0;
 /// Those that are a node's own doing, and those that are the machine's.
 pub fn findings(stalls: &Stalls, ranking: &Ranking) -> [Vec<Finding>; 2] {
     let mut sums = Sum::merge(stalls.sums.iter().cloned(), |_| ());
+    let node_of = |sum: &Sum| (ranking.nodes.iter()).find(|it| Some(&it.name) == sum.node.as_ref());
+    // What most of a node's calls do is its usual cost, which the ranking shows.
+    sums.retain(|sum| {
+        let calls = node_of(sum).map(|it| it.calls as f64 * stalls.seconds / ranking.seconds);
+        calls.is_none_or(|calls| (sum.stalls as f64) < calls / 2.0)
+    });
     let of_cause = |cause| sums.iter().filter(move |it: &&Sum| it.cause == cause);
     let totals = Cause::ALL.map(|cause| of_cause(cause).map(|it| it.stalls).sum::<u64>());
     let is_its_own = |sum: &mut Sum| {
-        let node = (ranking.nodes.iter()).find(|it| Some(&it.name) == sum.node.as_ref());
-        let expected = node.map_or(1.0, |it| it.share) * totals[sum.cause as usize] as f64;
+        let expected = node_of(sum).map_or(1.0, |it| it.share) * totals[sum.cause as usize] as f64;
         match sum.cause {
             Cause::PageFaults | Cause::Slept => sum.stalls >= LEAST_STALLS,
             _ => {

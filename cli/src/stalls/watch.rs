@@ -72,9 +72,11 @@ pub fn name_code(stalls: &mut Stalls, process: Option<i32>) {
     for code in stalls.stalls.iter_mut().filter_map(|it| it.code.as_mut()) {
         let module = symbols.add_module(code.module.clone());
         let found = symbols.code((Some(module), code.offset));
-        code.place = found.own_frame().map(|frame| match frame.place() {
-            Some(line) => format!("{line} in {}", frame.function),
-            None => frame.function.clone(),
+        code.place = found.own_frame().map(|frame| {
+            let line = frame.place().map(|line| line + " in ");
+            let holder = Some(found.symbol()).filter(|it| *it != frame.function);
+            let holder = holder.map(|symbol| format!(", inlined in {symbol}"));
+            line.unwrap_or_default() + &frame.function + &holder.unwrap_or_default()
         });
     }
 }

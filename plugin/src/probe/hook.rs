@@ -50,14 +50,14 @@ impl Measuring {
 }
 
 /// The open dispatch, while `open` says that it is traced.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(super) struct Traced {
-    /// What `open` would say otherwise.
-    pub open: isize,
-    /// Its node and its first tick. It has no node if it only calibrates.
-    pub began: u64,
-    pub node: u32,
-    pub has_node: bool,
+    /// Its slot, if it is not measured.
+    pub open: Cell<isize>,
+    /// Otherwise what `open` would say, and whether it has a node or only calibrates.
+    pub sample: Cell<(isize, bool)>,
+    pub began: Cell<u64>,
+    pub node: Cell<u32>,
 }
 
 /// A worker as the C ABI sees it. The fields up to `call` are laid out as in `perfmon.h`.
@@ -79,7 +79,7 @@ pub struct Hook {
     pub(super) meter: Meter,
     /// The measuring routine. It is the three above, unless those trace every dispatch.
     pub(super) measuring: Measuring,
-    pub(super) traced: Cell<Traced>,
+    pub(super) traced: Traced,
     /// The ways from the measuring routine to the rest of the worker.
     pub(super) prepare: Cell<Option<Prepare>>,
     pub(super) note_stray_end: Cell<Option<fn(&Hook)>>,

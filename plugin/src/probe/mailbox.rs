@@ -14,8 +14,10 @@ pub(crate) const WOKEN: isize = -1;
 pub(crate) const MEASURING: isize = -2;
 /// In a sample whose node the library calls itself.
 pub(crate) const CALLING: isize = -3;
-/// In a dispatch whose end the library must see, measured or not.
+/// In a dispatch whose end the library must see, though it is not measured.
 pub(crate) const TRACING: isize = -4;
+/// The same for one that may be.
+pub(crate) const TRACING_A_SAMPLE: isize = -5;
 
 /// The two words of a hook that make its inline path call into the library.
 #[derive(Default)]

@@ -7,8 +7,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::branch;
-use super::hook::{Argument, Hook, NodeFunction, Routines, Traced};
-use super::mailbox::{READY, TRACING};
+use super::hook::{Argument, Hook, NodeFunction, Routines};
+use super::mailbox::{READY, TRACING, TRACING_A_SAMPLE};
 use super::samples::Span;
 use super::slot::Slot;
 use super::stalls::{BUSY, Timed};
@@ -79,72 +79,59 @@ impl<const PROFILES: bool, const WATCHES: bool> Tracer<PROFILES, WATCHES> {
     }
 
     unsafe extern "C" fn begin(hook: &Hook, slot: &Slot) {
-        let mut traced = Traced::default();
-        // Calibration comes with a real slot, and so measures this very code.
-        let (real, is_due) = slot.proxied().map_or((slot, true), |(real, node)| {
-            (traced.began, traced.node) = (Self::enter(hook, node), node);
-            traced.has_node = true;
-            (real, branch::runs_out(&real.countdown))
-        });
-        traced.open = real.address() as isize;
-        hook.traced.set(traced);
-        if is_due {
+        // Calibration comes with a real slot, and so measures the same code as a sample runs.
+        let Some((real, node)) = slot.proxied() else {
             // SAFETY: passed on from the caller.
-            return unsafe { Self::begin_sample(hook, real) };
+            return unsafe { begin_sample(hook, slot, false) };
+        };
+        hook.traced.node.set(node);
+        hook.traced.began.set(Self::enter(hook, node));
+        if branch::runs_out(&real.countdown) {
+            // SAFETY: likewise.
+            return unsafe { begin_sample(hook, real, true) };
         }
-        hook.signals.open.store(TRACING, Relaxed);
-    }
-
-    #[inline(never)]
-    unsafe extern "C" fn begin_sample(hook: &Hook, real: &Slot) {
-        if let Some((begin, ..)) = hook.measuring.get() {
-            // It may take a sample of nothing first, which comes through here too.
-            let traced = hook.traced.get();
-            // SAFETY: it is the installed routine.
-            unsafe { begin(hook, real) };
-            let open = hook.signals.open.load(Relaxed);
-            hook.traced.set(Traced { open, ..traced });
-        }
+        hook.traced.open.set(real.address() as isize);
         hook.signals.open.store(TRACING, Relaxed);
     }
 
     unsafe extern "C" fn end(hook: &Hook, open: isize, packets: u32) {
-        let traced = hook.traced.get();
-        if open != TRACING || traced.open <= READY || hook.meter.is_busy.get() {
+        let traced = &hook.traced;
+        if open != TRACING || packets == 0 && hook.meter.is_busy.get() {
             // SAFETY: passed on from the caller.
             return unsafe { Self::end_otherwise(hook, open, packets) };
         }
-        // SAFETY: `begin` left a slot there.
-        unsafe { Slot::at(traced.open as usize) }.count(packets);
+        // SAFETY: `begin` left a slot there, and nothing else writes that word.
+        unsafe { Slot::at(traced.open.get() as usize) }.count(packets);
         hook.signals.open.store(READY, Relaxed);
-        if traced.has_node {
-            Self::leave(hook, traced.began, traced.node, packets);
-        }
+        Self::leave(hook, traced.began.get(), traced.node.get(), packets);
     }
 
-    /// For a sample, an end with no begin, or a dispatch that is busy whatever its packets.
+    /// For a sample, an end with no begin, or a dispatch that is busy though it has no packets.
     #[inline(never)]
     unsafe extern "C" fn end_otherwise(hook: &Hook, open: isize, packets: u32) {
-        let traced = match open {
-            TRACING => hook.traced.get(),
-            _ => Traced {
-                open,
-                ..Traced::default()
-            },
+        let (traced, is_busy) = (&hook.traced, hook.meter.is_busy.get());
+        let (open, has_node) = match open {
+            TRACING => (traced.open.get(), true),
+            TRACING_A_SAMPLE => traced.sample.get(),
+            _ => (open, false),
         };
         match hook.measuring.get() {
             // SAFETY: it is the installed routine, and this is what its begin left.
-            Some((_, end, _)) if traced.open <= READY => unsafe { end(hook, traced.open, packets) },
+            Some((_, end, _)) if open <= READY => unsafe { end(hook, open, packets) },
             None => {}
             Some(_) => {
                 // SAFETY: `begin` left a slot there.
-                unsafe { Slot::at(traced.open as usize) }.count_busy(packets);
+                let slot = unsafe { Slot::at(open as usize) };
+                match is_busy {
+                    true => slot.count_busy(packets),
+                    false => slot.count(packets),
+                }
                 hook.signals.open.store(READY, Relaxed);
             }
         }
-        if traced.has_node {
-            let busy = if hook.meter.is_busy.get() { BUSY } else { 0 };
-            Self::leave(hook, traced.began, traced.node | busy, packets);
+        if has_node {
+            let node = traced.node.get() | if is_busy { BUSY } else { 0 };
+            Self::leave(hook, traced.began.get(), node, packets);
         }
     }
 
@@ -172,6 +159,16 @@ impl<const PROFILES: bool, const WATCHES: bool> Tracer<PROFILES, WATCHES> {
             Self::leave(hook, began, node, packets as u32);
             packets
         }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn begin_sample(hook: &Hook, real: &Slot, has_node: bool) {
+    if let Some((begin, ..)) = hook.measuring.get() {
+        // SAFETY: it is the installed routine.
+        unsafe { begin(hook, real) };
+        (hook.traced.sample).set((hook.signals.open.load(Relaxed), has_node));
+        hook.signals.open.store(TRACING_A_SAMPLE, Relaxed);
     }
 }
 
