@@ -85,6 +85,11 @@ impl Inputs<'_> {
             return text.parse().map_or_else(formula, Replacement::Constant);
         }
         let value = match symbol {
+            Symbol::Name(name)
+                if Symbol::aggregated_event(name).is_some_and(|it| self.given(it).is_some()) =>
+            {
+                Some(1.0)
+            }
             Symbol::Name(name) => {
                 self.unknown.borrow_mut().insert(name.clone());
                 Some(f64::NAN)

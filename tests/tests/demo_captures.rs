@@ -11,6 +11,9 @@ use tempfile::NamedTempFile;
 
 const ETHERNET: u16 = 1;
 const LINUX_COOKED: u16 = 113;
+const LINUX_COOKED_2: u16 = 276;
+const RAW_IP: u16 = 101;
+const WIRELESS: u16 = 105;
 const MICROSECONDS: u32 = 0xa1b2_c3d4;
 const NANOSECONDS: u32 = 0xa1b2_3c4d;
 
@@ -180,6 +183,41 @@ fn saved(bytes: &[u8]) -> NamedTempFile {
     file
 }
 
+fn gzipped(bytes: &[u8]) -> Vec<u8> {
+    let file = saved(bytes);
+    Command::new("gzip")
+        .arg("-c")
+        .arg(file.path())
+        .output()
+        .unwrap()
+        .stdout
+}
+
+/// The frames that this link type can carry, under its header.
+fn relinked(link: u16, frames: &[Frame]) -> Vec<Frame> {
+    let is_ip4 = |frame: &&Frame| frame.bytes.len() > 14 && frame.bytes[12..15] == [8, 0, 0x45];
+    let whole = frames.iter().filter(|frame| frame.bytes.len() >= 14);
+    let carried = whole.filter(|frame| link != RAW_IP || is_ip4(frame));
+    let relink = |frame: &Frame| {
+        let (kind, packet) = frame.bytes[12..].split_at(2);
+        let header = match link {
+            LINUX_COOKED => [&[0, 0, 0, 1, 0, 6, 2, 0, 0, 0, 0, 2, 0, 0], kind].concat(),
+            LINUX_COOKED_2 => [
+                kind,
+                &[0, 0, 0, 0, 0, 3, 0, 1, 0, 6, 2, 0, 0, 0, 0, 2, 0, 0],
+            ]
+            .concat(),
+            _ => Vec::new(),
+        };
+        Frame {
+            bytes: [&header, packet].concat(),
+            wire_length: frame.wire_length - 14 + header.len() as u32,
+            fate: frame.fate,
+        }
+    };
+    carried.map(relink).collect()
+}
+
 fn replay(file: &NamedTempFile) -> Command {
     let mut demo = perfmon();
     demo.args(["demo", "--json", "--pcap"]).arg(file.path());
@@ -224,7 +262,7 @@ fn every_file_form_gives_the_counts_of_its_frames() {
         // Two sections, and an interface that captured nothing.
         [
             Big.pcapng(ETHERNET, front),
-            Big.interface(LINUX_COOKED),
+            Big.interface(WIRELESS),
             Little.pcapng(ETHERNET, back),
         ]
         .concat(),
@@ -232,6 +270,45 @@ fn every_file_form_gives_the_counts_of_its_frames() {
         let json = run(replay(&saved(&bytes)).args(["--loops", "70", "--workers", "2"]));
         assert_counts(&json, &frames, 70, 2);
     }
+}
+
+#[test]
+fn other_link_types_gzip_and_any_option_give_the_same_counts() {
+    let (order, frames) = (Order::Little, mixed_frames());
+    let mut mixed = order.block(
+        0x0a0d_0d0a,
+        &[0x1a2b_3c4d, 1, !0, !0, 0x0002_0004],
+        &[0xff, 0xfe],
+    );
+    let mut all = Vec::new();
+    for (interface, link) in (0..).zip([LINUX_COOKED, LINUX_COOKED_2, RAW_IP]) {
+        let frames = relinked(link, &frames);
+        let pcap = order.pcap(MICROSECONDS, link, &frames);
+        for bytes in [gzipped(&pcap), pcap, Order::Big.pcapng(link, &frames)] {
+            assert_counts(&run(&mut replay(&saved(&bytes))), &frames, 1, 1);
+        }
+        // A name that is no UTF-8, and then a resolution of the wrong length.
+        mixed.extend(order.block(
+            1,
+            &[link.into(), 0, 0x0001_0002, 0xff, 0x0004_0009, !0],
+            &[],
+        ));
+        for frame in &frames {
+            let mut data = frame.bytes.clone();
+            data.resize(data.len().next_multiple_of(4), 0);
+            data.extend([1, 0, 4, 0, b'c', b'a', b'f', 0xe9]);
+            let fields = [
+                interface,
+                !0,
+                !0,
+                frame.bytes.len() as u32,
+                frame.wire_length,
+            ];
+            mixed.extend(order.block(6, &fields, &data));
+        }
+        all.extend(frames);
+    }
+    assert_counts(&run(&mut replay(&saved(&mixed))), &all, 1, 1);
 }
 
 #[test]
@@ -286,13 +363,18 @@ fn a_bad_capture_is_refused_with_its_cause() {
         (then(&[order.words(&[6, 13, 0, 0])]), "damaged"),
         (then(&[order.packet(9, &frames[0])]), "damaged"),
         (
-            order.pcap(MICROSECONDS, LINUX_COOKED, frames),
-            "link type is LINUX_SLL (113)",
+            then(&[order.block(6, &[0, 0, 1, 99, 99], &[0; 60])]),
+            "damaged",
         ),
-        (order.pcapng(101, frames), "link type is RAW (101)"),
+        (gzipped(&pcap)[..60].to_vec(), "truncated"),
+        (gzipped(b"time,source"), "not a pcap or pcapng"),
         (
-            then(&[order.interface(LINUX_COOKED), order.packet(1, &frames[0])]),
-            "frame 6 is from interface 1: its link type is LINUX_SLL",
+            order.pcap(MICROSECONDS, WIRELESS, frames),
+            "link type is IEEE802_11 (105)",
+        ),
+        (
+            then(&[order.interface(WIRELESS), order.packet(1, &frames[0])]),
+            "frame 6 is from interface 1: its link type is IEEE802_11",
         ),
     ];
     for (bytes, cause) in cases {

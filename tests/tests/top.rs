@@ -91,7 +91,7 @@ fn any_size_of_window_works() {
     top.wait_for(|screen| screen.contains("rows 1 to") && screen.contains("▼% Time"));
     top.press(&DOWN.repeat(20));
     top.wait_for(|screen| screen.contains("to 6 of 6"));
-    for (rows, columns) in [(3, 12), (2, 2), (24, 120)] {
+    for (rows, columns) in [(3, 12), (1, 80), (2, 2), (1, 1), (24, 1), (24, 120)] {
         let before = top.written.len();
         top.resize(rows, columns);
         wait_for("a new drawing", || {

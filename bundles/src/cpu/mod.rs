@@ -75,7 +75,7 @@ fn code(event: &Event, cycles: u64, instructions: u64) -> Option<u64> {
     match (&event.pmu, event.config) {
         (Pmu::Generic, 0) => Some(cycles),
         (Pmu::Generic, 1) => Some(instructions),
-        (Pmu::Generic, _) => None,
+        (Pmu::Generic | Pmu::Cache, _) => None,
         (_, config) => Some(config),
     }
 }

@@ -19,7 +19,7 @@ const UNEVEN_SHARE: f64 = 0.2;
     traffic for 2 seconds. --loops and --seconds set another limit."
 )]
 pub struct Args {
-    /// Replay this pcap or pcapng file of Ethernet frames [default: made-up traffic]
+    /// Replay this pcap or pcapng file, gzipped or not [default: made-up traffic]
     #[arg(long, value_name = "FILE")]
     pub pcap: Option<PathBuf>,
     /// End when each worker has replayed the traffic N times

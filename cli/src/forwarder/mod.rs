@@ -10,6 +10,7 @@
 pub mod capture;
 mod frame;
 mod graph;
+mod link;
 mod nodes;
 mod plant;
 mod routes;

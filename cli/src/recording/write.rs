@@ -100,6 +100,7 @@ impl Writer {
     pub fn create(destination: &Destination, origin: Origin, first: Snapshot) -> Result<Self> {
         let mut run = first.header.clone();
         (run.seconds, run.is_running) = (0.0, false);
+        check::header(&run).context("a recording cannot hold this bundle; record a part of it")?;
         let start = to_raw_value(&Start { origin, run })?;
         let mut encoder = Encoder::default();
         let first = encoder.line(1, first)?;

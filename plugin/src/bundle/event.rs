@@ -19,17 +19,19 @@ pub enum Pmu {
     Software,
     /// A PMU in sysfs. `uncore_cha` stands for all of `uncore_cha_0`, `uncore_cha_1` and so on.
     Named(String),
+    /// The core's PMU, by the kernel's portable number for a cache's event (`PERF_TYPE_HW_CACHE`).
+    Cache,
 }
 
 impl Pmu {
-    /// Whether it is the core's PMU, by either numbering.
+    /// Whether it is the core's PMU, by any numbering.
     pub fn is_core(&self) -> bool {
-        matches!(self, Self::Core | Self::Generic)
+        matches!(self, Self::Core | Self::Generic | Self::Cache)
     }
 
     /// Whether it can follow a thread, and so serve a node or thread bundle.
     pub fn follows_threads(&self) -> bool {
-        !matches!(self, Self::Named(name) if name != "msr")
+        !matches!(self, Self::Named(name) if name != "msr" && name != "tracepoint")
     }
 
     pub(crate) fn can_share_group(&self, other: &Self) -> bool {
@@ -295,6 +297,7 @@ impl fmt::Display for Event {
         let pmu = match &self.pmu {
             Pmu::Core => "core",
             Pmu::Generic => "generic",
+            Pmu::Cache => "generic cache",
             Pmu::Software => "software",
             Pmu::Named(name) => name,
         };

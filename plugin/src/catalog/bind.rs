@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::file::fault;
-use super::lookup::{Failure, Lookup, Spelling};
+use super::lookup::{Failure, Lookup};
+use super::mapfile::cpu_id_matches;
 use super::metric::{MetricEntry, Positions};
-use super::tree::cpu_id_matches;
+use super::spelling::Spelling;
 use crate::bundle::{Binding, Event, Mode, Pmu, Variable};
 use crate::error::{Code, Error};
 use crate::expr::{self, Expr, MAX_NESTING, Replacement, Symbol};
@@ -15,6 +16,8 @@ use crate::memory::{Reservation, Size};
 
 /// What `TSC` is bound to. Its own meaning depends on the type of the run.
 pub(super) const TIME_STAMPS: &str = "time_stamps";
+/// What `aggr_nr` of a core's event is bound to, likewise.
+pub(super) const SUMMED_CPUS: &str = "summed_cpus";
 /// After the name of an event or a metric: count it in both user mode and the kernel.
 const BOTH_MODES: &str = ":uk";
 
@@ -243,6 +246,7 @@ impl<'a> Binder<'a> {
                 let by_name = [Needs::CORE, Needs::UNCORE][usize::from(name.starts_with("UNC_"))];
                 pmu.map_or(by_name, |pmu| of_pmu(&pmu))
             }
+            Some(_) if Symbol::aggregated_event(name).is_some() => Needs::empty(),
             Some(_) => Needs::TIME_STAMPS,
             None => Needs::OTHER_INPUT,
         }
@@ -327,11 +331,20 @@ impl<'a> Binder<'a> {
             }
         };
         let in_both_modes = name.strip_suffix(BOTH_MODES);
-        Some(if let Some(metric) = self.metric_named(name) {
+        Some(if let Some(event) = Symbol::aggregated_event(name) {
+            match self.lookup.event(event).map(|it| it.pmu) {
+                Ok(ref pmu @ Pmu::Named(ref family)) if !pmu.follows_threads() => {
+                    let boxes = machine.devices_named(family);
+                    let sockets = boxes.map(|it| it.cpumask.as_ref().map_or(1, Vec::len));
+                    (sockets.sum::<usize>().max(1) as f64).into()
+                }
+                _ => SUMMED_CPUS.into(),
+            }
+        } else if let Some(metric) = self.metric_named(name) {
             Binding::Formula(self.formula(metric))
         } else if let Some(metric) = in_both_modes.and_then(|name| self.metric_named(name)) {
             Binding::Formula(self.in_both_modes(&self.formula(metric)))
-        } else if is_time_stamps(name) {
+        } else if self.is_time_stamps(name) {
             TIME_STAMPS.into()
         } else if is_tool_event(name) {
             Binding::Missing(format!("{name} is not measured here; use task\\-clock"))
@@ -350,13 +363,21 @@ impl<'a> Binder<'a> {
         let formula = metric.formula();
         let names = || expr::names(formula).into_iter();
         let may_name_it = formula.to_ascii_lowercase().contains("tsc");
-        if !(may_name_it && names().any(|(_, name)| is_time_stamps(&name))) {
+        if !(may_name_it && names().any(|(_, name)| self.is_time_stamps(&name))) {
             return formula.into();
         }
         expr::rename(formula, |name| {
             let meant = self.metric_named(name).map_or(name, MetricEntry::formula);
             (meant == "duration_time").then(|| format!("({TIME_STAMPS} / #system_tsc_freq)"))
         })
+    }
+
+    /// A row of a hybrid CPU covers one kind of core, so `cpu=` with its own kind changes nothing.
+    fn is_time_stamps(&self, name: &str) -> bool {
+        let name = name.to_ascii_lowercase();
+        let kind = (name.strip_prefix("msr@tsc,cpu=")).and_then(|rest| rest.strip_suffix('@'));
+        let is_own = |kind| matches!(self.lookup.pmu(kind), Ok(Pmu::Core));
+        name == "tsc" || name == "msr@tsc@" || kind.is_some_and(is_own)
     }
 
     /// A kernel count over a count of user mode alone would be a share of the wrong whole.
@@ -372,13 +393,9 @@ impl<'a> Binder<'a> {
     }
 }
 
-/// The msr PMU cannot leave the kernel out.
+/// The msr PMU and tracepoints cannot leave the kernel out.
 fn counts_in_kernel(event: &Event) -> bool {
-    event.mode == Mode::Kernel || matches!(&event.pmu, Pmu::Named(name) if name == "msr")
-}
-
-fn is_time_stamps(name: &str) -> bool {
-    name.eq_ignore_ascii_case("tsc") || name.eq_ignore_ascii_case("msr@tsc@")
+    event.mode == Mode::Kernel || matches!(event.pmu, Pmu::Named(_)) && event.pmu.follows_threads()
 }
 
 fn is_tool_event(name: &str) -> bool {

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::bind::{Binder, TIME_STAMPS};
+use super::bind::{Binder, SUMMED_CPUS, TIME_STAMPS};
 use super::columns::{Core, Shared};
 use super::lookup::Lookup;
 use super::{Catalog, Metric, Tables, merged};
 use crate::bundle::{Binding, Bundle, Kind, Kinds, Rows, Variant};
 use crate::error::Error;
-use crate::machine::{Cpu, Machine, read};
+use crate::machine::{Cpu, Machine, Processor, read};
 use crate::memory::{Reservation, Size};
 
 /// Past this many characters of headers, a table has a line for each metric.
@@ -108,7 +108,7 @@ impl Bundles {
         }
         let binder = core.binder;
         let tables = binder.lookup.tables;
-        self.variants.extend(time_stamps(tables, &binder.lookup));
+        self.variants.extend(for_each_type(tables, &binder.lookup));
         self.variants.extend([
             variant(&tables.cpu, Kinds::NODE | Kinds::THREAD, core.on_threads),
             variant(&tables.cpu, Kinds::all(), binder.bindings),
@@ -214,18 +214,23 @@ impl Catalog {
 }
 
 /// `TSC` is the clock's ticks in the time that a row covers. Only a system row must count them.
-fn time_stamps(tables: &Tables, lookup: &Lookup) -> [Variant; 3] {
+fn for_each_type(tables: &Tables, lookup: &Lookup) -> [Variant; 3] {
     let from_time = |time: &str| Binding::Formula(format!("{time} * #system_tsc_freq"));
     let counted = lookup.event("msr/tsc/").map_or_else(
         |_| from_time("duration_time * #num_cpus_online"),
         Binding::Event,
     );
+    let is_own = |cpu: &&Processor| tables.cpu.pmu.iter().all(|pmu| pmu.serves(cpu.number));
+    let cpus = lookup.machine.processors.iter().filter(is_own).count();
     [
-        (Kinds::NODE, from_time("busy_time")),
-        (Kinds::THREAD, from_time("worker_time")),
-        (Kinds::SYSTEM, counted),
+        (Kinds::NODE, from_time("busy_time"), 1.0.into()),
+        (Kinds::THREAD, from_time("worker_time"), "units".into()),
+        (Kinds::SYSTEM, counted, (cpus as f64).into()),
     ]
-    .map(|(kinds, binding)| variant(&tables.cpu, kinds, [(TIME_STAMPS.into(), binding)].into()))
+    .map(|(kinds, ticks, cpus)| {
+        let bindings = [(TIME_STAMPS.into(), ticks), (SUMMED_CPUS.into(), cpus)];
+        variant(&tables.cpu, kinds, bindings.into())
+    })
 }
 
 fn bundle(name: &str, title: Option<&str>, metrics: &[&Shared]) -> Bundle {

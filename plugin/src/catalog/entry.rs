@@ -4,20 +4,22 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::file::{Origin, Record, fault};
+use super::intel;
 use super::metric::MetricEntry;
 use crate::bundle::Counters;
-use crate::error::Error;
+use crate::error::{Code, Error};
 use crate::machine::{CoreKind, number};
 use crate::memory::{Reservation, Size};
 use crate::text;
 
 /// The fields that become a term of the same value, unless that is zero.
-const TERMS: [(&str, &str); 13] = [
+const TERMS: [(&str, &str); 14] = [
     ("umask", "umask"),
     ("countermask", "cmask"),
     ("edgedetect", "edge"),
     ("invert", "inv"),
     ("anythread", "any"),
+    ("equal", "eq"),
     ("portmask", "ch_mask"),
     ("fcmask", "fc_mask"),
     ("nodetype", "type"),
@@ -41,8 +43,12 @@ const PLACEHOLDERS: [(&str, &str); 6] = [
 /// Whether sysfs has a PMU under this very name, and not after `uncore_`.
 pub(super) fn is_whole_name(pmu: &str) -> bool {
     let starts = "uncore_ amd_ arm_ ali_ cstate_ hisi_ hv_ imx nest_";
-    ["msr", "power", "software"].contains(&pmu) || starts.split(' ').any(|s| pmu.starts_with(s))
+    ["msr", "power", "software", "tracepoint"].contains(&pmu)
+        || starts.split(' ').any(|s| pmu.starts_with(s))
 }
+
+/// The PMUs of Intel's kinds of core.
+pub(super) const CORE_UNITS: [&str; 3] = ["cpu_core", "cpu_atom", "cpu_lowpower"];
 
 /// Whose event or metric it is.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,6 +66,7 @@ impl Unit {
             "cpu" | "core" | "default_core" => return Self::Core(None),
             "cpu_core" => return Self::Core(Some(CoreKind::Performance)),
             "cpu_atom" => return Self::Core(Some(CoreKind::Efficient)),
+            "cpu_lowpower" => return Self::Core(Some(CoreKind::Other(unit))),
             "cbo" => "uncore_cbox",
             "sbo" => "uncore_sbox",
             "qpi ll" => "uncore_qpi",
@@ -84,6 +91,15 @@ impl Unit {
     }
 }
 
+/// Why an event's terms are not all that it takes.
+#[derive(Debug)]
+pub(super) enum Caveat {
+    /// It only means something with a value in this register.
+    NeedsFilter(String),
+    /// It cannot be counted, for this reason.
+    Refused(String),
+}
+
 #[derive(Debug)]
 pub(super) struct EventEntry {
     pub name: String,
@@ -91,6 +107,7 @@ pub(super) struct EventEntry {
     pub unit: Unit,
     /// As in sysfs: `event=0x3c,umask=1`.
     pub terms: String,
+    pub caveat: Option<Caveat>,
     pub counters: Counters,
     pub origin: Origin,
 }
@@ -99,7 +116,8 @@ impl EventEntry {
     /// With its entry in a table.
     pub fn size(&self) -> Size {
         let texts = [&self.name, &self.name, &self.about, &self.terms];
-        Size::new(size_of::<Self>() + 160, 3) + Size::of_texts(texts)
+        let caveat = (self.caveat.iter()).map(|(Caveat::NeedsFilter(it) | Caveat::Refused(it))| it);
+        Size::new(size_of::<Self>() + 160, 3) + Size::of_texts(texts.into_iter().chain(caveat))
     }
 }
 
@@ -110,10 +128,24 @@ pub(super) struct Entries {
     pub metrics: Vec<Arc<MetricEntry>>,
     /// By the group's name in lower case.
     pub group_titles: BTreeMap<String, String>,
+    /// For a vendor's files, which the user cannot mend: a line for each record that is left out.
+    /// Otherwise such a record fails the load.
+    pub unreadable: Option<Vec<String>>,
 }
 
 impl Entries {
     pub fn add(&mut self, record: Record, memory: &Reservation) -> Result<(), Error> {
+        match (self.add_whole(record, memory), &mut self.unreadable) {
+            (Err(error), Some(notes)) if error.code() == Code::Invalid => {
+                let note = format!("{error}; it is left out");
+                memory.take(Size::of_texts([&note]))?;
+                memory.grow(notes).map(|()| notes.push(note))
+            }
+            (added, _) => added,
+        }
+    }
+
+    fn add_whole(&mut self, record: Record, memory: &Reservation) -> Result<(), Error> {
         let (event_name, metric_name) = (record.get("eventname"), record.get("metricname"));
         if let Some(name) = event_name {
             let place = |problem| fault(format!("{}, event {name}", record.origin), problem);
@@ -179,12 +211,16 @@ fn event(name: &str, record: &Record) -> Result<EventEntry, String> {
             format!("its {key} is '{text}'; write a decimal number, or 0x and hexadecimal digits")
         }),
     };
-    let unit = Unit::named(record.get("unit"));
+    let mut unit = Unit::named(record.get("unit"));
     let code = value("eventcode")? | value("extsel")? << 8;
     let mut terms = if record.get("configcode").is_some() {
         format!("config={:#x}", value("configcode")?)
     } else if record.get("eventidcode").is_some() {
         format!("eventid={:#x}", value("eventidcode")?)
+    } else if record.get("legacyconfigcode").is_some() {
+        format!("legacy-hardware-config={:#x}", value("legacyconfigcode")?)
+    } else if record.get("legacycachecode").is_some() {
+        format!("legacy-cache-config={:#x}", value("legacycachecode")?)
     } else if ["eventcode", "umask"]
         .iter()
         .any(|k| record.get(k).is_some())
@@ -205,23 +241,32 @@ fn event(name: &str, record: &Record) -> Result<EventEntry, String> {
             terms += &format!(",{term}={value_of_term:#x}");
         }
     }
-    if let Some(filter) = record.get("filter").filter(|text| text.contains('=')) {
-        terms += &format!(",{filter}");
-    }
+    let (filter, mut caveat) = intel::filter(record.get("filter"), value("filter_value")?);
+    terms.extend(filter.map(|filter| format!(",{filter}")));
     match value("msrindex")? {
         0 => {}
         0x1a6 | 0x1a7 => terms += &format!(",offcore_rsp={:#x}", value("msrvalue")?),
         0x3f6 => terms += &format!(",ldlat={:#x}", value("msrvalue")?),
         0x3f7 => terms += &format!(",frontend={:#x}", value("msrvalue")?),
-        // No PMU has this term, so only the metrics that use the event are lost.
-        other => terms += &format!(",msr_{other:#x}={:#x}", value("msrvalue")?),
+        other => {
+            let reason = format!(
+                "it needs a value in msr_{other:#x}, a register for which no term is known"
+            );
+            caveat = Some(Caveat::Refused(reason));
+        }
     }
     let mut counters = counters(record.get("counter"), &unit, code, value("umask")?);
     if let Some((_, real)) = (PLACEHOLDERS.iter()).find(|(n, _)| n.eq_ignore_ascii_case(name)) {
         (terms, counters) = (real.to_string(), Counters::GENERAL);
     }
+    match intel::special_counter(name, record, &unit) {
+        Some(Ok(special)) => (unit, terms) = special,
+        Some(Err(reason)) => caveat = Some(Caveat::Refused(reason.into())),
+        None => {}
+    }
     Ok(EventEntry {
-        name: one_word(name),
+        name: one_word(&intel::plain_name(name)),
+        caveat,
         about: about(record),
         unit,
         terms,

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::bundles::variant;
-use super::lookup::{Failure, Lookup, Spelling};
+use super::lookup::{Failure, Lookup};
+use super::spelling::{self, Listed};
 use super::{Catalog, Tables};
 use crate::bundle::{Binding, Bundle, Column, Event, Kind, Kinds, Rows};
 use crate::error::{Code, Error};
 use crate::machine::Machine;
 use crate::memory::{Reservation, Size};
-use crate::plan::MAX_EVENTS;
+use crate::plan::{MAX_EVENTS, MAX_GROUP};
 use crate::text;
 
 /// A bundle that counts each event of a list such as `page-faults,r01c2,cpu/event=0xc2,umask=1/`.
@@ -42,8 +43,10 @@ pub(super) fn within(
     ];
     columns = (columns.into_iter().map(|c| c.decimals(0).only(on_threads))).collect();
     let mut follows_threads = true;
+    // For each event: its group with the cores that have it, and its key.
+    let mut members = Vec::new();
 
-    for (number, &name) in names.iter().enumerate() {
+    for (number, Listed { name, label, group }) in names.iter().enumerate() {
         let found: Vec<_> = lookups.iter().map(|lookup| lookup.event(name)).collect();
         let Some(event) = found.iter().flatten().next() else {
             let known = lookups
@@ -53,7 +56,7 @@ pub(super) fn within(
             return Err(refusal(name, found, &lookups));
         };
         follows_threads &= event.pmu.follows_threads();
-        let label = label(name);
+        let label = text::printable(label.as_ref().unwrap_or(name).trim_end_matches('/'));
         let scale = lookups.iter().find_map(|lookup| lookup.scale(event));
         let (scale, unit) = scale.unwrap_or((1.0, String::new()));
         let mut word = (label.to_lowercase()).replace(|c: char| !c.is_ascii_alphanumeric(), "_");
@@ -62,6 +65,17 @@ pub(super) fn within(
             word += &format!("_{}", number + 1);
         }
         let key = format!("{word}:count");
+        // The planner keeps one formula's events together, so a group's last one names the others.
+        let is_last = group.is_some() && names.get(number + 1).is_none_or(|it| it.group != *group);
+        let own = (group, Vec::from_iter(found.iter().map(Result::is_ok)));
+        let others = members
+            .iter()
+            .filter(|(theirs, _)| is_last && *theirs == own);
+        let others = others
+            .take(MAX_GROUP)
+            .map(|(_, key)| format!(" + 0 * {key}"));
+        let others: String = others.collect();
+        members.push((own, key.clone()));
         for (bindings, found) in bindings.iter_mut().zip(found) {
             let missing = |_| Binding::Missing(format!("this kind of core has no event {label}"));
             bindings.insert(key.clone(), found.map_or_else(missing, Binding::Event));
@@ -71,7 +85,7 @@ pub(super) fn within(
             ("second", "Second", "duration_time", Kinds::SYSTEM),
         ] {
             let (name, header) = (format!("{word}_per_{each}"), format!("{label}/{header}"));
-            let column = Column::new(&name, &header, &format!("{key} / {divisor}"));
+            let column = Column::new(&name, &header, &format!("{key} / {divisor}{others}"));
             let about = format!("The count of {label} for each {each}.");
             let column = column.scale(scale).unit(&unit).decimals(3);
             columns.push(column.about(&about).only(kinds));
@@ -91,21 +105,19 @@ pub(super) fn within(
         .variants(variants.map(|(lookup, map)| variant(&lookup.tables.cpu, Kinds::all(), map))))
 }
 
-/// Splits at the commas outside `pmu/.../`, and drops repeats.
-fn split(list: &str) -> Result<Vec<&str>, Error> {
-    let mut is_inside = false;
-    let pieces = list.split(|c| {
-        is_inside ^= c == '/' || c == '@';
-        c == ',' && !is_inside
-    });
-    let mut names = Vec::new();
-    for name in pieces.map(str::trim).filter(|name| !name.is_empty()) {
+/// Without repeats.
+fn split(list: &str) -> Result<Vec<Listed>, Error> {
+    let listed =
+        spelling::list(list).map_err(|why| Error::new(Code::Invalid, text::printable(&why)))?;
+    let mut names = Vec::<Listed>::new();
+    for event in listed {
         if names.len() == MAX_EVENTS {
             let message = format!("that is over {MAX_EVENTS} events; start a part of them");
             return Err(Error::new(Code::Limit, message));
         }
-        if !names.contains(&name) {
-            names.push(name);
+        let is_it = |it: &Listed| (&it.name, &it.label) == (&event.name, &event.label);
+        if event.group.is_some() || !names.iter().any(is_it) {
+            names.push(event);
         }
     }
     if names.is_empty() {
@@ -113,13 +125,6 @@ fn split(list: &str) -> Result<Vec<&str>, Error> {
         return Err(Error::new(Code::Invalid, message));
     }
     Ok(names)
-}
-
-/// The event as typed, or what its `name=` term says.
-fn label(name: &str) -> String {
-    let terms = Spelling::of(name).ok().and_then(|spelling| spelling.terms);
-    let given = (terms.unwrap_or_default().split(',')).find_map(|t| t.trim().strip_prefix("name="));
-    text::printable(given.unwrap_or(name).trim_end_matches('/')).into()
 }
 
 fn refusal(name: &str, found: Vec<Result<Event, Failure>>, lookups: &[Lookup]) -> Error {

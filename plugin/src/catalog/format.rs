@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::spelling::changes_no_count;
 use crate::machine::device::{WORDS, place};
 use crate::machine::{CpuId, Device, number, read};
 use crate::text;
@@ -41,6 +42,15 @@ const INTEL_UNCORE: Layout = &[
     ("filter_state", "config1:17-26"),
     ("filter_opc", "config1:52-60"),
     ("filter_nc", "config1:62"),
+];
+const SKYLAKE_CHA: Layout = &[
+    ("filter_rem", "config1:32"),
+    ("filter_loc", "config1:33"),
+    ("filter_all_op", "config1:35"),
+    ("filter_nm", "config1:36"),
+    ("filter_not_nm", "config1:37"),
+    ("filter_opc0", "config1:41-50"),
+    ("filter_opc1", "config1:51-60"),
 ];
 const SKYLAKE_IIO: Layout = &[("ch_mask", "config:36-43"), ("fc_mask", "config:44-46")];
 const SANDY_BRIDGE_CBOX: Layout = &[
@@ -85,11 +95,23 @@ impl Format {
     fn field(&self, term: &str) -> Option<&str> {
         let synonym = || THRESHOLD.iter().find_map(|name| self.0.get(*name));
         let field = (self.0.get(term)).or_else(|| THRESHOLD.contains(&term).then(synonym)?);
-        field.map(String::as_str)
+        // The older power units call the top bits of the mask `occ_sel`, and have no others.
+        let is_occupancy = term == "umask" && self.0.contains_key("occ_sel");
+        (field.map(String::as_str)).or(is_occupancy.then_some("config:8-15"))
     }
 
     pub fn has(&self, term: &str) -> bool {
         self.field(&term.to_lowercase()).is_some()
+    }
+
+    /// Some lists give the value of Skylake's second CHA filter as all of `config1`. The driver
+    /// takes that register from the upper half, and for the events that use it drops the lower.
+    pub fn move_second_filter(&self, [config, config1, _]: &mut Words) {
+        const BY_THREAD: u64 = 1 << 19;
+        let uses_it = matches!(*config as u8, 0x35 | 0x36) && *config & BY_THREAD == 0;
+        if uses_it && self.has("filter_rem") && *config1 >> 32 == 0 {
+            *config1 <<= 32;
+        }
     }
 
     /// Applies `terms` in order; a later one replaces an earlier one of the same name.
@@ -98,7 +120,7 @@ impl Format {
         for term in terms.map(str::trim).filter(|term| !term.is_empty()) {
             let (name, value) = term.split_once('=').unwrap_or((term, "1"));
             let name = name.trim().to_lowercase();
-            if ["period", "freq", "name", "metric-id"].contains(&name.as_str()) {
+            if changes_no_count(term) {
                 continue;
             }
             if !WORDS.contains(&name.as_str()) && !self.has(&name) {
@@ -147,6 +169,7 @@ fn usual(pmu: Option<&str>, id: &CpuId) -> &'static [Layout] {
         _ if is("amd_df") => &[X86, AMD_FABRIC],
         _ if is("amd_umc") => &[X86, AMD_MEMORY],
         _ if is("uncore_iio") && *model == 0x55 => &[X86, INTEL_UNCORE, SKYLAKE_IIO],
+        _ if is("uncore_cha") && *model == 0x55 => &[X86, INTEL_UNCORE, SKYLAKE_CHA],
         _ if is("uncore_cbox") && *model == 0x2d => &[X86, INTEL_UNCORE, SANDY_BRIDGE_CBOX],
         _ if is("uncore_") => &[X86, INTEL_UNCORE],
         _ => &[PLAIN],

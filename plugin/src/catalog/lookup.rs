@@ -4,11 +4,15 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::entry::{EventEntry, Unit, is_whole_name};
+use wildmatch::WildMatch;
+
+use super::entry::{CORE_UNITS, Caveat, EventEntry, Unit, is_whole_name};
 use super::format::Format;
+use super::spelling::{self, Spelling, changes_no_count};
 use super::{Tables, generic};
-use crate::bundle::{Counters, Event, Mode, Pmu};
-use crate::machine::{CoreKind, Device, Machine};
+use crate::bundle::{Counters, Event, Pmu};
+use crate::machine::tracepoints::Tracepoint;
+use crate::machine::{CoreKind, Device, Machine, number};
 use crate::memory::Size;
 use crate::text;
 
@@ -24,32 +28,6 @@ pub(super) enum Failure {
 impl From<String> for Failure {
     fn from(reason: String) -> Self {
         Self::Refused(text::printable(&reason).into())
-    }
-}
-
-/// The parts of `NAME`, `NAME:k`, `pmu/NAME,term=1/k` or `NAME@term=1@`.
-pub(super) struct Spelling<'a> {
-    pub head: &'a str,
-    pub terms: Option<&'a str>,
-    pub modifiers: &'a str,
-}
-
-impl<'a> Spelling<'a> {
-    pub fn of(text: &'a str) -> Result<Self, Failure> {
-        let parts: Vec<_> = text.split(['/', '@']).map(str::trim).collect();
-        let (head, terms, modifiers) = match parts[..] {
-            [name] => {
-                let (name, modifiers) = name.split_once(':').unwrap_or((name, ""));
-                (name, None, modifiers)
-            }
-            [head, terms, modifiers] => (head, Some(terms), modifiers.trim_start_matches(':')),
-            _ => return Err(format!("'{text}' is not of the form pmu/term=value,.../").into()),
-        };
-        Ok(Self {
-            head,
-            terms,
-            modifiers,
-        })
     }
 }
 
@@ -125,7 +103,7 @@ impl<'a> Lookup<'a> {
     pub fn listed(&self) -> Vec<(String, String)> {
         let loaded = self.tables.events.values();
         let mut listed: Vec<_> = loaded.map(|e| (e.name.clone(), e.about.clone())).collect();
-        listed.extend(generic::listed().map(|(name, about)| (name, about.into())));
+        listed.extend(generic::listed());
         for pmu in self.pmus() {
             for (key, name) in &self.source(&pmu).events {
                 let name = match &pmu {
@@ -148,8 +126,8 @@ impl<'a> Lookup<'a> {
         let is_this_core = match name.as_str() {
             _ if is_own => true,
             "cpu" => true,
-            "cpu_core" => cpu.kind != CoreKind::Efficient,
-            "cpu_atom" => cpu.kind == CoreKind::Efficient,
+            kind if CORE_UNITS.contains(&kind) => Unit::named(Some(kind)).serves(&cpu.kind),
+            glob if glob.contains('*') => return self.pmu_like(glob),
             arm if arm.starts_with("armv") => cpu.kind == CoreKind::Uniform,
             _ if is_other_core => false,
             "software" => return Ok(Pmu::Software),
@@ -166,7 +144,34 @@ impl<'a> Lookup<'a> {
         Ok(Pmu::Core)
     }
 
+    /// perf takes a pattern for the boxes of a family.
+    fn pmu_like(&self, glob: &str) -> Result<Pmu, Failure> {
+        let pattern = WildMatch::new(glob);
+        let is_meant = |it: &Device| {
+            pattern.matches(&it.name) || pattern.matches(it.name.trim_start_matches("uncore_"))
+        };
+        let mut meant = self.pmus().into_iter().filter(|pmu| match pmu {
+            Pmu::Named(family) => self.machine.devices_named(family).any(is_meant),
+            _ => self.tables.cpu.pmu.iter().any(is_meant),
+        });
+        match (meant.next(), meant.next()) {
+            (Some(Pmu::Named(family)), None)
+                if !self.machine.devices_named(&family).all(is_meant) =>
+            {
+                Err(format!("{glob} matches only some boxes of {family}: name one, or all").into())
+            }
+            (Some(Pmu::Named(family)), None) if family == "software" => Ok(Pmu::Software),
+            (Some(pmu), None) => Ok(pmu),
+            (None, _) => Err(format!("no PMU of this machine matches {glob}").into()),
+            _ => Err(format!("{glob} matches several kinds of PMU: name one kind").into()),
+        }
+    }
+
     pub fn event(&self, text: &str) -> Result<Event, Failure> {
+        if text.starts_with("mem:") {
+            let reason = "is a breakpoint, and those are not counted here: use `perf stat`";
+            return Err(format!("{text} {reason}").into());
+        }
         let spelling = Spelling::of(text)?;
         if text.contains('?') {
             let reason = "is counted for each chip or core; write a number in the place of '?'";
@@ -176,28 +181,13 @@ impl<'a> Lookup<'a> {
             None => self.bare(spelling.head),
             Some(terms) => self.with_terms(spelling.head, terms),
         };
-        let mut event = found.map_err(|failure| match failure {
+        let found = found.and_then(|event| Ok((event, spelling::mode(spelling.modifiers)?)));
+        let (mut event, mode) = found.map_err(|failure| match failure {
             Failure::Refused(reason) => format!("{text}: {reason}").into(),
             unknown => unknown,
         })?;
         event.name = text.replace('@', "/");
-        let has = |letter| spelling.modifiers.contains(letter);
-        if has('R') {
-            let reason = "is a retire latency, which takes sampling; it cannot be counted";
-            return Err(format!("{text} {reason}").into());
-        }
-        // The others only matter to sampling, or to perf's own grouping.
-        if let Some(other) = (spelling.modifiers.chars()).find(|c| !"ukpPSW".contains(*c)) {
-            return Err(
-                format!("{text}: the modifier '{other}' is not supported; u and k are").into(),
-            );
-        }
-        event.mode = match (has('u'), has('k')) {
-            (true, true) => Mode::Both,
-            (true, false) => Mode::User,
-            (false, true) => Mode::Kernel,
-            (false, false) => event.mode,
-        };
+        event.mode = mode.unwrap_or(event.mode);
         Ok(event)
     }
 
@@ -227,18 +217,84 @@ impl<'a> Lookup<'a> {
         if let Some(event) = generic::named(name).or(self.tables.stand_ins.get(&key).cloned()) {
             return Ok(event);
         }
-        let lists_it = |pmu: &Pmu| self.source(pmu).events.contains_key(&key);
-        match self.pmus().into_iter().find(lists_it) {
-            Some(pmu) => self.encode(pmu, name),
-            None => Ok(Event::core(name, raw(&key).ok_or(Failure::Unknown)?)),
+        match (self.listing(name), name.split_once(':'), raw(&key)) {
+            (Some(pmu), ..) => self.encode(pmu, name),
+            (_, Some((first, second)), _) => self.with_colon(first, second),
+            (.., Some(config)) => Ok(Event::core(name, config)),
+            _ => Err(why_not_counted(&key).map_or(Failure::Unknown, |it| it.to_owned().into())),
         }
     }
 
+    /// The first PMU whose `events` folder has it.
+    fn listing(&self, name: &str) -> Option<Pmu> {
+        let key = name.to_lowercase();
+        (self.pmus().into_iter()).find(|pmu| self.source(pmu).events.contains_key(&key))
+    }
+
+    /// `TYPE:CONFIG` in numbers, or a tracepoint.
+    fn with_colon(&self, first: &str, second: &str) -> Result<Event, Failure> {
+        if let Some((kind, config)) = number(first).zip(number(second)) {
+            let mut devices = self.machine.devices.iter();
+            let pmu = match kind {
+                0 => Pmu::Generic,
+                1 => Pmu::Software,
+                3 => Pmu::Cache,
+                4 => Pmu::Core,
+                _ => match devices.find(|it| u64::from(it.type_id) == kind) {
+                    Some(device) => self.pmu(&device.name)?,
+                    None => {
+                        return Err(format!("no PMU of this machine has the type {kind}").into());
+                    }
+                },
+            };
+            return Ok(generic::numbered(pmu, config));
+        }
+        if self.bare(first).is_ok() {
+            spelling::mode(second)?;
+        }
+        let is_plain = |it: &str| {
+            it.chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+        };
+        if !(is_plain(first) && is_plain(second)) {
+            return Err("name each tracepoint in full, with no pattern"
+                .to_owned()
+                .into());
+        }
+        let reason = "the host sees no such tracepoint; for that it must be able to read tracefs, \
+                      mounted at /sys/kernel/tracing";
+        let found = Tracepoint::find(&format!("{first}/{second}")).ok_or(reason.to_owned())?;
+        Ok(Event::named(second, "tracepoint", found.id))
+    }
+
     fn with_terms(&self, head: &str, terms: &str) -> Result<Event, Failure> {
-        let in_core = || self.source(&Pmu::Core).events.contains_key(head);
-        match self.owner(head).or_else(|| in_core().then_some(Pmu::Core)) {
-            Some(pmu) => self.encode(pmu, &format!("{head},{terms}")),
-            None => self.encode(self.pmu(head)?, terms),
+        let mut kept = Vec::new();
+        for term in terms.split(',').map(str::trim).filter(|it| !it.is_empty()) {
+            match term.split_once('=') {
+                Some(("cpu", cpus))
+                    if !cpus.starts_with(char::is_numeric) && self.pmu(cpus)? == Pmu::Core => {}
+                Some(("cpu", _)) => {
+                    let reason = "`cpu=` can only name a kind of core here: events follow the workers, \
+                                  or with `type system` cover all CPUs";
+                    return Err(reason.to_owned().into());
+                }
+                _ => kept.extend((!changes_no_count(term)).then_some(term)),
+            }
+        }
+        let is_pmu = self.device(head).is_some();
+        let owner = (self.owner(head)).or_else(|| self.listing(head).filter(|_| !is_pmu));
+        let is_generic =
+            || generic::named(head).is_some() || raw(head).is_some() || head.contains(':');
+        match (owner, &*kept.join(",")) {
+            (_, "") if is_generic() => self.bare(head),
+            (Some(pmu), terms) => self.encode(pmu, &format!("{head},{terms}")),
+            (None, terms) if raw(head).is_some() => {
+                self.encode(Pmu::Core, &format!("{head},{terms}"))
+            }
+            (None, _) if is_generic() => {
+                Err(format!("the kernel's {head} takes no term that changes it").into())
+            }
+            (None, terms) => self.encode(self.pmu(head)?, terms),
         }
     }
 
@@ -259,6 +315,7 @@ impl<'a> Lookup<'a> {
                 let stand_in = self.tables.stand_ins.get(&key).filter(|e| e.pmu == pmu);
                 if let Some(entry) = loaded.filter(|entry| includes(&pmu_of(entry), &pmu)) {
                     counters = entry.counters;
+                    check_caveat(entry, &terms)?;
                     entry.terms.clone()
                 } else if let Some((file, device)) = listed {
                     device.file(&format!("events/{file}")).unwrap_or_default()
@@ -280,12 +337,56 @@ impl<'a> Lookup<'a> {
                 );
             }
         };
-        let [config, config1, config2] =
-            source.format.encode(named_terms.split(',').chain(terms))?;
+        let terms = named_terms.split(',').chain(terms);
+        for (term, pmu) in [
+            ("legacy-hardware-config=", Pmu::Generic),
+            ("legacy-cache-config=", Pmu::Cache),
+        ] {
+            if let Some(config) = terms.clone().find_map(|it| number(it.strip_prefix(term)?)) {
+                return Ok(generic::numbered(pmu, config));
+            }
+        }
+        let mut words = source.format.encode(terms)?;
+        if source.device.is_some() {
+            source.format.move_second_filter(&mut words);
+        }
+        let [config, config1, config2] = words;
+        if pmu == Pmu::Software {
+            return Ok(generic::numbered(pmu, config));
+        }
         let mut event = Event::new(list, pmu, config).config1(config1).on(counters);
         event.config2 = config2;
         Ok(event)
     }
+}
+
+/// `terms` are those that the user adds to it.
+fn check_caveat(entry: &EventEntry, terms: &[&str]) -> Result<(), String> {
+    let filters = ["config1", "config2", "filter", "match", "mask"];
+    let has_filter = (terms.iter()).any(|term| filters.iter().any(|it| term.starts_with(it)));
+    match &entry.caveat {
+        Some(Caveat::Refused(reason)) => Err(reason.clone()),
+        Some(Caveat::NeedsFilter(register)) if !has_filter => Err(format!(
+            "it needs a value in {register}, which its file does not give: add the PMU's filter \
+             terms or config1, as in {}/config1=VALUE/",
+            entry.name
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// For what perf takes as an event, though no counter is behind it.
+fn why_not_counted(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "duration_time" => {
+            "it is no counter: `start bundle runtime` gives times, and a formula may use it"
+        }
+        "user_time" | "system_time" => {
+            "it is no counter: count task-clock, or use `start bundle idle`"
+        }
+        "dummy" | "bpf-output" => "it never counts anything",
+        _ => return None,
+    })
 }
 
 fn pmu_of(entry: &EventEntry) -> Pmu {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::entry::{Unit, about, one_line, one_word};
+use super::entry::{CORE_UNITS, Unit, about, one_line, one_word};
 use super::file::{Origin, Record};
 use crate::expr::{self, Expr};
 use crate::machine::CoreKind;
@@ -41,8 +41,8 @@ pub(super) struct MetricEntry {
     /// Its place among the metrics of its load.
     pub number: u32,
     pub ungrouped: Ungrouped,
-    /// Set if it is for one kind of core: whether that is the efficient one.
-    is_for_efficient: Option<bool>,
+    /// Set if it is for one kind of core: its place in [`CORE_UNITS`].
+    core: Option<u8>,
 }
 
 /// The field and the character where each name first stands in a metric's formulas.
@@ -89,10 +89,11 @@ impl MetricEntry {
                 // The planner splits a group that does not open, so a newer constraint does no harm.
                 _ => Ungrouped::Never,
             },
-            is_for_efficient: match Unit::named(record.get("unit")) {
-                Unit::Core(Some(kind)) => Some(kind == CoreKind::Efficient),
-                _ => None,
-            },
+            core: record.get("unit").and_then(|unit| {
+                (0..)
+                    .zip(CORE_UNITS)
+                    .find_map(|(at, it)| it.eq_ignore_ascii_case(unit).then_some(at))
+            }),
         })
     }
 
@@ -142,13 +143,7 @@ impl MetricEntry {
     }
 
     pub fn serves(&self, kind: &CoreKind) -> bool {
-        let own = self
-            .is_for_efficient
-            .map(|is_efficient| match is_efficient {
-                true => CoreKind::Efficient,
-                false => CoreKind::Performance,
-            });
-        Unit::Core(own).serves(kind)
+        Unit::named(self.core.map(|place| CORE_UNITS[usize::from(place)])).serves(kind)
     }
 
     /// Of a copy, with its counts of references.

@@ -19,11 +19,14 @@ mod event_list;
 mod file;
 mod format;
 mod generic;
+mod intel;
 mod library;
 mod lookup;
+mod mapfile;
 mod metric;
 mod planning;
 mod scan;
+mod spelling;
 mod tables;
 mod tree;
 
@@ -34,9 +37,9 @@ use std::sync::OnceLock;
 pub use event_list::events_bundle;
 pub(crate) use library::Library;
 use lookup::{Failure, Lookup};
+pub use mapfile::cpu_id_matches;
 pub(crate) use planning::reserve_for_planning;
 use tables::Tables;
-pub use tree::cpu_id_matches;
 
 use crate::bundle::{Bundle, Event, Registry};
 use crate::error::Error;
@@ -115,7 +118,8 @@ impl Catalog {
 
     /// What `earlier` has, and what `path` holds for this machine. The newer of two names wins.
     ///
-    /// `path` is a kernel's `pmu-events` folder or its `arch`, one model's folder, or one file.
+    /// `path` is a kernel's `pmu-events` folder or its `arch`, a copy of Intel's own lists, one
+    /// model's folder in either, or one file.
     pub fn load(
         path: &Path,
         machine: &Machine,
@@ -166,9 +170,12 @@ impl Catalog {
         registry: &Registry,
         memory: &Reservation,
     ) -> Result<(), Error> {
-        let (entries, standard) = tables::read(&selection, machine, memory)?;
+        let (mut entries, standard) = tables::read(&selection, machine, memory)?;
+        let unreadable = entries.unreadable.take().unwrap_or_default();
+        append(&mut self.summary.notes, unreadable, memory)?;
+        self.summary.notes.extend(selection.note.clone());
         for tables in self.cores.iter_mut().filter(|tables| tables.cpu.id == *id) {
-            tables.forget(&selection.source);
+            tables.forget(&selection);
             append(
                 &mut self.summary.notes,
                 tables.add(&entries, memory)?,

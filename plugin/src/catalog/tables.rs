@@ -1,16 +1,17 @@
 //! The events and metrics of one kind of core, by name.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::entry::{Entries, EventEntry, Unit};
 use super::file::{Record, fault, read_records};
 use super::lookup::Lookup;
+use super::mapfile::Pattern;
 use super::metric::MetricEntry;
-use super::tree::{Pattern, Selection};
+use super::tree::Selection;
 use crate::bundle::{Event, Registry};
-use crate::error::Error;
+use crate::error::{Code, Error};
 use crate::expr;
 use crate::machine::{Cpu, Machine};
 use crate::memory::{Reservation, Size};
@@ -62,8 +63,11 @@ impl Tables {
     }
 
     /// Drops what came from a file or folder that is being loaded again.
-    pub fn forget(&mut self, source: &Path) {
-        let is_other = |file: &Path| file != source && file.parent() != Some(source);
+    pub fn forget(&mut self, selection: &Selection) {
+        let (source, files) = (&*selection.source, &selection.files);
+        let is_other = |file: &PathBuf| {
+            file != source && file.parent() != Some(source) && !files.contains(file)
+        };
         self.events.retain(|_, event| is_other(&event.origin.file));
         self.metrics.retain(|m| is_other(&m.origin.file));
     }
@@ -159,7 +163,11 @@ pub(super) fn read(
     machine: &Machine,
     memory: &Reservation,
 ) -> Result<(Entries, Entries), Error> {
-    let (mut standard, mut standard_events) = (BTreeMap::new(), Entries::default());
+    let new = || Entries {
+        unreadable: selection.is_a_vendors.then(Vec::new),
+        ..Entries::default()
+    };
+    let (mut standard, mut standard_events) = (BTreeMap::new(), new());
     for file in (selection.standard_files.iter()).filter(|file| !selection.files.contains(file)) {
         read_records(file, memory, |record| {
             if let Some(name) = record.get("eventname").or(record.get("metricname")) {
@@ -173,10 +181,14 @@ pub(super) fn read(
 
     let identifiers = machine.devices.iter().filter_map(|d| d.file("identifier"));
     let identifiers: Vec<_> = identifiers.collect();
-    let mut entries = Entries::default();
+    let mut entries = new();
     let own = selection.files.iter().map(|file| (file, true));
     for (file, is_own) in own.chain(selection.system_files.iter().map(|file| (file, false))) {
-        read_records(file, memory, |record| {
+        let unit = selection.units.get(file);
+        read_records(file, memory, |mut record| {
+            if let Some(&unit) = unit {
+                record.fields.entry("unit".into()).or_insert(unit.into());
+            }
             let applies = match record.get("compat") {
                 Some(text) if !machine.is_described => {
                     memory.keep_free(Pattern::size(text))?;
@@ -192,6 +204,9 @@ pub(super) fn read(
         })?;
     }
     if entries.events.is_empty() && entries.metrics.is_empty() {
+        if let Some(first) = entries.unreadable.iter().flatten().next() {
+            return Err(Error::new(Code::Invalid, first.clone()));
+        }
         let problem = "it holds no event or metric for this machine; give a kernel tree's \
                        tools/perf/pmu-events, one model's folder, or a JSON list of objects \
                        with a MetricName and a MetricExpr";

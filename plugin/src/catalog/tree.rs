@@ -1,15 +1,15 @@
-//! Finds one CPU's files in a tree laid out like the kernel's `pmu-events`.
+//! Finds one CPU's files in a tree laid out like the kernel's `pmu-events`, or like Intel's own lists.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use regex_lite::Regex;
-
-use super::file::{Origin, fault, read_text, unreadable};
+use super::file::{fault, unreadable};
+use super::intel;
+use super::mapfile::{MAPFILE, Row};
 use crate::error::{Code, Error};
 use crate::machine::CpuId;
 use crate::memory::{Reservation, Size};
 
-const MAPFILE: &str = "mapfile.csv";
 /// From an architecture's folder down to the deepest file, as in `arm/cmn/sys/cmn.json`.
 const DEEPEST_FILE: usize = 4;
 
@@ -26,6 +26,12 @@ pub(super) struct Selection {
     pub standard_files: Vec<PathBuf>,
     /// Set if the mapfile gives the files to other CPUs only.
     pub warning: Option<String>,
+    /// What else the load should say.
+    pub note: Option<String>,
+    /// For a file of one kind of core whose records do not say so: its PMU.
+    pub units: BTreeMap<PathBuf, &'static str>,
+    /// Whether a mapfile lists the files.
+    pub is_a_vendors: bool,
 }
 
 pub(super) fn select(path: &Path, id: &CpuId, memory: &Reservation) -> Result<Selection, Error> {
@@ -33,7 +39,7 @@ pub(super) fn select(path: &Path, id: &CpuId, memory: &Reservation) -> Result<Se
     let Some(architecture) = architecture_within(path, id)? else {
         return chosen_by_hand(path, id, memory);
     };
-    let models = Model::all(&architecture, id, memory)?;
+    let models = Row::all(&architecture, id, memory)?;
     let Some(model) = models.iter().find(|model| model.is_for_this_cpu) else {
         let message = format!(
             "no row starts with a pattern for this CPU, {id}; use a newer kernel's files, or load the nearest \
@@ -42,6 +48,12 @@ pub(super) fn select(path: &Path, id: &CpuId, memory: &Reservation) -> Result<Se
         let error = fault(architecture.join(MAPFILE).display(), message);
         return Err(Error::new(Code::Unsupported, error.to_string()));
     };
+    if model.names_a_file() {
+        return Ok(listed_files(
+            model.folder(),
+            models.iter().filter(|it| it.is_for_this_cpu),
+        ));
+    }
     let mut system_files = Vec::new();
     for vendor in folders(&architecture, memory)? {
         for soc in folders(&vendor, memory)? {
@@ -51,12 +63,41 @@ pub(super) fn select(path: &Path, id: &CpuId, memory: &Reservation) -> Result<Se
         }
     }
     Ok(Selection {
-        source: model.folder.clone(),
-        files: json_files(&model.folder, memory)?,
+        source: model.path.clone(),
+        files: json_files(&model.path, memory)?,
         system_files,
         standard_files: json_files(&architecture, memory)?,
-        warning: None,
+        is_a_vendors: true,
+        ..Selection::default()
     })
+}
+
+/// The files that these rows of Intel's mapfile name.
+fn listed_files<'a>(source: &Path, rows: impl Iterator<Item = &'a Row>) -> Selection {
+    let mut selection = Selection {
+        source: source.into(),
+        is_a_vendors: true,
+        ..Selection::default()
+    };
+    for row in rows {
+        // The metrics that it lists are for other tools. Servers have them in perf's form too.
+        let stem = row.path.file_stem().unwrap_or_default().to_string_lossy();
+        let file = match row.has_metrics {
+            true => row.path.with_file_name(format!("perf/{stem}_perf.json")),
+            false => row.path.clone(),
+        };
+        if row.has_metrics && !file.exists() {
+            let problem =
+                "its metrics are not in perf's form; a kernel's tools/perf/pmu-events has them";
+            selection.note = Some(fault(row.path.display(), problem).to_string());
+        } else if !selection.files.contains(&file) {
+            selection
+                .units
+                .extend(row.unit.map(|unit| (file.clone(), unit)));
+            selection.files.push(file);
+        }
+    }
+    selection
 }
 
 /// The folder with this CPU's mapfile, if `path` is that or a known folder above it.
@@ -94,26 +135,42 @@ fn chosen_by_hand(path: &Path, id: &CpuId, memory: &Reservation) -> Result<Selec
         },
         ..Selection::default()
     };
-    let mut above = path.ancestors().skip(1).take(DEEPEST_FILE);
-    if let Some(architecture) = above.find(|folder| folder.join(MAPFILE).is_file()) {
-        // A broken mapfile only costs the warning.
-        let models = match Model::all(architecture, id, memory) {
-            Err(error) if error.code() == Code::Limit => return Err(error),
-            models => models.unwrap_or_default(),
-        };
-        let holds_it = |model: &Model| path.starts_with(&model.folder);
-        if models.iter().any(holds_it) {
-            let own = models.iter().find(|model| model.is_for_this_cpu);
-            selection.warning = (!own.is_some_and(holds_it)).then(|| {
-                let problem = format!(
-                    "{MAPFILE} gives these files to other CPUs than this one, {id}, where their \
-                     event codes may count something else"
-                );
-                fault(path.display(), problem).to_string()
-            });
-        }
-        selection.standard_files = json_files(architecture, memory)?;
+    if selection.files.is_empty() && path.join("events").is_dir() {
+        selection.files = json_files(&path.join("events"), memory)?;
     }
+    let units = selection.files.iter();
+    let units = units.filter_map(|file| Some((file.clone(), intel::unit_of_file(file)?)));
+    selection.units = units.collect();
+
+    let mut above = path.ancestors().skip(1).take(DEEPEST_FILE);
+    let Some(architecture) = above.find(|folder| folder.join(MAPFILE).is_file()) else {
+        return Ok(selection);
+    };
+    // A broken mapfile only costs the warning.
+    let rows = match Row::all(architecture, id, memory) {
+        Err(error) if error.code() == Code::Limit => return Err(error),
+        rows => rows.unwrap_or_default(),
+    };
+    let holds_it = |row: &Row| path.starts_with(row.folder());
+    if rows.iter().any(holds_it) {
+        let within =
+            || (rows.iter()).filter(|row| row.names_a_file() && row.path.starts_with(path));
+        let has_own = within().any(|row| row.is_for_this_cpu);
+        if within().any(|row| !row.has_metrics) {
+            selection = listed_files(path, within().filter(|row| row.is_for_this_cpu == has_own));
+        }
+        selection.is_a_vendors = true;
+        let own = rows.iter().find(|row| row.is_for_this_cpu);
+        let is_own = has_own || own.is_some_and(holds_it) && within().next().is_none();
+        selection.warning = (!is_own).then(|| {
+            let problem = format!(
+                "{MAPFILE} gives these files to other CPUs than this one, {id}, where their \
+                 event codes may count something else"
+            );
+            fault(path.display(), problem).to_string()
+        });
+    }
+    selection.standard_files = json_files(architecture, memory)?;
     Ok(selection)
 }
 
@@ -149,89 +206,4 @@ fn json_files(folder: &Path, memory: &Reservation) -> Result<Vec<PathBuf>, Error
     let mut paths = entries(folder, memory)?;
     paths.retain(|path| (path.extension()).is_some_and(|end| end.eq_ignore_ascii_case("json")));
     Ok(paths)
-}
-
-/// A row of a mapfile.
-struct Model {
-    is_for_this_cpu: bool,
-    folder: PathBuf,
-}
-
-impl Model {
-    fn all(architecture: &Path, id: &CpuId, memory: &Reservation) -> Result<Vec<Self>, Error> {
-        let path = architecture.join(MAPFILE);
-        let text = read_text(&path, memory)?;
-        // For one row, which may be all of it.
-        memory.keep_free(Size::new(40 * text.len() + (16 << 10), 8))?;
-        let mut reader = csv::ReaderBuilder::new();
-        let reader = reader.has_headers(false).flexible(true).comment(Some(b'#'));
-        let mut models = Vec::new();
-        for row in reader.from_reader(text.as_bytes()).records() {
-            let row = row.map_err(|error| fault(path.display(), error))?;
-            let origin = Origin::new(&path, row.position().map_or(0, |place| place.line() as u32));
-            match row.iter().map(str::trim).collect::<Vec<_>>()[..] {
-                [] | [""] | ["", "", ..] => {}
-                [pattern, _, folder, ..] if !folder.is_empty() => {
-                    let folder = architecture.join(folder.trim_start_matches('/'));
-                    memory.keep_free(Pattern::size(pattern))?;
-                    let pattern =
-                        Pattern::new(pattern).map_err(|problem| fault(origin, problem))?;
-                    memory.take(Size::block(folder.capacity()))?;
-                    memory.grow(&mut models)?;
-                    let is_for_this_cpu = pattern.covers(id);
-                    models.push(Self {
-                        is_for_this_cpu,
-                        folder,
-                    });
-                }
-                _ => {
-                    let problem = "expected a CPU id, a version and a folder, between commas";
-                    return Err(fault(origin, problem));
-                }
-            }
-        }
-        Ok(models)
-    }
-}
-
-/// perf's `strcmp_cpuid_str`: whether a mapfile's row with `pattern` would be for this CPU.
-pub fn cpu_id_matches(pattern: &str, id: &CpuId) -> bool {
-    Pattern::new(pattern).is_ok_and(|pattern| pattern.covers(id))
-}
-
-/// A set of CPU ids or PMU identifiers, as a mapfile, `Compat` or `strcmp_cpuid_str` writes it.
-pub(super) struct Pattern {
-    regex: Regex,
-    literal: Option<CpuId>,
-}
-
-impl Pattern {
-    pub fn new(text: &str) -> Result<Self, String> {
-        let regex = Regex::new(&format!("(?i)^(?:{text})$"));
-        Ok(Self {
-            regex: regex.map_err(|error| format!("'{text}' is not a pattern: {error}"))?,
-            literal: text.parse().ok(),
-        })
-    }
-
-    /// The most that making and using one takes.
-    pub fn size(text: &str) -> Size {
-        // A counted repetition is compiled that many times, up to the crate's limit of 10 MiB.
-        let repeated = usize::from(text.contains('{')) * (64 << 20);
-        Size::new(4096 + repeated, 16) + Size::new(512, 3) * text.len()
-    }
-
-    pub fn matches(&self, text: &str) -> bool {
-        self.regex.is_match(text)
-    }
-
-    pub fn covers(&self, id: &CpuId) -> bool {
-        const VARIANT_AND_REVISION: u32 = 0x00f0_000f;
-        if let (CpuId::Arm { midr }, Some(CpuId::Arm { midr: first })) = (id, &self.literal) {
-            return (midr ^ first) & !VARIANT_AND_REVISION == 0 && midr >= first;
-        }
-        let text = id.to_string();
-        let without_stepping = text.rsplit_once('-').map(|(model, _)| model);
-        self.matches(&text) || without_stepping.is_some_and(|model| self.matches(model))
-    }
 }

@@ -111,7 +111,8 @@ impl<'a> Words<'a> {
         let mut list = self
             .value(keyword, "names with commas between them")?
             .to_string();
-        while list.ends_with(',') || self.rest.trim_start().starts_with(',') {
+        let is_open = |list: &str| list.matches('{').count() > list.matches('}').count();
+        while list.ends_with(',') || is_open(&list) || self.rest.trim_start().starts_with(',') {
             let Some(more) = self.next() else { break };
             list += more;
         }

@@ -59,12 +59,13 @@ impl Controller {
     ) -> Result<u64, Error> {
         check_name(name, "worker")?;
         let mut state = self.state();
-        let index = state.free_index(name, index)?;
+        let (has_own_index, index) = (index.is_some(), state.free_index(name, index)?);
         state.workers_attached += 1;
         let info = WorkerInfo {
             id: state.workers_attached,
             name: name.into(),
             index,
+            has_own_index,
             tid: thread::id(),
         };
         state.running().for_each(|run| run.admit(&info));

@@ -36,7 +36,7 @@ impl<'a> Encoder<'a> {
     /// The PMUs that can count an event: one, or each uncore box. Software events have none.
     pub fn devices(&self, event: &'a Event) -> Vec<&'a Device> {
         match &event.pmu {
-            Pmu::Core | Pmu::Generic => self.cpu.pmu.iter().collect(),
+            Pmu::Core | Pmu::Generic | Pmu::Cache => self.cpu.pmu.iter().collect(),
             Pmu::Software => Vec::new(),
             Pmu::Named(family) => self.machine.devices_named(family).collect(),
         }
@@ -49,15 +49,14 @@ impl<'a> Encoder<'a> {
         target: Target,
     ) -> Attributes {
         let device_type = device.map_or(perf::TYPE_SOFTWARE, |device| device.type_id);
+        // A generic event goes to the big cores' PMU, unless its upper half names another.
+        let generic = match self.cpu.kind {
+            CoreKind::Uniform => event.config,
+            _ => u64::from(device_type) << 32 | event.config,
+        };
         let (type_id, config) = match event.pmu {
-            Pmu::Generic if self.cpu.kind == CoreKind::Uniform => {
-                (perf::TYPE_HARDWARE, event.config)
-            }
-            // A generic event goes to the big cores' PMU, unless its upper half names another.
-            Pmu::Generic => (
-                perf::TYPE_HARDWARE,
-                u64::from(device_type) << 32 | event.config,
-            ),
+            Pmu::Generic => (perf::TYPE_HARDWARE, generic),
+            Pmu::Cache => (perf::TYPE_CACHE, generic),
             _ => (device_type, event.config),
         };
         let socket = match target {

@@ -32,7 +32,7 @@ pub const MAX_NESTING: usize = 128;
 /// Something in a formula whose value comes from outside it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Symbol {
-    /// An event, a variable or another formula, without its backslashes.
+    /// An event, a variable or another formula, without its backslashes. Also `aggr_nr(event)`.
     Name(String),
     /// A fact about the machine, such as `#smt_on`, without the `#`.
     Literal(String),
@@ -42,6 +42,14 @@ pub enum Symbol {
     HasEvent(String),
     /// `strcmp_cpuid_str(id)`.
     CpuIdIs(String),
+}
+
+impl Symbol {
+    /// The event, if this is the name `aggr_nr(event)`.
+    #[doc(hidden)]
+    pub fn aggregated_event(name: &str) -> Option<&str> {
+        name.strip_prefix("aggr_nr(")?.strip_suffix(')')
+    }
 }
 
 impl fmt::Display for Symbol {

@@ -192,6 +192,9 @@ impl Grammar<'_> {
             }
             Token::Word("NaN") => self.builder.push(Step::Number(f64::NAN)),
             Token::Word("source_count") => return self.query(Symbol::SourceCount),
+            Token::Word("aggr_nr") => {
+                return self.query(|event| Symbol::Name(format!("aggr_nr({event})")));
+            }
             Token::Word("has_event") => return self.query(Symbol::HasEvent),
             Token::Word("strcmp_cpuid_str") => return self.query(Symbol::CpuIdIs),
             Token::Word(name) if !is_keyword(name) => {

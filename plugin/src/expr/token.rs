@@ -8,7 +8,7 @@ use winnow::error::EmptyError;
 use winnow::prelude::*;
 use winnow::token::{any, one_of, take_while};
 
-const QUERIES: [&str; 3] = ["source_count", "has_event", "strcmp_cpuid_str"];
+const QUERIES: [&str; 4] = ["source_count", "aggr_nr", "has_event", "strcmp_cpuid_str"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Token<'a> {
@@ -29,7 +29,11 @@ fn number<'a>(input: &mut &'a str) -> Result<&'a str, EmptyError> {
 fn word<'a>(input: &mut &'a str) -> Result<&'a str, EmptyError> {
     let plain = one_of(|c: char| c.is_ascii_alphanumeric() || "_.:@?".contains(c));
     let escaped = preceded('\\', one_of(['-', ',', '=']));
-    repeat::<_, _, (), _, _>(1.., alt((plain, escaped)))
+    // perf's build adds the backslashes that a file lacks between two `@`.
+    let is_in_terms = |c: char| c.is_ascii_alphanumeric() || "_.:?-,=".contains(c);
+    let in_terms = alt((one_of(is_in_terms), preceded('\\', one_of(['-', ',', '=']))));
+    let terms = ('@', repeat::<_, _, (), _, _>(0.., in_terms), '@').value('@');
+    repeat::<_, _, (), _, _>(1.., alt((terms, plain, escaped)))
         .take()
         .parse_next(input)
 }

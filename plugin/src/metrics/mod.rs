@@ -11,9 +11,8 @@ use std::sync::Arc;
 
 use crate::bundle::{Column, Kind, Variable};
 use crate::error::Error;
-use crate::expr::Expr;
 use crate::memory::{Reservation, Size};
-use crate::plan::{Formula, Input, Plan};
+use crate::plan::{Compiler, Input, Parts, Plan, Program};
 use crate::snapshot::{Header, Instance, Node};
 use estimate::{Estimate, Estimator, Source};
 #[doc(hidden)]
@@ -68,7 +67,7 @@ pub struct Figure {
 }
 
 struct Compiled {
-    expr: Expr,
+    program: Program,
     sources: Vec<Source>,
 }
 
@@ -84,8 +83,8 @@ struct Metric {
 }
 
 impl Metric {
-    fn new(plan: &Plan, column: &Column) -> Self {
-        let compile = |text: &str| compile(plan, plan.definition.compile(text)?);
+    fn new(plan: &Plan, column: &Column, compiler: &mut Compiler) -> Self {
+        let mut compile = |text: &str| compile(plan, compiler, text);
         Self {
             formula: compile(&column.formula).map_err(|why| Remark::Unavailable(why.into())),
             threshold: column.threshold.as_ref().and_then(|t| compile(t).ok()),
@@ -93,7 +92,7 @@ impl Metric {
     }
 
     fn size(&self, plan: &Plan) -> Size {
-        let size = |c: &Compiled| c.expr.size() + Source::size(plan) * c.sources.len();
+        let size = |c: &Compiled| c.program.size() + Source::size(plan) * c.sources.len();
         let threshold = self.threshold.as_ref().map(size).unwrap_or_default();
         threshold + (self.formula.as_ref()).map_or_else(|why| Size::of_texts([why.text()]), size)
     }
@@ -106,6 +105,7 @@ pub struct Evaluator {
     checks: Vec<(Compiled, Arc<str>)>,
     estimator: Estimator,
     has_clock: bool,
+    parts: Parts,
     inputs: Vec<f64>,
     steps: Vec<f64>,
 }
@@ -113,12 +113,16 @@ pub struct Evaluator {
 impl Evaluator {
     /// With `raw`, the hook's own counts are left in.
     pub fn new(header: &Header, plan: &Arc<Plan>, raw: bool) -> Self {
-        let columns = plan.definition.columns.iter();
-        let metrics = columns.map(|column| Metric::new(plan, column));
-        Self::with_metrics(header, plan, raw, metrics.collect())
+        let (columns, mut compiler) = (&plan.definition.columns, Compiler::new(&plan.definition));
+        let metrics = Vec::from_iter(
+            columns
+                .iter()
+                .map(|it| Metric::new(plan, it, &mut compiler)),
+        );
+        Self::with_metrics(header, plan, raw, metrics, compiler)
     }
 
-    /// The same for a command. Each column holds all that it refers to, which can be much.
+    /// The same for a command.
     pub(crate) fn within(
         memory: &Reservation,
         header: &Header,
@@ -130,19 +134,27 @@ impl Evaluator {
         memory.keep_free(plan.definition.compiling_size() + sources * 2)?;
         memory.take(Size::block(columns.len() * size_of::<Metric>()))?;
         let mut metrics = Vec::with_capacity(columns.len());
+        let mut compiler = Compiler::new(&plan.definition);
         for column in columns {
-            let metric = Metric::new(plan, column);
+            let metric = Metric::new(plan, column, &mut compiler);
             memory.take(metric.size(plan))?;
             metrics.push(metric);
         }
-        Ok(Self::with_metrics(header, plan, raw, metrics))
+        Ok(Self::with_metrics(header, plan, raw, metrics, compiler))
     }
 
-    fn with_metrics(header: &Header, plan: &Arc<Plan>, raw: bool, metrics: Vec<Metric>) -> Self {
-        let compile = |text: &str| compile(plan, plan.definition.compile(text)?);
+    fn with_metrics(
+        header: &Header,
+        plan: &Arc<Plan>,
+        raw: bool,
+        metrics: Vec<Metric>,
+        mut compiler: Compiler,
+    ) -> Self {
+        let mut compile = |text: &str| compile(plan, &mut compiler, text);
         let checks = plan.definition.checks.iter();
         let checks =
             checks.filter_map(|c| Some((compile(&c.when).ok()?, c.warning.as_str().into())));
+        let checks = checks.collect();
         let sums = plan.definition.never_zero.iter();
         let sums = sums.filter_map(|sum| Some(compile(sum).ok()?.sources));
         let mut formulas = metrics.iter().flat_map(|metric| &metric.formula);
@@ -150,9 +162,10 @@ impl Evaluator {
         Self {
             plan: plan.clone(),
             metrics,
-            checks: checks.collect(),
+            checks,
             estimator: Estimator::new(header, zero::ZeroRules::new(plan, sums), raw),
             has_clock,
+            parts: compiler.parts,
             inputs: Vec::new(),
             steps: Vec::new(),
         }
@@ -164,6 +177,7 @@ impl Evaluator {
         let mut calculator = Calculator {
             estimator: &self.estimator,
             subject,
+            parts: &mut self.parts,
             inputs: &mut self.inputs,
             steps: &mut self.steps,
         };
@@ -205,6 +219,7 @@ impl Evaluator {
         let mut calculator = Calculator {
             estimator: &self.estimator,
             subject,
+            parts: &mut self.parts,
             inputs: &mut self.inputs,
             steps: &mut self.steps,
         };
@@ -253,15 +268,20 @@ impl Evaluator {
 }
 
 /// Takes all of a formula's events from the groups that hold them all, if there are any.
-fn compile(plan: &Plan, formula: Formula) -> Result<Compiled, String> {
+fn compile(plan: &Plan, compiler: &mut Compiler, text: &str) -> Result<Compiled, String> {
+    let (program, inputs) = compiler.compile(text)?;
     let index = |event| {
         let found = plan.events.iter().position(|e| e.counts_the_same_as(event));
         found.ok_or_else(|| format!("{} is not counted in this run", event.name))
     };
-    let events = formula.events().map(index).collect::<Result<Vec<_>, _>>()?;
+    let events = inputs
+        .iter()
+        .filter_map(Input::event)
+        .map(index)
+        .collect::<Result<Vec<_>, _>>()?;
     let holds_all = |group: &[usize]| events.iter().all(|event| group.contains(event));
     let has_home = plan.groups.iter().any(|group| holds_all(group));
-    let sources = formula.inputs.iter().map(|input| match input {
+    let sources = inputs.iter().map(|input| match input {
         Input::Variable(variable) => Ok(Source::Variable(*variable)),
         Input::Event(event) => Ok(Source::event(plan, index(event)?, |g| {
             !has_home || holds_all(g)
@@ -269,7 +289,7 @@ fn compile(plan: &Plan, formula: Formula) -> Result<Compiled, String> {
     });
     Ok(Compiled {
         sources: sources.collect::<Result<_, String>>()?,
-        expr: formula.expr.clone(),
+        program,
     })
 }
 
@@ -277,6 +297,7 @@ fn compile(plan: &Plan, formula: Formula) -> Result<Compiled, String> {
 struct Calculator<'a> {
     estimator: &'a Estimator,
     subject: Subject<'a>,
+    parts: &'a mut Parts,
     inputs: &'a mut Vec<f64>,
     steps: &'a mut Vec<f64>,
 }
@@ -342,7 +363,9 @@ impl Calculator<'_> {
     }
 
     fn evaluate(&mut self, formula: &Compiled) -> Option<f64> {
-        let value = formula.expr.evaluate_with(self.inputs, self.steps);
+        let value = formula
+            .program
+            .evaluate(self.inputs, self.parts, self.steps);
         value.filter(|value| value.is_finite())
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::compiler::Compiler;
 use crate::bundle::{Binding, Check, Column, Event, Variable};
 use crate::expr::{self, Expr, Replacement, Symbol};
 use crate::memory::Size;
@@ -45,17 +46,20 @@ pub struct Formula {
 impl Formula {
     /// The events among its inputs.
     pub fn events(&self) -> impl Iterator<Item = &Event> {
-        self.inputs.iter().filter_map(|input| match input {
-            Input::Event(event) => Some(event),
-            Input::Variable(_) => None,
-        })
+        self.inputs.iter().filter_map(Input::event)
+    }
+}
+
+impl Input {
+    pub(crate) fn event(&self) -> Option<&Event> {
+        match self {
+            Self::Event(event) => Some(event),
+            Self::Variable(_) => None,
+        }
     }
 
-    fn is_measurement(&self) -> bool {
-        self.inputs.iter().any(|input| match input {
-            Input::Event(_) => true,
-            Input::Variable(variable) => variable.needs_clock(),
-        })
+    fn is_measured(&self) -> bool {
+        !matches!(self, Self::Variable(variable) if !variable.needs_clock())
     }
 }
 
@@ -64,14 +68,26 @@ impl Definition {
     pub fn compile(&self, text: &str) -> Result<Formula, String> {
         let binding = |symbol: &Symbol| self.bindings.get(&symbol.to_string());
         let expr = expand(text, |symbol| replacement(binding(symbol)))?;
-        let inputs = expr.symbols().iter().map(|symbol| match binding(symbol) {
-            Some(Binding::Event(event)) => Ok(Input::Event(event.clone())),
-            Some(Binding::Missing(reason)) => Err(reason.clone()),
-            _ => (Variable::named(&symbol.to_string()).map(Input::Variable))
-                .ok_or_else(|| format!("nothing defines {symbol}")),
-        });
+        let inputs = expr.symbols().iter().map(|it| self.input(&it.to_string()));
         let inputs = inputs.collect::<Result<_, _>>()?;
         Ok(Formula { expr, inputs })
+    }
+
+    /// What a name that is no formula or constant stands for.
+    pub(super) fn input(&self, name: &str) -> Result<Input, String> {
+        match self.bindings.get(name) {
+            Some(Binding::Event(event)) => Ok(Input::Event(event.clone())),
+            Some(Binding::Missing(reason)) => Err(reason.clone()),
+            _ => (Variable::named(name).map(Input::Variable))
+                .ok_or_else(|| format!("nothing defines {name}")),
+        }
+    }
+
+    /// What each column needs, or why it has no value here.
+    #[doc(hidden)]
+    pub fn column_inputs(&self) -> impl Iterator<Item = (&Column, Result<Vec<Input>, String>)> {
+        let mut compiler = Compiler::new(self);
+        (self.columns.iter()).map(move |column| (column, compiler.inputs(&column.formula)))
     }
 
     /// The most that compiling any one of its formulas takes.
@@ -88,9 +104,9 @@ impl Definition {
     /// The first reason, if some columns are missing and the rest only count calls and packets.
     pub(super) fn why_nothing_is_measured(&self) -> Option<String> {
         let mut first_reason = None;
-        for column in &self.columns {
-            match self.compile(&column.formula) {
-                Ok(formula) if formula.is_measurement() => return None,
+        for (_, inputs) in self.column_inputs() {
+            match inputs {
+                Ok(inputs) if inputs.iter().any(Input::is_measured) => return None,
                 Ok(_) => {}
                 Err(reason) => first_reason = first_reason.or(Some(reason)),
             }
@@ -99,10 +115,7 @@ impl Definition {
     }
 }
 
-pub(super) fn expand(
-    text: &str,
-    replacement: impl FnMut(&Symbol) -> Replacement,
-) -> Result<Expr, String> {
+fn expand(text: &str, replacement: impl FnMut(&Symbol) -> Replacement) -> Result<Expr, String> {
     let expr = text.parse::<Expr>().map_err(|error| error.to_string())?;
     expr.expand(replacement).map_err(|error| error.to_string())
 }

@@ -1,5 +1,6 @@
 //! Fits a bundle to a CPU: which events its columns need there, and in which groups.
 
+mod compiler;
 mod definition;
 mod obstacle;
 mod packing;
@@ -7,6 +8,7 @@ mod resolve;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use compiler::{Compiler, Parts, Program};
 pub use definition::{Definition, Formula, Input};
 #[doc(hidden)]
 pub use obstacle::PmuFaults;
@@ -52,10 +54,12 @@ impl Plan {
 
     /// Whether a column that can be measured here uses a variable that passes `test`.
     pub(crate) fn uses(&self, test: impl Fn(Variable) -> bool) -> bool {
-        let columns = self.definition.columns.iter();
-        let formulas = columns.filter_map(|column| self.definition.compile(&column.formula).ok());
-        (formulas.flat_map(|formula| formula.inputs))
-            .any(|input| matches!(input, Input::Variable(variable) if test(variable)))
+        (self
+            .definition
+            .column_inputs()
+            .flat_map(|it| it.1)
+            .flatten())
+        .any(|input| matches!(input, Input::Variable(variable) if test(variable)))
     }
 }
 
@@ -132,11 +136,15 @@ impl Planner {
     pub fn plan(&self) -> Result<Plan, Error> {
         let mut events: Vec<Event> = Vec::new();
         let mut wishes = Vec::new();
+        let mut compiler = Compiler::new(&self.definition);
         for column in &self.definition.columns {
-            let Ok(formula) = self.definition.compile(&column.formula) else {
+            let Ok(inputs) = compiler.inputs(&column.formula) else {
                 continue;
             };
-            let wish = formula.events().map(|event| intern(&mut events, event));
+            let wish = inputs
+                .iter()
+                .filter_map(Input::event)
+                .map(|event| intern(&mut events, event));
             let wish: Vec<_> = wish.collect();
             if column.grouping == Grouping::Together {
                 wishes.push(wish);
@@ -148,8 +156,8 @@ impl Planner {
         }
         let thresholds = self.definition.columns.iter();
         let thresholds = thresholds.filter_map(|column| column.threshold.as_ref());
-        for formula in thresholds.filter_map(|text| self.definition.compile(text).ok()) {
-            for event in formula.events() {
+        for inputs in thresholds.flat_map(|text| compiler.inputs(text)) {
+            for event in inputs.iter().filter_map(Input::event) {
                 intern(&mut events, event);
             }
         }

@@ -42,7 +42,7 @@ impl Target<'_> {
             return Err(format!("{name} counts for a whole socket: use type system"));
         }
         let obstacle = match &event.pmu {
-            Pmu::Core | Pmu::Generic => self.core_obstacle(declared, &event),
+            Pmu::Core | Pmu::Generic | Pmu::Cache => self.core_obstacle(declared, &event),
             Pmu::Named(family) if !self.machine.is_described => self.named_obstacle(family, &event),
             _ => None,
         };

@@ -67,7 +67,9 @@ struct Packer<'a> {
 /// Groups that cover every event. Each of `wishes` lies within one group if it can.
 pub(super) fn pack(events: &[Event], wishes: &[Vec<usize>], pmu: &Capacity) -> Vec<Vec<usize>> {
     let mask = |event: &Event| match &event.pmu {
-        Pmu::Core | Pmu::Generic => pmu.held.leaves(usable(event.counters, pmu.general)),
+        Pmu::Core | Pmu::Generic | Pmu::Cache => {
+            pmu.held.leaves(usable(event.counters, pmu.general))
+        }
         named if !named.follows_threads() => pmu.held.leaves(usable(event.counters, BOX_COUNTERS)),
         _ => u64::MAX,
     };

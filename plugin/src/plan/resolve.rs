@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::definition::{Definition, expand, replacement};
+use super::compiler::Compiler;
+use super::definition::Definition;
 use super::obstacle::Target;
 use crate::bundle::{Binding, Bundle, Event, Kind, Mode, Pmu, Variable, Variant};
 use crate::error::Error;
-use crate::expr::Symbol;
+use crate::expr::{Expr, Symbol};
 
 struct Resolver<'a> {
     bundle: &'a Bundle,
@@ -33,17 +34,15 @@ pub(super) fn resolve(
         .chain(thresholds)
         .chain(bundle.checks.iter().map(|check| &check.when))
         .chain(&bundle.never_zero);
-    for formula in formulas {
-        // A formula that does not expand gives its reason when it is compiled.
-        let _ = expand(formula, |symbol| replacement(resolver.bind(symbol)));
-    }
+    formulas.for_each(|formula| resolver.bind_all(formula));
     let mut definition = Definition {
         columns: Vec::new(),
         checks: bundle.checks.clone(),
         never_zero: bundle.never_zero.clone(),
         bindings: resolver.bindings,
     };
-    columns.retain(|column| !column.is_optional || definition.compile(&column.formula).is_ok());
+    let mut compiler = Compiler::new(&definition);
+    columns.retain(|column| !column.is_optional || compiler.inputs(&column.formula).is_ok());
     definition.columns = columns;
     match definition.why_nothing_is_measured() {
         None => Ok((definition, resolver.fallback)),
@@ -79,14 +78,24 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// None for a variable, which the hook or the clock supplies.
-    fn bind(&mut self, symbol: &Symbol) -> Option<&Binding> {
-        let key = symbol.to_string();
-        if Variable::named(&key).is_none() && !self.bindings.contains_key(&key) {
-            let meaning = self.meaning(symbol);
-            self.bindings.insert(key.clone(), meaning);
+    /// Binds all that a formula leads to, except variables, which the hook or the clock supplies.
+    fn bind_all(&mut self, formula: &str) {
+        // A formula that does not parse gives its reason when it is compiled.
+        let symbols = |text: &str| {
+            let expr = text.parse::<Expr>().unwrap_or_default();
+            Vec::from_iter(expr.symbols().iter().rev().cloned())
+        };
+        let mut waiting = symbols(formula);
+        while let Some(symbol) = waiting.pop() {
+            let key = symbol.to_string();
+            if Variable::named(&key).is_none() && !self.bindings.contains_key(&key) {
+                let meaning = self.meaning(&symbol);
+                if let Binding::Formula(text) = &meaning {
+                    waiting.extend(symbols(text));
+                }
+                self.bindings.insert(key, meaning);
+            }
         }
-        self.bindings.get(&key)
     }
 
     fn declared(&self, name: &str) -> Option<&'a Binding> {

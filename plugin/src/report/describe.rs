@@ -12,7 +12,7 @@ use crate::counters::Privilege;
 use crate::error::{Code, Error};
 use crate::machine::{Cpu, Machine};
 use crate::memory::{Answer, Reservation, Size};
-use crate::plan::{Definition, Input, Plan, Planner};
+use crate::plan::{Compiler, Definition, Input, Plan, Planner};
 use crate::text::{self, printable};
 
 /// The library's bundles as one machine sees them.
@@ -66,16 +66,11 @@ impl<'a> Describer<'a> {
         let kind = bundle.types[0];
         let on = |cpu| -> Result<(), Error> {
             let planner = self.planner(bundle, kind, cpu)?;
-            let definition = planner.definition();
-            let formulas =
-                (definition.columns.iter()).filter_map(|c| definition.compile(&c.formula).ok());
-            let needs =
-                formulas
-                    .flat_map(|formula| formula.inputs)
-                    .filter_map(|input| match input {
-                        Input::Event(event) => Some(Some(Privilege::for_event(&event, kind))),
-                        Input::Variable(variable) => variable.needs_clock().then_some(None),
-                    });
+            let inputs = planner.definition().column_inputs().flat_map(|it| it.1);
+            let needs = inputs.flatten().filter_map(|input| match input {
+                Input::Event(event) => Some(Some(Privilege::for_event(&event, kind))),
+                Input::Variable(variable) => variable.needs_clock().then_some(None),
+            });
             (needs.min().flatten()).map_or(Ok(()), |least| self.privileges[least as usize].clone())
         };
         let results: Vec<_> = self.machine.cpus.iter().map(on).collect();
@@ -96,7 +91,7 @@ impl<'a> Describer<'a> {
             Pmu::Named(name) if name.starts_with("uncore_") => "intel-uncore".into(),
             Pmu::Named(name) if name.starts_with("amd_") => "amd-uncore".into(),
             Pmu::Named(name) => printable(name).into(),
-            Pmu::Core | Pmu::Generic => self.registry.model(cpu).source.into(),
+            Pmu::Core | Pmu::Generic | Pmu::Cache => self.registry.model(cpu).source.into(),
         }
     }
 
@@ -317,6 +312,7 @@ fn types(bundle: &Bundle) -> String {
 fn write_metrics(out: &mut Answer, definition: &Definition, verbose: bool) -> Result<(), Error> {
     let mut line = |indent, line: &str| out.push_wrapped(&printable(line), indent, 4);
     let mut section = None;
+    let mut compiler = Compiler::new(definition);
     for (index, depth) in outline(&definition.columns) {
         let column = &definition.columns[index];
         if let Some(new) = column
@@ -355,7 +351,7 @@ fn write_metrics(out: &mut Answer, definition: &Definition, verbose: bool) -> Re
         if let Some(threshold) = column.threshold.as_ref().filter(|_| verbose) {
             line(indent + 4, &format!("Marked if: {threshold}"))?;
         }
-        if let Err(reason) = definition.compile(&column.formula) {
+        if let Err(reason) = compiler.inputs(&column.formula) {
             line(indent + 4, &format!("Not measured: {reason}"))?;
         }
     }

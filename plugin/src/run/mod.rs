@@ -216,7 +216,8 @@ impl Run {
         self.rows.iter_mut().find(|row| row.is_of(worker))
     }
 
-    /// Gives a worker a row. One that comes back under its name and number continues its old one.
+    /// Gives a worker a row. One that comes back under its name continues its old one, with its old
+    /// number, unless the host has given it another.
     pub fn admit(&mut self, worker: &WorkerInfo) {
         if self.row_of(worker.id).is_some() {
             return;
@@ -226,12 +227,21 @@ impl Run {
         let new = WorkerRun::new(worker, core);
         let is_its_row =
             |row: &WorkerRun| row.worker.is_none() && row.past.is_the_same_as(&new.past);
-        let place = self.rows.iter().position(is_its_row).unwrap_or_else(|| {
+        let has_its_name = |row: &WorkerRun| {
+            let is_free = row.worker.is_none() && row.past.index.is_some() && !worker.has_own_index;
+            is_free && (&row.past.name, row.past.plan) == (&worker.name, core)
+        };
+        let place = self.rows.iter().position(is_its_row);
+        let place = place.or_else(|| self.rows.iter().position(has_its_name));
+        let place = place.unwrap_or_else(|| {
             self.rows.push(new);
             self.rows.len() - 1
         });
         let row = &mut self.rows[place];
-        row.worker = Some(worker.clone());
+        row.worker = Some(WorkerInfo {
+            index: row.past.index.unwrap_or(worker.index),
+            ..worker.clone()
+        });
         row.want_counters(&self.setup, self.may_count);
     }
 

@@ -239,8 +239,8 @@ impl Setup {
     pub fn gaps(&self) -> String {
         let definition = &self.cores[0].proven.plan.definition;
         let mut reasons = std::collections::BTreeMap::<_, Vec<_>>::new();
-        for column in &definition.columns {
-            if let Err(reason) = definition.compile(&column.formula) {
+        for (column, inputs) in definition.column_inputs() {
+            if let Err(reason) = inputs {
                 reasons.entry(reason).or_default().push(&column.name);
             }
         }

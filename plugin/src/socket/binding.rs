@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::error::{Code, Error};
+use crate::sys::process;
 use crate::text::printable;
 
 /// Connections that may wait to be accepted.
@@ -51,15 +52,25 @@ impl Binding {
                     "a file, folder or link is there; choose another path",
                 ));
             }
-            Ok(_) if is_stale(&address).map_err(failed)? => {
-                fs::remove_file(path).map_err(failed)?
-            }
-            Ok(_) => {
-                return Err(refuse(
-                    Code::Busy,
-                    "another host listens there; choose another path",
-                ));
-            }
+            Ok(found) => match connect(&address).map_err(failed)? {
+                Err(ErrorKind::ConnectionRefused) => {
+                    fs::remove_file(path).map_err(|error| match found.uid() == process::user() {
+                        true => failed(error),
+                        false => refuse(Code::Busy, &stale(found.uid())),
+                    })?
+                }
+                Err(ErrorKind::PermissionDenied) => {
+                    let other = "another user's host listens there; choose another path";
+                    return Err(refuse(
+                        Code::Busy,
+                        &left_behind(path).unwrap_or(other.into()),
+                    ));
+                }
+                _ => {
+                    let why = "another host listens there; choose another path";
+                    return Err(refuse(Code::Busy, why));
+                }
+            },
         }
         let bind = || {
             // The file takes the socket's own mode, so it is never open to others, even briefly.
@@ -83,11 +94,34 @@ impl Binding {
     }
 }
 
-/// Whether nothing listens. It does not block, since a live host may be stopped with a full backlog.
-fn is_stale(address: &SockAddr) -> io::Result<bool> {
+/// It does not block, since a live host may be stopped with a full backlog.
+fn connect(address: &SockAddr) -> io::Result<Result<(), ErrorKind>> {
     let probe = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
-    let connected = probe.connect(address);
-    Ok(connected.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused))
+    Ok(probe.connect(address).map_err(|error| error.kind()))
+}
+
+fn stale(owner: u32) -> String {
+    format!(
+        "user {owner} has left a stale socket there; remove it as that user or as root, or choose \
+         another path"
+    )
+}
+
+/// For a socket that this user may not connect to: why it is there, if no host seems to have it.
+pub(super) fn left_behind(path: &Path) -> Option<String> {
+    let (owner, name) = (fs::metadata(path).ok()?.uid(), path.file_name()?.to_str()?);
+    let sockets = crate::machine::read("/proc/net/unix")?;
+    // It lists each under the path that its host gave, which may have been a relative one.
+    let is_it = |line: &str| {
+        line.strip_suffix(name)
+            .is_some_and(|it| it.ends_with([' ', '/']))
+    };
+    (!sockets.lines().any(is_it)).then(|| {
+        format!(
+            "{}. Nothing in this network namespace listens on it",
+            stale(owner)
+        )
+    })
 }
 
 impl Drop for Binding {

@@ -5,6 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
+use super::binding::left_behind;
 use crate::commands::MAX_LINE;
 use crate::error::{Code, Error};
 use crate::sys::process;
@@ -35,7 +36,12 @@ impl Client {
             ),
             ErrorKind::PermissionDenied => Error::new(
                 Code::Permission,
-                format!("cannot use {shown}: {error}. Run as the host's user, or as root"),
+                match left_behind(path) {
+                    Some(why) => format!("no host listens at {shown}: {why}"),
+                    None => {
+                        format!("cannot use {shown}: {error}. Run as the host's user, or as root")
+                    }
+                },
             ),
             _ => Error::new(Code::System, format!("cannot connect to {shown}: {error}")),
         })?;

@@ -9,6 +9,7 @@ use perf_event_open_sys::{bindings, ioctls};
 use super::checked;
 
 pub(crate) const TYPE_HARDWARE: u32 = bindings::PERF_TYPE_HARDWARE;
+pub(crate) const TYPE_CACHE: u32 = bindings::PERF_TYPE_HW_CACHE;
 pub(crate) const TYPE_SOFTWARE: u32 = bindings::PERF_TYPE_SOFTWARE;
 
 /// Where an event counts.

@@ -100,21 +100,25 @@ pub(crate) fn spawn<T: Send + 'static>(
     let builder = std::thread::Builder::new().name(name.into());
     // The standard library aborts if there is room for the stack, but not for what comes next.
     let room = Placeholder::new(STACK_BYTES + START_BYTES).map(drop);
+    let room = room.map_err(|error| match error.raw_os_error() {
+        Some(libc::EAGAIN) => {
+            "the host locks its memory, and has no room for a stack: raise `ulimit -l`".into()
+        }
+        _ => format!("no memory for its stack ({error}): free some, or raise `ulimit -v`"),
+    });
     let thread = room.and_then(|()| {
-        builder.stack_size(STACK_BYTES).spawn(|| {
+        let spawned = builder.stack_size(STACK_BYTES).spawn(|| {
             // SAFETY: all zeros is a valid `sched_param`, and is the one for this policy.
             unsafe { libc::sched_setscheduler(0, libc::SCHED_OTHER, &std::mem::zeroed()) };
             work()
+        });
+        // The C library gives the same error for a stack that cannot be made writable.
+        spawned.map_err(|error| match super::limits::data() {
+            None => format!("{error}: raise `ulimit -u`, or the cgroup's pids.max"),
+            Some(_) => format!("{error}: raise `ulimit -d` or `ulimit -u`"),
         })
     });
     // SAFETY: `before` was initialised above.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
-    thread.map_err(|error| {
-        let remedy =
-            "raise `ulimit -u` or `ulimit -v`, or `ulimit -l` if the host locks its memory";
-        Error::new(
-            Code::Limit,
-            format!("cannot start a thread: {error}; {remedy}"),
-        )
-    })
+    thread.map_err(|cause| Error::new(Code::Limit, format!("cannot start a thread: {cause}")))
 }

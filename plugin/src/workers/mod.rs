@@ -23,6 +23,8 @@ pub(crate) struct WorkerInfo {
     pub name: String,
     /// The number that tables show.
     pub index: u32,
+    /// Whether the host gave that, and so tells its workers apart by it.
+    pub has_own_index: bool,
     pub tid: i32,
 }
 

@@ -108,14 +108,14 @@ impl Store {
 /// For each stall, in order of time: how many other workers stalled for at least half of it.
 pub(super) fn other_workers(stalls: &[Arc<Stall>]) -> Vec<u32> {
     let end = |it: &Stall| it.unix_microseconds + it.microseconds as u64;
+    let who = |it: &Stall| (it.worker_index, it.worker.clone());
     let (mut others, mut open) = (vec![0; stalls.len()], Vec::<usize>::new());
     for (place, stall) in stalls.iter().enumerate() {
         open.retain(|&earlier| end(&stalls[earlier]) > stall.unix_microseconds);
         for &earlier in &open {
             let shared = end(&stalls[earlier]).min(end(stall)) - stall.unix_microseconds;
             let longer = stalls[earlier].microseconds.max(stall.microseconds);
-            // A worker's own stalls never overlap, and no two of them can each have over half.
-            if 2.0 * shared as f64 > longer && stalls[earlier].worker_index != stall.worker_index {
+            if 2.0 * shared as f64 > longer && who(&stalls[earlier]) != who(stall) {
                 others[earlier] += 1;
                 others[place] += 1;
             }
