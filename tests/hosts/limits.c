@@ -1,9 +1,12 @@
 /* Goes up to the limits on nodes and workers, and past them, under a cap on memory. */
+#define _DEFAULT_SOURCE
 #include <perfmon.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #define CHECK(condition)                                                                           \
     ((condition) ? (void)0                                                                         \
@@ -83,12 +86,30 @@ static void most_workers(void)
     perfmon_free(perfmon);
 }
 
+/* A host that locks its memory, under a limit that leaves no room for a thread's stack. */
+static void locked_memory(void)
+{
+    perfmon_t *perfmon = perfmon_new();
+    char path[64];
+    snprintf(path, sizeof path, "/tmp/perfmon-limits-%d.sock", (int)getpid());
+    const struct rlimit locked = {1 << 16, 1 << 16};
+    CHECK(setrlimit(RLIMIT_MEMLOCK, &locked) == 0);
+    /* The limit does not hold for root. */
+    CHECK(geteuid() != 0 || seteuid(65534) == 0);
+    CHECK(mlockall(MCL_FUTURE) == 0);
+    CHECK(perfmon_listen(perfmon, path) == PERFMON_STATUS_LIMIT);
+    CHECK(strstr(perfmon_last_error(), "ulimit -l") && !strstr(perfmon_last_error(), "ulimit -u"));
+    CHECK(munlockall() == 0 && perfmon_listen(perfmon, path) == 0);
+    perfmon_free(perfmon);
+}
+
 int main(void)
 {
     const struct rlimit memory = {1 << 30, 1 << 30}, seconds = {60, 60};
     CHECK(setrlimit(RLIMIT_AS, &memory) == 0 && setrlimit(RLIMIT_CPU, &seconds) == 0);
     most_nodes();
     most_workers();
+    locked_memory();
     puts("within the limits");
     return EXIT_SUCCESS;
 }

@@ -37,6 +37,27 @@ fn calls_and_packets_are_exact_under_every_kind_of_sampling() {
 }
 
 #[test]
+fn a_worker_that_comes_back_continues_its_row_though_its_number_was_taken() {
+    let (perfmon, mut worker, node) = host();
+    ok(&perfmon, "perfmon start bundle runtime");
+    dispatch(&mut worker, node, 1, 30);
+    drop(worker);
+    let mut other = perfmon.attach_worker("other").unwrap();
+    dispatch(&mut other, node, 1, 5);
+    let mut worker = perfmon.attach_worker("w0").unwrap();
+    dispatch(&mut worker, node, 1, 12);
+    let statistics = statistics(&perfmon, "");
+    let calls = rows(&statistics)
+        .iter()
+        .map(|row| json!([row["instance"], row["calls"]]));
+    assert_eq!(
+        Value::from_iter(calls),
+        json!([["w0", 42], ["other", 5]]),
+        "{statistics}"
+    );
+}
+
+#[test]
 fn every_n_samples_each_node_at_that_rate() {
     let (perfmon, mut worker, often) = host();
     let [seldom, once] = ["seldom", "once"].map(|name| perfmon.register_node(name).unwrap());

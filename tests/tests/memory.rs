@@ -269,19 +269,24 @@ fn a_load_takes_a_few_times_its_file_whatever_that_holds() {
 }
 
 #[test]
-fn columns_that_each_hold_a_long_formula_are_refused_when_they_add_up() {
+fn long_formulas_are_refused_when_they_add_up_and_a_shared_one_counts_once() {
     let host = Host::new();
     let long = "calls+".repeat(2000) + "busy_time";
-    host.write("wide.json", 300, |n| {
-        metric(n, if n == 0 { &long } else { "m0" }, "wide")
-    });
-    let start = [
-        "perfmon load metrics wide.json",
-        "perfmon start bundle wide",
-    ];
-    let outcomes = host.run(&[&start[..], &["address 16000", "show perfmon statistics"]].concat());
-    outcomes[1].worked_within(12);
-    outcomes[2].was_refused("ulimit -v");
+    let show = |others: &str| {
+        host.write("wide.json", 300, |n| {
+            metric(n, if n == 0 { &long } else { others }, "wide")
+        });
+        let start = [
+            "perfmon load metrics wide.json",
+            "perfmon start bundle wide",
+        ];
+        let mut outcomes =
+            host.run(&[start, ["address 16000", "show perfmon statistics"]].concat());
+        outcomes[1].worked_within(16);
+        outcomes.remove(2)
+    };
+    show(&long).was_refused("ulimit -v");
+    show("m0").worked_within(4);
 }
 
 #[test]

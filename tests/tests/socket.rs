@@ -12,7 +12,7 @@ use perfmon_plugin::socket::{Client, MAX_CLIENTS};
 use perfmon_plugin::{Code, Perfmon};
 use perfmon_tests::demo::{Demo, wait_for};
 use perfmon_tests::local::{alone, dispatch, ok, perfmon, refused, row, statistics};
-use perfmon_tests::product::{c_compiler, run, skip};
+use perfmon_tests::product::{assert_has, c_compiler, is_root, run, skip};
 use tempfile::TempDir;
 
 fn listening() -> (Perfmon, PathBuf, TempDir) {
@@ -74,8 +74,7 @@ fn it_replaces_a_stale_socket_and_nothing_else() {
 #[test]
 fn another_user_is_refused_even_if_the_mode_lets_it_in() {
     let _alone = alone();
-    // SAFETY: it takes no pointer.
-    if unsafe { libc::geteuid() } != 0 {
+    if !is_root() {
         return skip(
             "another user on the socket",
             "only root can be another user",
@@ -94,6 +93,38 @@ fn another_user_is_refused_even_if_the_mode_lets_it_in() {
     let error = stranger.join().unwrap().unwrap_err();
     assert_eq!(error.code(), Code::Permission, "{error}");
     assert_eq!(refused(&perfmon, "perfmon stop"), "not running");
+}
+
+#[test]
+fn another_users_stale_socket_is_not_taken_for_a_live_host() {
+    let _alone = alone();
+    if !is_root() {
+        return skip("another user's socket", "only root can be another user");
+    }
+    let (owner, path, folder) = listening();
+    fs::set_permissions(&folder, fs::Permissions::from_mode(0o1777)).unwrap();
+    let stale = folder.path().join("left-behind");
+    drop(UnixListener::bind(&stale).unwrap());
+    let refusals = |path: &std::path::Path| {
+        let path = path.to_owned();
+        let stranger = std::thread::spawn(move || {
+            // SAFETY: it takes no pointer. Unlike the C library's call, it changes this thread alone.
+            let changed = unsafe { libc::syscall(libc::SYS_setresuid, -1, 65534, -1) };
+            assert_eq!(changed, 0);
+            [perfmon().listen(&path).err(), Client::connect(&path).err()]
+        });
+        (stranger.join().unwrap()).map(|error| error.unwrap().to_string())
+    };
+    for mode in [0o600, 0o666] {
+        fs::set_permissions(&stale, fs::Permissions::from_mode(mode)).unwrap();
+        let [listen, connect] = refusals(&stale);
+        assert_has(&listen, &["user 0 has left a stale socket", "remove it"]);
+        assert_has(&connect, &["no host listens"]);
+    }
+    let [listen, connect] = refusals(&path);
+    assert_has(&listen, &["another user's host listens"]);
+    assert_has(&connect, &["Run as the host's user"]);
+    drop(owner);
 }
 
 #[test]

@@ -104,6 +104,7 @@ fn trusted(report: &Report, node: &str, column: usize) -> Result<Figure, Option<
             // Drops make a cost too low, and a claim rests on the least that it can be.
             Remark::PastThreshold | Remark::BelowOwnCost | Remark::DroppedSamples => {}
             Remark::ZeroDivisor | Remark::NoPackets => return Err(None),
+            Remark::NoSamples => return Err(too_few()),
             _ => return Err(Some(remark.text().into())),
         }
     }

@@ -40,7 +40,8 @@ pub fn draw(frame: &mut Frame, view: &mut View) {
         let choices = List::new(choices)
             .highlight_symbol("> ")
             .highlight_style(Style::new().reversed());
-        frame.render_widget("The bundles that run in this host", state);
+        // Unlike a line, a bare string is drawn even where there is no row for it, and panics.
+        frame.render_widget(Line::from("The bundles that run in this host"), state);
         return frame.render_stateful_widget(choices, body, list);
     }
     if let Mode::Functions(text) = &view.mode {
@@ -71,7 +72,7 @@ pub fn draw(frame: &mut Frame, view: &mut View) {
     if hidden > 0 {
         facts += &format!(", {hidden} more columns with ← →");
     }
-    frame.render_widget(facts, state);
+    frame.render_widget(Line::from(facts), state);
 }
 
 /// Where the time of the busiest workers goes, in at most `height` lines.

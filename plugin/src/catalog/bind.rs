@@ -50,8 +50,8 @@ pub(super) struct Bound {
 pub(super) struct Binder<'a> {
     pub lookup: Lookup<'a>,
     pub bindings: BTreeMap<String, Binding>,
-    /// A line for each metric whose own formula names an event that nothing defines.
-    pub unknown_events: Vec<String>,
+    /// A line for each metric whose own formula names an event that nothing defines, or closes a cycle.
+    pub notes: Vec<String>,
     pub memory: &'a Reservation,
     /// By each metric's index: the parts of its [`Bound`], of which few have a problem.
     bound: Vec<Option<(Needs, u8)>>,
@@ -68,7 +68,7 @@ impl<'a> Binder<'a> {
         Ok(Self {
             lookup,
             bindings: BTreeMap::new(),
-            unknown_events: Vec::new(),
+            notes: Vec::new(),
             memory,
             bound: vec![None; metrics],
             problems: BTreeMap::new(),
@@ -102,8 +102,8 @@ impl<'a> Binder<'a> {
         })
     }
 
-    /// Binds what the metric of this index uses. It fails on a cycle, or on references that nest
-    /// too deep.
+    /// Binds what the metric of this index uses. It fails on references that nest too deep, or on a
+    /// cycle in the user's own files.
     pub fn metric(&mut self, index: usize) -> Result<Bound, Error> {
         if let Some(bound) = self.bound(index) {
             return Ok(bound);
@@ -112,12 +112,31 @@ impl<'a> Binder<'a> {
         let (metric, mut depth) = (&*metrics[index], 0);
         self.path.push(metric);
         for (other, name) in self.references(metric)? {
-            self.check_reference(metric, &name, &metrics[other], 0)?;
+            if !self.can_follow(index, &name, other)? {
+                continue;
+            }
             depth = depth.max(self.metric(other)?.depth + 1);
             self.check_reference(metric, &name, &metrics[other], depth.into())?;
         }
         self.path.pop();
         self.summarise(index, depth)
+    }
+
+    /// Not if that closes a cycle in a vendor's files, which then costs only the metrics on it.
+    fn can_follow(&mut self, index: usize, name: &str, other: usize) -> Result<bool, Error> {
+        let metrics = &self.lookup.tables.metrics;
+        match self.check_reference(&metrics[index], name, &metrics[other], 0) {
+            Err(error) if metrics[index].is_a_vendors && error.code() == Code::Invalid => {
+                let note = error.to_string();
+                let entry = Size::of_entry::<(usize, Arc<str>)>();
+                self.memory.take(entry + Size::of_texts([&note, &note]))?;
+                self.problems.insert(index, note.as_str().into());
+                self.memory.grow(&mut self.notes)?;
+                self.notes.push(note);
+                Ok(false)
+            }
+            checked => checked.map(|()| true),
+        }
     }
 
     /// The metrics that `metric` names, each as its index and as it is spelt.
@@ -167,6 +186,7 @@ impl<'a> Binder<'a> {
         self.bind_all(&expr, metric)?;
         let mut bound = Bound {
             depth,
+            problem: self.problems.get(&index).cloned(),
             ..Bound::default()
         };
         let live = expr.expand(|symbol| match symbol {
@@ -264,10 +284,10 @@ impl<'a> Binder<'a> {
             return Ok(Some(reason.as_str().into()));
         }
         let reason = self.unknown_event(metric, name);
-        if (self.unknown_events.last()).is_none_or(|last| !last.starts_with(&metric.place())) {
+        if (self.notes.last()).is_none_or(|last| !last.starts_with(&metric.place())) {
             self.memory.take(Size::of_texts([&reason]))?;
-            self.memory.grow(&mut self.unknown_events)?;
-            self.unknown_events.push(reason.clone());
+            self.memory.grow(&mut self.notes)?;
+            self.notes.push(reason.clone());
         }
         Ok(Some(reason.into()))
     }

@@ -92,7 +92,7 @@ impl Bundles {
         Ok(bundles)
     }
 
-    /// Returns the unknown events.
+    /// Returns the notes on its metrics.
     fn bind(&mut self, mut core: Core) -> Result<Vec<String>, Error> {
         for column in &mut self.columns {
             let Some(outcome) = column.bind(&mut core)? else {
@@ -113,7 +113,7 @@ impl Bundles {
             variant(&tables.cpu, Kinds::NODE | Kinds::THREAD, core.on_threads),
             variant(&tables.cpu, Kinds::all(), binder.bindings),
         ]);
-        Ok(binder.unknown_events)
+        Ok(binder.notes)
     }
 
     /// As in perf, a name that is both a metric's and a group's selects both.

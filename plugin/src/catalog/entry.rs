@@ -157,7 +157,8 @@ impl Entries {
         if let Some(name) = metric_name {
             let place = |problem| fault(format!("{}, metric {name}", record.origin), problem);
             let number = self.metrics.len() as u32;
-            let metric = MetricEntry::new(name, &record, number).map_err(place)?;
+            let mut metric = MetricEntry::new(name, &record, number).map_err(place)?;
+            metric.is_a_vendors = self.unreadable.is_some();
             memory.take(metric.size())?;
             memory.grow(&mut self.metrics)?;
             self.metrics.push(Arc::new(metric));

@@ -28,10 +28,11 @@ pub(super) fn within(
     catalog: Option<&Catalog>,
     machine: &Machine,
 ) -> Result<Bundle, Error> {
-    let names = split(list)?;
     memory.keep_free(Lookup::SIZE)?;
     // Each has two columns, and a binding for each kind of core.
-    memory.take(Size::new(32 * list.len(), 0) + Size::new(3072, 16) * names.len())?;
+    let most = list.split([',', '{']).count();
+    memory.take(Size::new(32 * list.len(), 0) + Size::new(3072, 16) * most)?;
+    let names = split(list)?;
     let bare: Vec<_> = machine.cpus.iter().map(Tables::new).collect();
     let cores = catalog.map_or(&bare, |catalog| &catalog.cores).iter();
     let lookups: Vec<_> = cores.map(|tables| Lookup::new(tables, machine)).collect();

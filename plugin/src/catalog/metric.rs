@@ -41,6 +41,8 @@ pub(super) struct MetricEntry {
     /// Its place among the metrics of its load.
     pub number: u32,
     pub ungrouped: Ungrouped,
+    /// If so, the user cannot mend it, and its faults cost only itself.
+    pub is_a_vendors: bool,
     /// Set if it is for one kind of core: its place in [`CORE_UNITS`].
     core: Option<u8>,
 }
@@ -82,6 +84,7 @@ impl MetricEntry {
             text: lines.join("\n").trim_end_matches(['\n']).into(),
             origin: record.origin.clone(),
             number,
+            is_a_vendors: false,
             ungrouped: match constraint.as_deref() {
                 Some("NO_GROUP_EVENTS") => Ungrouped::Always,
                 Some("NO_GROUP_EVENTS_NMI" | "NO_NMI_WATCHDOG") => Ungrouped::WithWatchdog,

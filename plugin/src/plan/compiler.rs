@@ -50,9 +50,7 @@ enum Form {
 
 pub(crate) struct Compiler<'a> {
     definition: &'a Definition,
-    references: BTreeMap<String, Reference>,
-    /// Those that are being compiled.
-    path: Vec<String>,
+    references: BTreeMap<&'a str, Reference>,
     pub parts: Parts,
 }
 
@@ -61,7 +59,6 @@ impl<'a> Compiler<'a> {
         Self {
             definition,
             references: BTreeMap::new(),
-            path: Vec::new(),
             parts: Parts::default(),
         }
     }
@@ -69,8 +66,7 @@ impl<'a> Compiler<'a> {
     /// As [`Definition::compile`].
     pub fn compile(&mut self, text: &str) -> Result<(Program, Vec<Input>), String> {
         let expr = text.parse::<Expr>().map_err(|error| error.to_string())?;
-        self.path.clear();
-        let linked = self.refer_to_all(&expr).and_then(|_| self.link(&expr));
+        let linked = self.refer_to_all(&expr).and_then(|()| self.link(&expr));
         let (program, names) = linked.map_err(|error| error.to_string())?;
         let inputs = names.iter().map(|name| self.definition.input(name));
         Ok((program, inputs.collect::<Result<_, _>>()?))
@@ -81,42 +77,64 @@ impl<'a> Compiler<'a> {
         Ok(self.compile(text)?.1)
     }
 
-    /// Returns the bytes that its references add, and their depth.
-    fn refer_to_all(&mut self, expr: &Expr) -> Result<(usize, usize), ExpandError> {
-        let (mut bytes, mut depth, definition) = (0usize, 0, self.definition);
-        for name in expr.symbols().iter().map(Symbol::to_string) {
-            if let Some(Binding::Formula(text)) = definition.bindings.get(&name) {
-                if !self.references.contains_key(&name) {
-                    self.refer_to(&name, text)?;
-                }
-                bytes = bytes.saturating_add(self.references[&name].bytes);
-                depth = depth.max(self.references[&name].depth);
-            }
-        }
-        Ok((bytes, depth))
+    /// The formulas that it names, each with its text.
+    fn named_by(&self, expr: &Expr) -> Vec<(&'a str, &'a str)> {
+        let bindings = &self.definition.bindings;
+        let found =
+            (expr.symbols().iter()).filter_map(|it| bindings.get_key_value(&it.to_string()));
+        let formulas = found.filter_map(|(name, binding)| match binding {
+            Binding::Formula(text) => Some((&**name, &**text)),
+            _ => None,
+        });
+        formulas.collect()
     }
 
-    fn refer_to(&mut self, name: &str, text: &str) -> Result<(), ExpandError> {
-        if let Some(start) = self.path.iter().position(|outer| outer == name) {
-            let cycle = [&self.path[start..], &[name.into()]].concat();
-            return Err(ExpandError::Cycle(cycle));
+    /// Learns each formula that it leads to, the innermost first.
+    fn refer_to_all(&mut self, expr: &Expr) -> Result<(), ExpandError> {
+        // The open ones wait here, not on the stack, which is small in VPP.
+        let (mut path, mut waiting) = (Vec::<(&str, &str, Vec<_>)>::new(), self.named_by(expr));
+        loop {
+            match waiting.pop() {
+                Some((name, _)) if self.references.contains_key(name) => {}
+                Some((name, text)) => {
+                    if let Some(start) = path.iter().position(|outer| outer.0 == name) {
+                        let cycle = path[start..].iter().map(|outer| outer.0).chain([name]);
+                        return Err(ExpandError::Cycle(cycle.map(String::from).collect()));
+                    }
+                    if path.len() == MAX_NESTING {
+                        return Err(ExpandError::TooLarge);
+                    }
+                    let own = self.named_by(&parse(name, text)?);
+                    path.push((name, text, std::mem::replace(&mut waiting, own)));
+                }
+                None => {
+                    let Some((name, text, outer)) = path.pop() else {
+                        return Ok(());
+                    };
+                    self.refer_to(name, text)?;
+                    waiting = outer;
+                }
+            }
         }
-        if self.path.len() == MAX_NESTING {
+    }
+
+    /// All that it names is known by now.
+    fn refer_to(&mut self, name: &'a str, text: &str) -> Result<(), ExpandError> {
+        let expr = parse(name, text)?;
+        let (mut bytes, mut depth) = (text.len(), 1);
+        for (inner, _) in self.named_by(&expr) {
+            bytes = bytes.saturating_add(self.references[inner].bytes);
+            depth = depth.max(self.references[inner].depth + 1);
+        }
+        if depth > MAX_NESTING {
             return Err(ExpandError::TooLarge);
         }
-        let parse = || (text.parse()).map_err(|error| ExpandError::Syntax(name.into(), error));
-        self.path.push(name.into());
-        let (bytes, depth) = self.refer_to_all(&parse()?)?;
-        self.path.pop();
-        if depth == MAX_NESTING {
-            return Err(ExpandError::TooLarge);
-        }
-        let (bytes, depth) = (bytes.saturating_add(text.len()), depth + 1);
         let form = match bytes <= SHORT {
             true => Form::Copied,
-            false => self.add_part(&parse()?)?,
+            false => self.add_part(&expr)?,
         };
-        (self.references).insert(name.into(), Reference { bytes, depth, form });
+        self.references
+            .insert(name, Reference { bytes, depth, form });
         Ok(())
     }
 
@@ -162,6 +180,10 @@ impl<'a> Compiler<'a> {
         }
         Ok((Program { expr, operands }, names))
     }
+}
+
+fn parse(name: &str, text: &str) -> Result<Expr, ExpandError> {
+    (text.parse()).map_err(|error| ExpandError::Syntax(name.into(), error))
 }
 
 impl Program {

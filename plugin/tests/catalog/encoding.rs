@@ -5,7 +5,7 @@ use perfmon_plugin::catalog::events_bundle;
 
 use super::*;
 
-fn event(bench: &Bench, catalog: Option<&Catalog>, name: &str) -> Event {
+pub fn event(bench: &Bench, catalog: Option<&Catalog>, name: &str) -> Event {
     let bundle = events_bundle(name, catalog, &bench.machine).expect(name);
     let mut plan = bench.plan_on(0, &bundle, bundle.types[0]).expect(name);
     assert_eq!(plan.events.len(), 1, "{name}");

@@ -3,6 +3,7 @@
 mod encoding;
 mod files;
 mod metrics;
+mod vendors;
 
 use std::path::PathBuf;
 

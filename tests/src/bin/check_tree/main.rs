@@ -1,9 +1,10 @@
 //! Loads every model of a kernel's `pmu-events/arch`, plans each metric, and compares the built-in
 //! event codes with the tree's. It is outside CI, since the tree is not part of this project.
 //!
-//! `cargo run --release -p perfmon-tests --bin check_tree -- PATH`
+//! `cargo run --release -p perfmon-tests --bin check_tree -- PATH [--intel LISTS]`
 
 mod codes;
+mod intel;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -26,6 +27,7 @@ fn models(tree: &Path) -> Result<BTreeMap<String, Vec<String>>> {
     let mut unclaimed: Vec<_> = (0x40..0x90).map(|v| format!("{:#010x}", v << 16)).collect();
     let families = [
         "GenuineIntel-6",
+        "GenuineIntel-18",
         "AuthenticAMD-23",
         "AuthenticAMD-25",
         "AuthenticAMD-26",
@@ -213,6 +215,7 @@ fn main() -> Result<ExitCode> {
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [tree] if check(tree, &registry)? => println!("passed"),
         [_] => return Err("a figure is past its limit, or a code differs".into()),
+        [tree, option, lists] if option == "--intel" => intel::compare(tree, lists, &registry)?,
         [tree, id] => print_own_cost(tree, id, &registry)?,
         _ => return Err("give the path of a kernel's tools/perf/pmu-events/arch".into()),
     }
