@@ -181,24 +181,20 @@ fn what_perf_takes_and_we_cannot_count_is_refused_with_the_limit() {
 }
 
 #[test]
-fn a_group_is_counted_in_the_same_dispatches_or_not_at_all() {
+fn groups_are_counted_for_each_node_even_if_they_do_not_fit() {
     let mut host = model::Machine::new(Cpu::Zen4).host();
     let codes = [0x01d1, 0x02d1, 0x04d1, 0x08d1, 0x10d1, 0x20d1, 0x40d1];
     host.node(Node::new("lookup").per_packet(&codes.map(|code| (code, 3.0))));
     host.worker("w0");
-    host.ok("perfmon start events {cpu/event=0xd1,umask=0x1/u,r02d1} every 1");
-    host.run(100);
-    let statistics = host.statistics("");
-    let row = statistics.row("w0", "lookup");
-    model::assert_within_points(row, "r02d1_per_packet", 3.0, 0.01);
-    host.ok("perfmon reset");
     let seven = codes.map(|code| format!("r{code:x}")).join(",");
-    let answer = host
-        .command(&format!("perfmon start events {{{seven}}} every 1"))
-        .1;
-    println!("{answer}");
-    host.run(100);
-    println!("{}", host.ok("show perfmon statistics"));
+    for list in ["cpu/event=0xd1,umask=0x1/u,r2d1", &seven] {
+        host.ok(&format!("perfmon start events {{{list}}} every 1"));
+        let statistics = host.run_until(100, |it| {
+            it.row("w0", "lookup").measured("r2d1_per_packet").is_some()
+        });
+        model::assert_within_points(statistics.row("w0", "lookup"), "r2d1_per_packet", 3.0, 0.01);
+        host.ok("perfmon reset");
+    }
 }
 
 #[test]

@@ -79,6 +79,18 @@ fn a_list_has_a_column_for_each_event() {
 }
 
 #[test]
+fn events_in_braces_share_a_group() {
+    let bench = Bench::new(SERVER);
+    let bundle = events_bundle("r1,r2,{r3,r4,r5},r6,{r7,r8}", None, &bench.machine).unwrap();
+    let plan = bench.plan_on(0, &bundle, Kind::Node).unwrap();
+    for braced in [&[3, 4, 5][..], &[7, 8]] {
+        let has = |group: &Vec<usize>, code| group.iter().any(|&it| plan.events[it].config == code);
+        let has_all = |group| braced.iter().all(|&code| has(group, code));
+        assert!(plan.groups.iter().any(has_all), "{:?}", plan.groups);
+    }
+}
+
+#[test]
 fn a_bad_event_is_refused_with_its_cause() {
     let machine = Bench::new(SERVER).machine;
     for (list, cause) in [

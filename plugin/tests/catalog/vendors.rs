@@ -22,7 +22,8 @@ fn a_term_between_at_signs_needs_no_backslash_before_its_equals_sign() {
         metric("masked", "cpu@event=0x10,umask=2@"),
     ]));
     let shown = |name| shown(&bench.plan(&catalog, name, Kind::Node).unwrap());
-    assert_eq!(shown("share"), shown("plain"));
+    // Each load times the clock anew.
+    assert!((shown("share") / shown("plain") - 1.0).abs() < 0.01);
     assert_eq!(shown("masked"), f64::from(0x210));
 }
 

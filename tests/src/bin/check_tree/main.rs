@@ -45,7 +45,8 @@ fn models(tree: &Path) -> Result<BTreeMap<String, Vec<String>>> {
             let ids = models.entry(format!("{arch}/{folder}")).or_default();
             let regex = Regex::new(&format!("^(?:{pattern})(-[0-9A-F])?$"))?;
             ids.extend(unclaimed.extract_if(.., |id| regex.is_match(id)));
-            ids.extend((arch == "arm64").then(|| pattern.into()));
+            let is_one_id = arch != "x86" && !pattern.contains('[');
+            ids.extend(is_one_id.then(|| pattern.into()));
         }
     }
     Ok(models)
