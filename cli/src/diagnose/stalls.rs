@@ -23,7 +23,7 @@ pub fn findings(stalls: &Stalls, ranking: &Ranking) -> [Vec<Finding>; 2] {
     });
     let of_cause = |cause| sums.iter().filter(move |it: &&Sum| it.cause == cause);
     let totals = Cause::ALL.map(|cause| of_cause(cause).map(|it| it.stalls).sum::<u64>());
-    let is_its_own = |sum: &mut Sum| {
+    let stands_out = |sum: &Sum| {
         let expected = node_of(sum).map_or(1.0, |it| it.share) * totals[sum.cause as usize] as f64;
         match sum.cause {
             Cause::PageFaults | Cause::Slept => sum.stalls >= LEAST_STALLS,
@@ -32,6 +32,11 @@ pub fn findings(stalls: &Stalls, ranking: &Ranking) -> [Vec<Finding>; 2] {
                     && sum.stalls as f64 >= TIMES_ITS_SHARE * expected + 2.0
             }
         }
+    };
+    // Several nodes seem to stand out if the costliest one's calls are too long to show the cause.
+    let standing = Cause::ALL.map(|cause| of_cause(cause).filter(|it| stands_out(it)).count());
+    let is_its_own = |sum: &mut Sum| {
+        stands_out(sum) && !(comes_from_outside(sum.cause) && standing[sum.cause as usize] > 1)
     };
     let own: Vec<_> = sums.extract_if(.., is_its_own).collect();
     let own = own.iter().map(|sum| {
@@ -45,12 +50,16 @@ pub fn findings(stalls: &Stalls, ranking: &Ranking) -> [Vec<Finding>; 2] {
     });
     sums.iter_mut().for_each(|sum| sum.node = None);
     let mut others = Sum::merge(sums, |_| ());
-    others.retain(|it| matches!(it.cause, Cause::Preempted | Cause::Interrupt));
+    others.retain(|it| comes_from_outside(it.cause));
     others.retain(|it| it.stalls >= LEAST_STALLS);
     let others = others
         .iter()
         .map(|it| finding(stalls, it, "workers stall", true));
     [own.collect(), others.collect()]
+}
+
+fn comes_from_outside(cause: Cause) -> bool {
+    matches!(cause, Cause::Preempted | Cause::Interrupt)
 }
 
 fn finding(stalls: &Stalls, sum: &Sum, subject: &str, is_anywhere: bool) -> Finding {
@@ -100,5 +109,46 @@ pub fn summary(stalls: &Stalls) -> String {
             "Stalls over {over} µs: {total} ({}). `perfmon stalls` lists such stalls one by one.",
             counts.collect::<Vec<_>>().join(", ")
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::ranking::Cost;
+    use super::*;
+
+    /// For so many interrupts in each node, of which the first takes nearly all the time.
+    fn claims(interrupts: [u64; 3]) -> Vec<String> {
+        let shares = [("acl", 0.9), ("input", 0.05), ("output", 0.05)];
+        let nodes = shares.map(|(name, share)| {
+            let mut cost = Cost::default();
+            (cost.name, cost.share, cost.calls) = (name.into(), share, 100_000);
+            cost
+        });
+        let sums = nodes.iter().zip(interrupts).map(|(node, stalls)| Sum {
+            node: Some(node.name.clone()),
+            cause: Cause::Interrupt,
+            stalls,
+            ..Sum::default()
+        });
+        let stalls = Stalls {
+            seconds: 1.0,
+            sums: sums.collect(),
+            ..Stalls::default()
+        };
+        let ranking = Ranking {
+            nodes: nodes.into(),
+            workers: Vec::new(),
+            seconds: 1.0,
+        };
+        let findings = findings(&stalls, &ranking).into_iter().flatten();
+        findings.map(|it| it.claim).collect()
+    }
+
+    #[test]
+    fn interrupts_are_a_nodes_only_if_it_alone_stands_out() {
+        assert_eq!(claims([1, 40, 0]), ["input stalls on interrupts"]);
+        assert_eq!(claims([1, 40, 30]), ["workers stall on interrupts"]);
+        assert_eq!(claims([90, 5, 5]), ["workers stall on interrupts"]);
     }
 }

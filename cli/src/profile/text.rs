@@ -36,7 +36,7 @@ pub fn render(profile: &Profile, with_lines: bool) -> String {
         );
     }
     out.extend(notes(profile).into_iter().map(|note| note + "\n"));
-    out
+    out.trim_end().to_owned() + "\n"
 }
 
 /// What was sampled, and how precisely.

@@ -11,6 +11,7 @@ use super::slot::{SampleKind, UNDECIDED};
 use super::{gaps, measure, sums};
 use crate::clock::ticks;
 use crate::counters::DropReason;
+use crate::snapshot::Sampling;
 
 /// What an entry into the library costs outside its own time stamps: mostly mispredicted branches.
 const UNSEEN_SECONDS: f64 = 30e-9;
@@ -133,7 +134,11 @@ impl Upkeep {
             self.take_calibrated_cost(hook, config);
         }
         if may_time && self.untimed_samples >= SAMPLES_A_TIMING {
-            // Nothing has warmed the routine up, so this costs what a real sample does.
+            // A sample after skipped dispatches runs cold, as this one does. Where none is skipped
+            // the routine stays warm, and a cold one would overstate its cost several times.
+            if config.sampling == Some(Sampling::Every(1)) {
+                measure_nothing(hook, self.form);
+            }
             let time = || Some(measure_nothing(hook, self.form)?.0 as f64 + unseen);
             let usual = self.sampler.cost;
             self.sampler.cost = match time() {
