@@ -67,7 +67,7 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     start(&mut run, args.bundle.as_deref())?;
     let began = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
     let since = Since::now(&mut run)?;
-    let sample = |event| Sampler::start(host, "perfmon record", Some(event));
+    let sample = |event| Sampler::start(host, "perfmon record", Some(event), None);
     let mut sampler = args.profile.as_deref().map(sample).transpose()?;
     let mut asker = Asker {
         run,

@@ -36,6 +36,9 @@ static uint64_t state = 3;
 
 __attribute__((noipa)) static void shared_helper(uint32_t parts)
 {
+    /* The compiler moves this to a cold part, so the function has two ranges, as most real ones do. */
+    if (parts == 0)
+        abort();
     state = hash_probe(state, parts * LINKS);
 }
 

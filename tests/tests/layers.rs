@@ -140,7 +140,7 @@ fn the_manual_lists_the_grammars_commands() {
     assert_generated(
         "docs/commands.md",
         heading,
-        "\n## ",
+        "\nAfter ",
         &rows.collect::<String>(),
     );
 }

@@ -56,7 +56,8 @@ fn the_guide_leads_from_a_slow_vpp_to_the_line_and_the_proof() {
     }
     let _alone = alone();
     let plugins = vpp::plugin().parent().unwrap().to_str().unwrap();
-    let guide = commands("docs/guide.md", "## Set up", "\n## If").replace("$PWD/target/vpp", plugins);
+    let guide =
+        commands("docs/guide.md", "## Set up", "\n## If").replace("$PWD/target/vpp", plugins);
     let output = follow(&guide, &[product::release(), &prefix.join("bin")]);
     let expected = [
         "Regression above 5%: the whole path, acl-plugin-in-ip4-fa",
@@ -73,7 +74,9 @@ fn the_guide_leads_from_a_slow_vpp_to_the_line_and_the_proof() {
 /// As GitHub makes it from a heading.
 fn anchor(heading: &str) -> String {
     let words = heading.trim_start_matches('#').trim().to_lowercase();
-    let kept = words.chars().filter(|&it| it.is_alphanumeric() || " -_".contains(it));
+    let kept = words
+        .chars()
+        .filter(|&it| it.is_alphanumeric() || " -_".contains(it));
     kept.collect::<String>().replace(' ', "-")
 }
 

@@ -17,6 +17,8 @@ use crate::profile::text::hottest_place;
 
 /// A shorter profile has too few samples of a node with a tenth of the time.
 const SHORTEST: Duration = Duration::from_millis(500);
+/// It is short, and follows bundles that cost more, so it takes this rate even where that is expensive.
+const RATE: u32 = 1999;
 
 /// Samples each event that a finding asks for, for this long. If one shows nothing, the default
 /// event stands in.
@@ -41,7 +43,7 @@ pub fn add(findings: &mut [Finding], host: &Host, time: Duration, survey: &mut S
 }
 
 fn take(host: &Host, event: Option<&str>, time: Duration) -> Result<Profile> {
-    let mut sampler = Sampler::start(host, "perfmon diagnose", event)?;
+    let mut sampler = Sampler::start(host, "perfmon diagnose", event, Some(RATE))?;
     sampler.sample_for(time, &AtomicBool::new(false))?;
     Ok(sampler.profile())
 }

@@ -17,6 +17,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Result;
+use perfmon_plugin::snapshot::samples::HIGHEST_RATE;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::client::Host;
@@ -30,11 +31,14 @@ use sampler::Sampler;
 )]
 pub struct Args {
     /// How long to sample
-    #[arg(long, value_name = "S", default_value = "5", value_parser = crate::live::seconds)]
+    #[arg(long, value_name = "S", default_value = "10", value_parser = crate::live::seconds)]
     seconds: Duration,
     /// Any one event that `start events` takes [default: cycles where they count, else cpu-clock]
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
+    /// Samples a second on each worker [default: 1999, or fewer where that would take over 1.25% of its time]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=HIGHEST_RATE.into()))]
+    rate: Option<u32>,
     /// Only the nodes whose names match
     #[arg(long, value_name = "GLOB")]
     node: Option<String>,
@@ -72,7 +76,7 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
         signal_hook::flag::register_conditional_default(signal, Arc::clone(&stop))?;
         signal_hook::flag::register(signal, Arc::clone(&stop))?;
     }
-    let mut sampler = Sampler::start(host, "perfmon profile", args.event.as_deref())?;
+    let mut sampler = Sampler::start(host, "perfmon profile", args.event.as_deref(), args.rate)?;
     args.worker
         .iter()
         .for_each(|glob| sampler.keep_workers(glob));

@@ -16,7 +16,7 @@ use super::symbols::{Address, Symbols};
 use crate::client::Host;
 use crate::live::OwnRun;
 
-/// The host's rings hold five times this.
+/// The host's rings hold five times this at a default rate, and more than this at any.
 pub const PERIOD: Duration = Duration::from_millis(250);
 /// If this much of a clock's time has no samples, a note says so.
 const MUCH_UNSAMPLED: f64 = 0.1;
@@ -37,6 +37,8 @@ struct Worker {
 /// A profile that is being taken. Dropping it ends the host's sampling.
 pub struct Sampler {
     run: OwnRun,
+    /// What started it, without the event.
+    command: String,
     pub symbols: Symbols,
     /// Whether the host chose the event, and nothing has yet shown that its choice works.
     is_on_trial: bool,
@@ -51,10 +53,12 @@ pub struct Sampler {
 
 impl Sampler {
     /// Others are told that the profile is `name`'s.
-    pub fn start(host: &Host, name: &str, event: Option<&str>) -> Result<Self> {
+    pub fn start(host: &Host, name: &str, event: Option<&str>, rate: Option<u32>) -> Result<Self> {
         let mut run = OwnRun::new(host, name)?;
         let event = event.map(str::trim).filter(|event| !event.is_empty());
-        let answer = match run.command(&format!("perfmon sample {}", event.unwrap_or_default())) {
+        let rate = rate.map_or(String::new(), |rate| format!("rate {rate}"));
+        let command = format!("perfmon sample {rate}");
+        let answer = match run.command(&format!("{command} {}", event.unwrap_or_default())) {
             Err(error) if error.code() == Code::Invalid && !knows_profiles(&mut run) => Err(
                 anyhow!("the host's library is too old to take a profile: update it"),
             )?,
@@ -63,6 +67,7 @@ impl Sampler {
         Ok(Self {
             symbols: Symbols::new(run.host_process()),
             run,
+            command,
             is_on_trial: event.is_none(),
             wanted: None,
             workers: BTreeMap::new(),
@@ -132,7 +137,7 @@ impl Sampler {
         self.is_on_trial = false;
         if !self.about.is_clock && self.workers.values().all(|worker| worker.samples == 0) {
             self.run.command("perfmon reset")?;
-            self.run.command("perfmon sample cpu-clock")?;
+            self.run.command(&format!("{} cpu-clock", self.command))?;
             (self.workers, self.began) = (BTreeMap::new(), Instant::now());
             (self.remarks).push("It samples the clock, since cycles gave no samples here.".into());
         }

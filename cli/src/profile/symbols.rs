@@ -34,6 +34,8 @@ struct File {
 struct Reader {
     symbolizer: Symbolizer,
     source: Source<'static>,
+    /// The same file without its debug information.
+    table: Source<'static>,
     _debug_file: Option<Binary>,
 }
 
@@ -42,6 +44,7 @@ pub struct Symbols {
     pub process: Option<i32>,
     files: Vec<File>,
     known: HashMap<Address, Arc<Code>>,
+    tables: Symbolizer,
 }
 
 impl Symbols {
@@ -50,6 +53,7 @@ impl Symbols {
             process,
             files: Vec::new(),
             known: HashMap::new(),
+            tables: Symbolizer::new(),
         }
     }
 
@@ -86,11 +90,20 @@ impl Symbols {
         self.known.entry(address).or_insert(code.into()).clone()
     }
 
-    /// The addresses of the function that holds this one.
+    /// The addresses of the function that holds this one. The symbol table is asked first, since
+    /// debug information gives no one range for a function whose cold part lies apart.
     pub fn extent(&self, address: Address) -> Option<std::ops::Range<u64>> {
-        let symbol = self.find(address)?;
-        let range = symbol.addr..symbol.addr + symbol.size? as u64;
-        range.contains(&address.1).then_some(range)
+        let extent = |symbol: Sym| {
+            let range = symbol.addr..symbol.addr + symbol.size? as u64;
+            range.contains(&address.1).then_some(range)
+        };
+        let file = &self.files[address.0?];
+        let mut readers = file.readers.get_or_init(|| self.open(file)).iter();
+        let in_table = readers.find_map(|reader| {
+            let found = (self.tables).symbolize_single(&reader.table, Input::VirtOffset(address.1));
+            extent(found.ok()?.into_sym()?)
+        });
+        in_table.or_else(|| extent(self.find(address)?))
     }
 
     fn find(&self, (module, address): Address) -> Option<Sym<'_>> {
@@ -109,7 +122,8 @@ impl Symbols {
         let folders = debug_folders(self.process);
         let reader = |binary: &Binary| {
             let (path, mut symbolizer) = (binary.path(), Symbolizer::new());
-            let mut source = Elf::new(&path);
+            let (mut source, mut table) = (Elf::new(&path), Elf::new(&path));
+            table.debug_syms = false;
             match ElfResolver::open_with_debug_dirs(&path, &folders) {
                 Ok(resolver) => symbolizer
                     .register_elf_resolver(&path, Rc::new(resolver))
@@ -120,6 +134,7 @@ impl Symbols {
             Some(Reader {
                 symbolizer,
                 source: Source::Elf(source),
+                table: Source::Elf(table),
                 _debug_file: None,
             })
         };

@@ -1,4 +1,4 @@
-//! The file that `record` writes and that `report` and `diff` read; see `docs/recordings.md`.
+//! The file that `record` writes and that `report` and `diff` read; see `docs/recording-format.md`.
 //!
 //! It is JSON Lines: a start, the intervals, an end. Every version of the program reads every
 //! earlier version of the format, so a new field needs a default and an old one keeps its meaning.

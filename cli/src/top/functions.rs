@@ -16,7 +16,7 @@ pub struct Functions {
 impl Functions {
     /// `worker` is a name, or none for all.
     pub fn start(host: &Host, node: Arc<str>, worker: Option<&str>) -> Result<Self> {
-        let mut sampler = Sampler::start(host, "perfmon top", None)?;
+        let mut sampler = Sampler::start(host, "perfmon top", None, None)?;
         worker
             .into_iter()
             .for_each(|name| sampler.keep_workers(name));

@@ -84,7 +84,7 @@ pub const COMMANDS: &[Syntax] = {
         command(Connections, "perfmon monitor", "NAME", &[], "The same, but its run gives way to any other that needs the counters"),
         command(Connections, "perfmon borrow", "NAME", &[], "The same, but borrow the counters at once, and keep others from changing the host's run"),
         command(Connections, "perfmon give-back", "", &[], "End this connection's run and its loan, as closing it does"),
-        command(Connections, "perfmon sample", "[EVENT]", &[], "Make this connection's run a profile, as `perfmon profile` does"),
+        command(Connections, "perfmon sample", "[rate N] [EVENT]", &[], "Make this connection's run a profile, as `perfmon profile` does"),
         command(People, "show perfmon statistics", "", STATISTICS, "Print the table"),
         command(People, "show perfmon stalls", "", &[&[("last", "N")], &[("after", "NUMBER")], &[("json", "")]], "List the watch's stalls"),
         command(People, "show perfmon bundle", "[NAME]", &[VERBOSE, &[("json", "")]], "List the bundles or describe one"),

@@ -102,6 +102,8 @@ pub enum Command {
     Sample {
         /// By default cycles where they count, and else the clock.
         event: Option<String>,
+        /// Samples a second. By default as many as are cheap.
+        rate: Option<u32>,
     },
     /// That profile's samples since the last time.
     ShowSamples,

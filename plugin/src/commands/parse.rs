@@ -10,6 +10,7 @@ use crate::bundle::Kind;
 use crate::error::{Code, Error};
 use crate::report::{Format, Query};
 use crate::snapshot::Sampling;
+use crate::snapshot::samples::HIGHEST_RATE;
 use crate::snapshot::stalls::HIGHEST_THRESHOLD;
 use crate::text::printable;
 
@@ -169,9 +170,7 @@ fn control(words: &mut Words) -> Result<Command, Error> {
             Command::Load { path }
         }
         "watch" => watch(words)?,
-        "sample" => Command::Sample {
-            event: words.remainder("sample", "an event").ok().map(String::from),
-        },
+        "sample" => sample(words)?,
         "borrow" => Command::Borrow {
             holder: words.remainder("borrow", "the borrower's name")?.into(),
         },
@@ -353,6 +352,16 @@ fn watch(words: &mut Words) -> Result<Command, Error> {
         over = Some(words.number(keyword, unit, 1..=HIGHEST_THRESHOLD)?);
     }
     Ok(Command::Watch { over })
+}
+
+fn sample(words: &mut Words) -> Result<Command, Error> {
+    let mut rate = None;
+    if words.rest.trim_start().to_lowercase().starts_with("rate ") {
+        let keyword = words.keyword(&["rate"])?;
+        rate = Some(words.number(keyword, "", 1..=HIGHEST_RATE)?);
+    }
+    let event = words.remainder("sample", "an event").ok().map(String::from);
+    Ok(Command::Sample { event, rate })
 }
 
 fn stalls(words: &mut Words) -> Result<Command, Error> {

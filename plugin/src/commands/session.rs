@@ -67,7 +67,7 @@ impl Session {
         let done = |()| String::new();
         match command {
             Command::Start(start) => controller.start(caller, &start),
-            Command::Sample { event } => controller.sample(caller, event.as_deref()),
+            Command::Sample { event, rate } => controller.sample(caller, event.as_deref(), rate),
             Command::ShowSamples => show::samples(controller.view(caller)?),
             Command::Watch { over } => controller.watch(caller, over),
             Command::WatchOff => controller.unwatch(caller),

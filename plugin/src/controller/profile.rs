@@ -1,9 +1,10 @@
-//! `perfmon sample`: starts a profile, and chooses its event if the user has not.
+//! `perfmon sample`: starts a profile, and chooses its event and its rate if the user has not.
 
 use std::sync::Arc;
 
 use super::Controller;
 use super::state::Caller;
+use crate::counters::{affordable_rate, cost_of_a_sample};
 use crate::error::{Code, Error};
 use crate::run::{Start, Subject};
 
@@ -13,8 +14,14 @@ const MAX_PROFILES: usize = 4;
 const SMALL_GROUP: usize = 3;
 
 impl Controller {
-    /// The answer says why the default event is the clock, if there is a PMU.
-    pub fn sample(self: &Arc<Self>, caller: &Caller, event: Option<&str>) -> Result<String, Error> {
+    /// The answer says why the default event is the clock, if there is a PMU, and why the default
+    /// rate is low.
+    pub fn sample(
+        self: &Arc<Self>,
+        caller: &Caller,
+        event: Option<&str>,
+        rate: Option<u32>,
+    ) -> Result<String, Error> {
         if !caller.has_own_run {
             let message = "a profile ends with its connection: give `perfmon observe NAME` first";
             return Err(Error::new(Code::State, message));
@@ -34,14 +41,27 @@ impl Controller {
             })
         });
         drop(state);
+        let cost = rate
+            .is_none()
+            .then(cost_of_a_sample)
+            .flatten()
+            .unwrap_or(0.0);
+        let rate = rate.unwrap_or(affordable_rate(cost));
+        let note = (affordable_rate(cost) < affordable_rate(0.0)).then(|| {
+            format!(
+                "A sample takes {:.0} µs here, so each worker gets only {rate} a second; \
+                 `perfmon profile --rate` sets another rate.\n",
+                1e6 * cost
+            )
+        });
         let start = |event: &str| {
-            self.start(caller, &Start::of(Subject::Profile(event.into())))
-                .map(|_| String::new())
+            self.start(caller, &Start::of(Subject::Profile(event.into(), rate)))
+                .map(|_| note.clone().unwrap_or_default())
         };
         match event {
             Some(event) => start(event),
-            None if fills_the_pmu => start("cpu-clock").map(|_| {
-                "It samples the clock, since cycles could take a counter from the bundle that runs.".into()
+            None if fills_the_pmu => start("cpu-clock").map(|note| {
+                note + "It samples the clock, since cycles could take a counter from the bundle that runs."
             }),
             None => start("cycles").or_else(|_| start("cpu-clock")),
         }

@@ -37,7 +37,7 @@ impl Controller {
         let bundle = match &start.subject {
             Subject::Bundle(name) => library.find(name, &self.machine(), &memory)?,
             Subject::Events(list) => library.events(list, &self.machine(), &memory)?,
-            Subject::Profile(event) => {
+            Subject::Profile(event, _) => {
                 let bundle = library.events(event, &self.machine(), &memory)?;
                 Arc::unwrap_or_clone(bundle).name("profile").into()
             }

@@ -17,7 +17,7 @@ pub use hold::PmuHold;
 pub(crate) use pair::{DropReason, Pair};
 pub(crate) use permissions::descriptors_open;
 pub use permissions::{Permissions, Privilege};
-pub(crate) use sampled::{Sampled, SampledEvent};
+pub(crate) use sampled::{Sampled, SampledEvent, affordable_rate, cost_of_a_sample};
 pub(crate) use totals::Totals;
 pub(crate) use traced::{ThreadTrace, TracePlan, Traced};
 pub use trial::find_faults;

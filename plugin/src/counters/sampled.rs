@@ -5,16 +5,21 @@ use perf_event_open_sys::bindings as abi;
 use super::failure::{Call, Failure};
 use super::group::Encoder;
 use crate::bundle::Event;
+use crate::clock::{ticks, ticks_per_second};
 use crate::machine;
-use crate::sys::perf::{Descriptor, Sampling, Target};
+use crate::sys::perf::{Attributes, Descriptor, Sampling, TYPE_SOFTWARE, Target};
 use crate::sys::ring::{Record, Ring};
 
-/// Samples a second. It is prime, so that it keeps out of step with a host's timers.
-const FREQUENCY: u64 = 1999;
+/// The default rates, in samples a second. They are prime, to keep out of step with a host's timers.
+const RATES: [u32; 8] = [1999, 1499, 997, 701, 499, 397, 307, 251];
+/// The share of a worker's time that its samples may take at a default rate.
+const BUDGET: f64 = 0.0125;
+/// How many samples are timed, and for how many seconds at most.
+const TIMED: (usize, f64) = (9, 0.02);
 /// perf's `:ppp`.
 const MOST_PRECISE: u8 = 3;
 
-/// Over a second of samples, and an eighth of the locked memory that perf allows a user for a CPU.
+/// Over a second of samples at a default rate, and an eighth of the locked memory that perf allows a user for a CPU.
 const RING_BYTES: usize = 64 << 10;
 
 /// What a record tells.
@@ -46,6 +51,52 @@ impl Sampled {
     }
 }
 
+/// The kernel refuses a rate above its limit.
+fn allowed(rate: u32) -> u64 {
+    let limit = machine::read("/proc/sys/kernel/perf_event_max_sample_rate");
+    let limit = limit.and_then(|text| text.trim().parse().ok());
+    u64::from(rate).min(limit.unwrap_or(u64::MAX))
+}
+
+/// The seconds that a sample takes from its thread: a microsecond or two on bare metal, and tens of
+/// them under some hypervisors. It is timed on this thread.
+pub(crate) fn cost_of_a_sample() -> Option<f64> {
+    let what = Attributes {
+        type_id: TYPE_SOFTWARE,
+        config: [abi::PERF_COUNT_SW_CPU_CLOCK.into(), 0, 0],
+        exclude_kernel: true,
+        sampling: Some(Sampling {
+            frequency: allowed(RATES[0]),
+            precision: 0,
+        }),
+        ..Attributes::default()
+    };
+    let descriptor = Descriptor::open(&what, Target::Thread(0), None).ok()?;
+    let ring = Ring::map(&descriptor, 0).ok()?;
+    descriptor.enable().ok()?;
+    let (mut costs, second) = (Vec::new(), ticks_per_second());
+    let (began, mut head) = (ticks(), ring.head());
+    // The interrupt may fall on either side of a look at the head, so each cost spans two laps.
+    let mut times = [began; 2];
+    while costs.len() < TIMED.0 && (times[1].wrapping_sub(began) as f64) < TIMED.1 * second {
+        let (latest, now) = (ring.head(), ticks());
+        if std::mem::replace(&mut head, latest) != latest {
+            costs.push(now.wrapping_sub(times[0]));
+        }
+        times = [times[1], now];
+    }
+    costs.sort_unstable();
+    Some(*costs.get(costs.len() / 2)? as f64 / second)
+}
+
+/// The default rate, if a sample takes so many seconds.
+pub(crate) fn affordable_rate(cost: f64) -> u32 {
+    let found = RATES
+        .into_iter()
+        .find(|&rate| f64::from(rate) * cost <= BUDGET);
+    found.unwrap_or(RATES[RATES.len() - 1])
+}
+
 pub(crate) struct SampledEvent {
     pub ring: Ring,
     descriptor: Descriptor,
@@ -54,13 +105,11 @@ pub(crate) struct SampledEvent {
 
 impl SampledEvent {
     /// Opens it for a thread, disabled, and as precisely as the PMU grants.
-    pub fn open(encoder: &Encoder, event: &Event, tid: i32) -> Result<Self, Failure> {
+    pub fn open(encoder: &Encoder, event: &Event, rate: u32, tid: i32) -> Result<Self, Failure> {
         let (device, target) = (encoder.devices(event).first().copied(), Target::Thread(tid));
         let mut what = encoder.attributes(event, device, target);
-        let limit = machine::read("/proc/sys/kernel/perf_event_max_sample_rate");
-        let limit = limit.and_then(|text| text.trim().parse().ok());
         let mut sampling = Sampling {
-            frequency: FREQUENCY.min(limit.unwrap_or(FREQUENCY)),
+            frequency: allowed(rate),
             precision: if event.pmu.is_core() { MOST_PRECISE } else { 0 },
         };
         let descriptor = loop {
@@ -95,5 +144,16 @@ impl SampledEvent {
         self.descriptor.read_group(&mut words).ok()?;
         let [_, enabled, running, count] = words;
         Some([count, enabled, running])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn expensive_samples_are_rare() {
+        let rates = [0.0, 2e-6, 12e-6, 30e-6, 1e-3].map(affordable_rate);
+        assert_eq!(rates, [1999, 1999, 997, 397, 251]);
     }
 }

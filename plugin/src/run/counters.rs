@@ -150,7 +150,8 @@ impl Opening {
         let (core, explain) = (&self.setup.cores[core], |failure: Failure| {
             failure.explain(needed, &self.setup.machine)
         });
-        let event = SampledEvent::open(&self.setup.encoder(core), &core.proven.plan.events[0], tid);
+        let (event, rate) = (&core.proven.plan.events[0], self.setup.profile_rate);
+        let event = SampledEvent::open(&self.setup.encoder(core), event, rate, tid);
         let log = SampleLog::new(event.map_err(explain)?).map_err(|error| {
             Error::new(
                 Code::Limit,

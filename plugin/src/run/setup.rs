@@ -45,6 +45,8 @@ pub(crate) struct Setup {
     pub keeps_batch_sizes: bool,
     /// Whether its one event is sampled for addresses, and not read by the hook.
     pub is_profile: bool,
+    /// If so, how often a second.
+    pub profile_rate: u32,
     /// If it has no bundle to speak of, and only watches for stalls.
     pub watch: Option<Arc<Watch>>,
     includes_kernel: bool,
@@ -178,6 +180,7 @@ impl<'a> Draft<'a> {
             kind,
             sampling: (cores.iter().any(is_sampled) && !start.is_profile()).then_some(sampling),
             is_profile: start.is_profile(),
+            profile_rate: start.profile_rate(),
             watch: None,
             duration: start.duration,
             cpu_name: registry.model(&machine.cpus[cores[0].cpu]).name,

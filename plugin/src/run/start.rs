@@ -13,9 +13,9 @@ pub enum Subject {
     Bundle(String),
     /// These events, with commas between them.
     Events(String),
-    /// Not counts, but the addresses at which this event happens.
+    /// Not counts, but the addresses at which this event happens, so many a second.
     #[doc(hidden)]
-    Profile(String),
+    Profile(String, u32),
 }
 
 /// The options of `perfmon start`.
@@ -50,6 +50,13 @@ impl Start {
     }
 
     pub(crate) fn is_profile(&self) -> bool {
-        matches!(self.subject, Subject::Profile(_))
+        matches!(self.subject, Subject::Profile(..))
+    }
+
+    pub(crate) fn profile_rate(&self) -> u32 {
+        match self.subject {
+            Subject::Profile(_, rate) => rate,
+            _ => 0,
+        }
     }
 }

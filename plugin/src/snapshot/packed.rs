@@ -1,6 +1,6 @@
 //! A worker's nodes in a tenth of the bytes and the time that JSON takes.
 //!
-//! It is postcard's encoding, in Base64. Recordings store it, and `docs/recordings.md` gives the
+//! It is postcard's encoding, in Base64. Recordings store it, and `docs/recording-format.md` gives the
 //! layout. A new field needs a new version of their format.
 
 use base64::Engine;

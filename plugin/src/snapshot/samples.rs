@@ -6,6 +6,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+/// Samples a second. At more, a worker's ring would fill between two requests.
+pub const HIGHEST_RATE: u32 = 5000;
+
 /// The answer to `show perfmon samples`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Samples {

@@ -3,7 +3,7 @@
 //! `cargo run --release -p perfmon-tests --bin bench-hosts -- [BUNDLE]`
 //!
 //! Each short window of a mode stands between two of the baseline, and is compared with their
-//! mean, so that the machine's drift cancels. It takes four minutes, and needs a quiet machine.
+//! mean, so that the machine's drift cancels. It takes nine minutes, and needs a quiet machine.
 
 use std::path::Path;
 use std::thread::sleep;
@@ -15,7 +15,7 @@ use perfmon_tests::preloaded::Testpmd;
 use perfmon_tests::product;
 use perfmon_tests::vpp::{self, Vpp};
 
-const TIME_A_HOST: Duration = Duration::from_secs(45);
+const TIME_A_HOST: Duration = Duration::from_secs(100);
 const DPDK_WALKS: u64 = 1000;
 const WINDOW: Duration = Duration::from_millis(50);
 /// For the sampler to find its rate, and the hook to be calibrated.

@@ -14,7 +14,8 @@ use crate::support::{SHORT, host, line_of, percent, short_profile, sum};
 fn nodes_that_share_a_helper_get_their_own_shares_without_privilege() {
     for form in ["begin and end", "call"] {
         // Even on half a CPU that is 8,000 samples, and 2 points are over three standard deviations.
-        let profile = host(&[form]).json("profile --event cpu-clock --seconds 8 --json");
+        let profile =
+            host(&[form]).json("profile --event cpu-clock --rate 1999 --seconds 8 --json");
         let (names, shares) = (json!(["input", "output", "acl", null]), [10, 20, 50, 20]);
         for (node, truth) in names.as_array().unwrap().iter().zip(shares) {
             let share = percent(&profile, |row| row["node"] == *node);
@@ -32,8 +33,29 @@ fn nodes_that_share_a_helper_get_their_own_shares_without_privilege() {
 }
 
 #[test]
+fn the_rate_is_the_one_asked_for_and_a_low_default_is_explained() {
+    let host = host(&[]);
+    let rate_of = |profile: &Value| {
+        // Each sample stands for one period of the worker's time.
+        let packets = |row: &Value| profile["packets"][row["node"].as_str().unwrap()].as_f64();
+        let row = &profile["rows"][0];
+        1e9 * row["samples"].as_f64().unwrap()
+            / row["per_packet"].as_f64().unwrap()
+            / packets(row).unwrap()
+    };
+    let asked = host.json("profile --event cpu-clock --rate 300 --seconds 1 --json");
+    assert_eq!(rate_of(&asked).round(), 300.0, "{asked}");
+    let usual = host.json("profile --event cpu-clock --seconds 1 --json");
+    let (rate, notes) = (rate_of(&usual).round(), usual["notes"].to_string());
+    assert!(
+        rate == 1999.0 || notes.contains(&format!("only {rate} a second")),
+        "{usual}"
+    );
+}
+
+#[test]
 fn empty_polls_have_samples_but_cost_no_packet() {
-    let profile = host(&["idle"]).json("profile --event cpu-clock --seconds 3 --json");
+    let profile = host(&["idle"]).json("profile --event cpu-clock --rate 1999 --seconds 3 --json");
     let of = |node: &str, field| sum(&profile, field, |row| row["node"] == node);
     let polls = of("input", "empty_poll_samples") / of("input", "samples");
     assert!((0.35..0.65).contains(&polls), "{profile}");
@@ -61,7 +83,7 @@ fn an_event_that_never_happens_has_too_few_samples() {
 #[test]
 fn samples_that_a_stopped_client_lost_are_shown() {
     let host = host(&[]);
-    let mut client = host.perfmon("profile --event cpu-clock --seconds 600 --json");
+    let mut client = host.perfmon("profile --event cpu-clock --rate 1999 --seconds 600 --json");
     let client = client.stdout(Stdio::piped()).spawn().unwrap();
     wait_for("the profile", || {
         (host.perf_descriptors() > 0).then_some(())

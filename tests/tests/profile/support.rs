@@ -5,7 +5,7 @@ use perfmon_tests::product::root;
 use serde_json::Value;
 
 /// The clock is named, so that a machine with a PMU gives the same result.
-pub const SHORT: &str = "profile --event cpu-clock --seconds 1";
+pub const SHORT: &str = "profile --event cpu-clock --rate 1999 --seconds 1";
 
 pub fn host(options: &[&str]) -> CHost {
     CHost::build("profiled", &[]).start(options)

@@ -142,6 +142,7 @@ fn bad_input_is_refused() {
         ("--json --folded", "cannot be used with"),
         ("--html host", "--force"),
         ("--seconds 0", "a number of seconds"),
+        ("--rate 100000", "1..=5000"),
     ] {
         let message = refusal(&mut host.perfmon(&format!("profile {words}")));
         assert_has(&message, &[reason]);
