@@ -36,7 +36,7 @@ pub struct Args {
     /// Any one event that `start events` takes [default: cycles where they count, else cpu-clock]
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
-    /// Samples a second on each worker [default: 1999, or fewer where that would take over 1.25% of its time]
+    /// Samples a second on each worker [default: 1999, or fewer where samples are expensive]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=HIGHEST_RATE.into()))]
     rate: Option<u32>,
     /// Only the nodes whose names match

@@ -17,7 +17,7 @@ use crate::text::some_of;
 const SHORT_CALL_SECONDS: f64 = 300e-9;
 /// What stands for a short call where there is no clock.
 const SMALL_BATCH: f64 = 8.0;
-const BLURRED: &str = "calls this short overlap in the CPU, so one node's stalls can be charged to \
+const BLURRED: &str = "calls this short overlap in the CPU, so one node's waits can be charged to \
                        the next; with `budget` or `every 2` and up, each sample waits for its own";
 
 /// One line of the table.

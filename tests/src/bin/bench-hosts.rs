@@ -1,6 +1,6 @@
 //! The throughput that DPDK and VPP lose to perfmon. VPP is measured only if `VPP_PREFIX` is set.
 //!
-//! `cargo run --release -p perfmon-tests --bin bench-hosts -- [BUNDLE]`
+//! `cargo run --release -p perfmon-tests --bin bench-hosts -- [BUNDLE [dpdk|testpmd|vpp]]`
 //!
 //! Each short window of a mode stands between two of the baseline, and is compared with their
 //! mean, so that the machine's drift cancels. It takes nine minutes, and needs a quiet machine.
@@ -172,9 +172,15 @@ fn vpp(bundle: &str, batch: u32) {
 fn main() {
     let bundle = std::env::args().nth(1).unwrap_or("runtime".into());
     println!("Bundle {bundle}");
-    dpdk(&bundle);
-    testpmd(&bundle);
+    let is_wanted = |host| std::env::args().nth(2).is_none_or(|only| only == host);
+    if is_wanted("dpdk") {
+        dpdk(&bundle);
+    }
+    if is_wanted("testpmd") {
+        testpmd(&bundle);
+    }
     match vpp::prefix() {
+        _ if !is_wanted("vpp") => {}
         Some(_) => [256, 4].into_iter().for_each(|batch| vpp(&bundle, batch)),
         None => product::skip("VPP", "set VPP_PREFIX to an installed VPP"),
     }
