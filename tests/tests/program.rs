@@ -131,7 +131,7 @@ fn bash_completes_the_hosts_words() {
     for (typed, expected) in [
         ("dem", "demo"),
         ("demo --pca", "--pcap"),
-        ("sta", "start"),
+        ("sta", "stalls start"),
         ("start bundle inst-and", "inst-and-clock"),
         ("show stat", "statistics"),
         ("show statistics mer", "merged"),

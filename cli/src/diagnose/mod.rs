@@ -21,7 +21,7 @@ use crate::client::Host;
 use crate::output;
 use finding::Finding;
 use ranking::Ranking;
-use survey::Survey;
+use survey::{Meter, Survey};
 
 /// A longer list would hide the findings that matter.
 const MOST_FINDINGS: usize = 6;
@@ -34,9 +34,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, host: &Host) -> Result<()> {
-    let (ranking, mut survey) = measure(host, args.seconds)?;
+    let mut meter = Meter::new(host, args.seconds)?;
+    let ranking = measure(&mut meter)?;
+    let (mut survey, run) = meter.finish()?;
     let mut findings = nodes::findings(&ranking, &mut survey);
     places::add(&mut findings, host, args.seconds / 10, &mut survey);
+    // It held the PMU for the profiles, since taking that anew interrupts every core.
+    drop(run);
     let stalls = survey.stalls.as_ref();
     let [mut own, others] =
         stalls.map_or_else(Default::default, |it| stalls::findings(it, &ranking));
@@ -52,14 +56,13 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     output::print(&render(&ranking, &findings, is_clean, &survey))
 }
 
-/// Each bundle gets a share of the time. The host has its counters back before this returns.
-fn measure(host: &Host, time: Duration) -> Result<(Ranking, Survey)> {
-    let mut meter = survey::Meter::new(host, time)?;
+/// Each bundle gets a share of the time.
+fn measure(meter: &mut Meter) -> Result<Ranking> {
     let has_pmu = meter.offers("inst-and-clock");
     let software = if has_pmu { 0.1 } else { 0.2 };
     let ranking = Ranking::of(&meter.runtime(3.0 * software)?)?;
     if ranking.nodes.is_empty() {
-        return Ok((ranking, meter.finish()?));
+        return Ok(ranking);
     }
     meter.watch(ranking.suspects().map(|node| node.name.clone()).collect());
     meter.run("page-faults", software)?;
@@ -68,12 +71,12 @@ fn measure(host: &Host, time: Duration) -> Result<(Ranking, Survey)> {
     let (bundles, share) = match meter.run(topdown::LEVEL1, 0.25)? {
         false => (nodes::WITHOUT_TOPDOWN.into(), 0.5),
         true if meter.survey.is_filtered(topdown::LEVEL1) => (nodes::WITHOUT_TOPDOWN.into(), 0.25),
-        true => (topdown::next_bundles(&ranking, &mut meter), 0.25),
+        true => (topdown::next_bundles(&ranking, meter), 0.25),
     };
     for bundle in &bundles {
         meter.run(bundle, share / bundles.len() as f64)?;
     }
-    Ok((ranking, meter.finish()?))
+    Ok(ranking)
 }
 
 fn render(ranking: &Ranking, findings: &[Finding], is_clean: bool, survey: &Survey) -> String {

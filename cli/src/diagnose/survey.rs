@@ -235,11 +235,12 @@ impl Meter {
         }
     }
 
-    /// Gives the counters back.
-    pub fn finish(mut self) -> Result<Survey> {
+    /// Ends the last bundle. The host gets its counters back when the run is dropped.
+    pub fn finish(mut self) -> Result<(Survey, OwnRun)> {
         if let Some(since) = &self.since {
             self.survey.stalls = since.stalls(&mut self.run)?;
         }
-        Ok(self.survey)
+        self.run.command("perfmon reset")?;
+        Ok((self.survey, self.run))
     }
 }
