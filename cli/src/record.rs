@@ -62,7 +62,7 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     }
     let mut run = OwnRun::new(host, "perfmon record")?;
     if let Some(over) = args.stalls {
-        watch::start(&mut run, over)?;
+        watch::start(&mut run, over)?.inspect(|remark| output::note(remark));
     }
     start(&mut run, args.bundle.as_deref())?;
     let began = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;

@@ -12,6 +12,8 @@
  * file     the same with faults in a mapping of the program's own file
  * storm    COUNT calls of `nat` of 1.5 µs each, but one of 200 ms in their midst
  * idle     COUNT sleeps in the gap and as many in `timers`, each once `rx` has polled in vain
+ * poller   COUNT sleeps in the gap and as many in `timers`, while most of its rounds are empty
+ * restless one idle sleep, and then COUNT empty polls of 1.5 µs each
  * woken    COUNT sleeps of 2 ms in the gap, one after each round, as if it waited for interrupts
  */
 #define _GNU_SOURCE
@@ -170,6 +172,18 @@ static void forward_for(uint64_t ns)
         go_round(true, RX, NULL);
 }
 
+/* After a round with packets come from 0 to 49 without, and the last of them has the work. */
+static void poll_and(int place, void (*work)(void))
+{
+    for (int burst = 0; burst <= 100; burst++) {
+        go_round(true, RX, NULL);
+        for (int empty = burst < 100 ? burst % 50 : rand() % 40; empty > 0; empty--)
+            go_round(false, RX, NULL);
+    }
+    go_round(false, place, work);
+    forward_for(2000000);
+}
+
 static void plant(long count)
 {
     for (long number = 0; number < 3 * count; number++) {
@@ -229,6 +243,15 @@ int main(int argc, char **argv)
     for (long number = 0; number < count && !stall; number++) {
         if (!strcmp(what, "storm")) {
             dispatch(NAT, BATCH, number == count / 2 ? freeze : blink);
+        } else if (!strcmp(what, "poller")) {
+            poll_and(GAP, nap);
+            poll_and(TIMERS, nap);
+        } else if (!strcmp(what, "restless")) {
+            if (number == 0) {
+                go_round(false, GAP, doze);
+                forward_for(100000000);
+            }
+            dispatch(TIMERS, 0, blink);
         } else if (is_woken) {
             go_round(true, GAP, doze);
         } else {

@@ -171,6 +171,9 @@ fn what_perf_takes_and_we_cannot_count_is_refused_with_the_limit() {
         ("cycles:h", "both u and k"),
         ("mem:0x1000:rw", "breakpoint"),
         ("duration_time", "no counter"),
+        ("tool/duration_time/", "no counter"),
+        ("%sdt_libc:setjmp", "perf probe"),
+        ("uncore_cha/event=1/u", "leave out the modifier"),
         ("user_time", "task-clock"),
         ("sched:sched_*", "in full"),
         ("{cycles,instructions", "no '}'"),
@@ -178,6 +181,9 @@ fn what_perf_takes_and_we_cannot_count_is_refused_with_the_limit() {
     ] {
         assert_has(&ours(list).expect_err(list), &[limit]);
     }
+    let (perfmon, ..) = host();
+    let message = refused(&perfmon, "perfmon start events {cpu-clock}:H type system");
+    assert_has(&message, &["KVM guests"]);
 }
 
 #[test]

@@ -50,6 +50,29 @@ fn assert_port(statistics: &Value, counts: &str, port: u16, queues: u16) {
 }
 
 #[test]
+fn a_watch_finds_that_testpmd_was_stopped() {
+    let mut testpmd = Testpmd::start(&[], 1);
+    testpmd.0.command("watch stalls over 100000");
+    forward(&mut testpmd, "every 1", "tx-p0q0");
+    testpmd.ask("start");
+    let packets = || total(&testpmd.0.statistics(), "rx-p0q0", "packets");
+    wait_for_packets(&testpmd.0, "rx-p0q0", packets() + 100_000);
+    let began = std::time::SystemTime::now();
+    testpmd.0.signal(libc::SIGSTOP);
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    testpmd.0.signal(libc::SIGCONT);
+    let began = began.duration_since(std::time::UNIX_EPOCH).unwrap();
+    let is_it = |stall: &Value| {
+        let time = stall["unix_microseconds"].as_u64().unwrap();
+        time.abs_diff(began.as_micros() as u64) < 100_000 && stall["cause"] == "slept"
+    };
+    wait_for("the stall", || {
+        let stalls: Value = testpmd.0.command("stalls --json").parse().unwrap();
+        stalls["stalls"].as_array()?.iter().any(is_it).then_some(())
+    });
+}
+
+#[test]
 fn testpmd_is_counted_exactly_through_new_queues_a_hot_plug_and_a_bond() {
     let mut testpmd = Testpmd::start(&[], 2);
     let (statistics, counts) = forward(&mut testpmd, "every 1", "tx-p1q0");

@@ -14,8 +14,8 @@ pub struct Finding {
     pub advice: String,
     /// The node that it is about, and the event that best shows where, if not the default one.
     pub suspect: Option<(Arc<str>, Option<&'static str>)>,
-    /// The node, if it is about that one's stalls.
-    pub stalled_node: Option<Arc<str>>,
+    /// For stalls: the node and the event of a finding that would say the same.
+    pub repeats: Option<(Arc<str>, &'static str)>,
     /// The function and line.
     pub place: Option<String>,
 }

@@ -44,9 +44,12 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     let stalls = survey.stalls.as_ref();
     let [mut own, others] =
         stalls.map_or_else(Default::default, |it| stalls::findings(it, &ranking));
-    // A node whose every call is slow or faults has its finding already.
-    let has_one = |node| (findings.iter()).any(|it| it.suspect.iter().any(|it| it.0 == node));
-    own.retain(|it| !it.stalled_node.clone().is_some_and(has_one));
+    // A node that faults or sleeps in most calls has its finding already.
+    let has_one = |(node, event)| {
+        let same = Some((node, Some(event)));
+        findings.iter().any(|it| it.suspect == same)
+    };
+    own.retain(|it| !it.repeats.clone().is_some_and(has_one));
     findings.extend(own);
     findings.extend(workers::findings(&ranking));
     // Lost time says nothing of the code, which still gets its verdict.

@@ -58,7 +58,7 @@ fn page_faults(survey: &mut Survey, node: &Cost) -> Option<Finding> {
     matters.then(|| Finding {
         suspect: Some((node.name.clone(), Some("page-faults"))),
         place: None,
-        stalled_node: None,
+        repeats: None,
         claim: format!("{} takes page faults", node.name),
         evidence: vec![format!(
             "{} minor and {} major faults a packet (page-faults)",
@@ -73,7 +73,7 @@ fn slow_calls(node: &Cost) -> Option<Finding> {
     node.owns_tail.then(|| Finding {
         suspect: Some((node.name.clone(), None)),
         place: None,
-        stalled_node: None,
+        repeats: None,
         claim: format!("{} has rare calls that are very slow", node.name),
         evidence: vec![format!(
             "outlying calls take {:.0}% of its time, far more than in the other nodes (runtime)",
@@ -90,7 +90,7 @@ fn blocking(survey: &mut Survey, node: &str) -> Option<Finding> {
     (switches.least >= 0.5).then(|| Finding {
         suspect: Some((node.into(), Some("context-switches"))),
         place: None,
-        stalled_node: None,
+        repeats: None,
         claim: format!("{node} leaves its CPU in the middle of its calls"),
         evidence: vec![format!(
             "{:.2} context switches a call (context-switches)",
@@ -121,7 +121,7 @@ fn cache_misses(survey: &mut Survey, node: &str) -> Option<Finding> {
     Some(Finding {
         suspect: Some((node.into(), CACHE_MISSES)),
         place: None,
-        stalled_node: None,
+        repeats: None,
         claim: format!("{node} probably waits for memory"),
         evidence: vec![clock_evidence(survey, node)?, cache_evidence(survey, node)?],
         advice: topdown::MEMORY_ADVICE.into(),
@@ -139,7 +139,7 @@ fn mispredicts(survey: &mut Survey, node: &str) -> Option<Finding> {
     Some(Finding {
         suspect: Some((node.into(), BRANCH_MISSES)),
         place: None,
-        stalled_node: None,
+        repeats: None,
         claim: format!("{node} mispredicts branches"),
         evidence: vec![
             clock_evidence(survey, node)?,
@@ -178,7 +178,7 @@ fn dominance(ranking: &Ranking, survey: &mut Survey, node: &Cost) -> Option<Find
     Some(Finding {
         suspect: Some((node.name.clone(), None)),
         place: None,
-        stalled_node: None,
+        repeats: None,
         claim: format!("{} takes most of the time", node.name),
         evidence: [runner_up].into_iter().chain(counted).collect(),
         advice: advice.into(),

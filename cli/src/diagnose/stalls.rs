@@ -11,14 +11,17 @@ const LEAST_STALLS: u64 = 2;
 /// Stalls that could hit any node are one node's if it has this many, and this many times its share.
 const LEAST_IN_A_NODE: u64 = 3;
 const TIMES_ITS_SHARE: f64 = 3.0;
+/// Or if it has all of the longest, and that would be this rare by chance.
+const CHANCE: f64 = 0.001;
 
 /// Those that are a node's own doing, and those that are the machine's.
 pub fn findings(stalls: &Stalls, ranking: &Ranking) -> [Vec<Finding>; 2] {
     let mut sums = Sum::merge(stalls.sums.iter().cloned(), |_| ());
     let node_of = |sum: &Sum| (ranking.nodes.iter()).find(|it| Some(&it.name) == sum.node.as_ref());
-    // What most of a node's calls do is its usual cost, which the ranking shows.
+    // What most calls of a costly node do is its usual cost, which is judged by itself.
     sums.retain(|sum| {
-        let calls = node_of(sum).map(|it| it.calls as f64 * stalls.seconds / ranking.seconds);
+        let node = node_of(sum).filter(|node| ranking.suspects().any(|it| it.name == node.name));
+        let calls = node.map(|it| it.calls as f64 * stalls.seconds / ranking.seconds);
         calls.is_none_or(|calls| (sum.stalls as f64) < calls / 2.0)
     });
     let of_cause = |cause| sums.iter().filter(move |it: &&Sum| it.cause == cause);
@@ -27,6 +30,7 @@ pub fn findings(stalls: &Stalls, ranking: &Ranking) -> [Vec<Finding>; 2] {
         let expected = node_of(sum).map_or(1.0, |it| it.share) * totals[sum.cause as usize] as f64;
         match sum.cause {
             Cause::PageFaults | Cause::Slept => sum.stalls >= LEAST_STALLS,
+            Cause::Unexplained if has_the_longest(stalls, sum, ranking) => true,
             _ => {
                 sum.stalls >= LEAST_IN_A_NODE
                     && sum.stalls as f64 >= TIMES_ITS_SHARE * expected + 2.0
@@ -45,7 +49,12 @@ pub fn findings(stalls: &Stalls, ranking: &Ranking) -> [Vec<Finding>; 2] {
             None => "workers stall between nodes".into(),
         };
         let mut finding = finding(stalls, sum, &subject, false);
-        finding.stalled_node = sum.node.clone();
+        let event = match sum.cause {
+            Cause::PageFaults => Some("page-faults"),
+            Cause::Slept => Some("context-switches"),
+            _ => None,
+        };
+        finding.repeats = sum.node.clone().zip(event);
         finding
     });
     sums.iter_mut().for_each(|sum| sum.node = None);
@@ -56,6 +65,18 @@ pub fn findings(stalls: &Stalls, ranking: &Ranking) -> [Vec<Finding>; 2] {
         .iter()
         .map(|it| finding(stalls, it, "workers stall", true));
     [own.collect(), others.collect()]
+}
+
+/// The machine stops a worker anywhere, so a node gets such stalls by its share of the time.
+fn has_the_longest(stalls: &Stalls, sum: &Sum, ranking: &Ranking) -> bool {
+    let mut kept = Vec::from_iter(stalls.stalls.iter().filter(|it| it.cause == sum.cause));
+    kept.sort_by(|a, b| b.microseconds.total_cmp(&a.microseconds));
+    let longest = kept.iter().take_while(|it| it.node == sum.node).count();
+    let node = (ranking.nodes.iter()).find(|it| Some(&it.name) == sum.node.as_ref());
+    // All the time outside calls may be this node's polls, or the gaps.
+    let busy = ranking.workers.iter().map(|it| it.busy).fold(1.0, f64::min);
+    let share = node.map_or(0.0, |it| it.share) * busy + (1.0 - busy);
+    longest as u64 >= LEAST_IN_A_NODE && share.powi(longest as i32) < CHANCE
 }
 
 fn comes_from_outside(cause: Cause) -> bool {
@@ -114,6 +135,8 @@ pub fn summary(stalls: &Stalls) -> String {
 
 #[cfg(test)]
 mod tests {
+    use perfmon_plugin::snapshot::stalls::Stall;
+
     use super::super::ranking::Cost;
     use super::*;
 
@@ -143,6 +166,33 @@ mod tests {
         };
         let findings = findings(&stalls, &ranking).into_iter().flatten();
         findings.map(|it| it.claim).collect()
+    }
+
+    #[test]
+    fn the_costliest_node_stands_out_if_it_has_all_the_longest_unexplained_stalls() {
+        let mut node = Cost::default();
+        (node.name, node.share) = ("nat".into(), 0.7);
+        let sum = Sum {
+            node: Some(node.name.clone()),
+            ..Sum::default()
+        };
+        let ranking = Ranking {
+            nodes: vec![node],
+            workers: Vec::new(),
+            seconds: 1.0,
+        };
+        for (longest, stands_out) in [(5, false), (20, true)] {
+            let all = (0..100).map(|rank| Stall {
+                node: sum.node.clone().filter(|_| rank != longest),
+                microseconds: f64::from(5000 - rank),
+                ..Stall::default()
+            });
+            let stalls = Stalls {
+                stalls: all.collect(),
+                ..Stalls::default()
+            };
+            assert_eq!(has_the_longest(&stalls, &sum, &ranking), stands_out);
+        }
     }
 
     #[test]

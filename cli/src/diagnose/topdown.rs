@@ -202,7 +202,7 @@ pub fn finding(survey: &mut Survey, node: &str) -> Option<Finding> {
         advice: cause.advice.into(),
         suspect: Some((node.into(), cause.event)),
         place: None,
-        stalled_node: None,
+        repeats: None,
     })
 }
 

@@ -50,31 +50,41 @@ pub struct Row {
 }
 
 impl Comparison {
+    /// The nodes that have a cost on both sides.
+    pub fn compared(&self) -> usize {
+        let all = self.rows.iter().map(|row| &row.difference);
+        all.filter(|it| it.a.and(it.b).is_some() && it.verdict != Verdict::NotComparable)
+            .count()
+    }
+
+    /// `doubts` are warnings of a cost that the verdicts cannot see.
     pub fn new(
         metric: &str,
         pairs: &[Pair],
         rules: Rules,
         mut warnings: Vec<String>,
+        doubts: Vec<String>,
         profiles: &Profiles,
     ) -> Self {
         let fail_above = rules.fail_above;
         let (judge, path) = (Judge::new(rules, pairs), Path::new(pairs));
         let total = path.judge(&judge);
         let [all_a, all_b] = [total.a, total.b].map(Option::unwrap_or_default);
-        let mut unclear = total.verdict.is_open();
-        let mut rows = Vec::new();
+        let mut unclear = total.is_open(fail_above) || !doubts.is_empty();
+        warnings.extend(doubts);
+        let (mut rows, changed_functions) = (Vec::new(), profiles.changes());
         for (pair, costs) in pairs.iter().zip(path.node_costs()) {
             let share = costs.map_or(0.0, |[a, b]| (a + b) / (all_a + all_b));
             let difference = judge.node(pair, share);
             let matters = |[a, b]: [f64; 2]| a > LEAST_SHARE * all_a || b > LEAST_SHARE * all_b;
-            unclear |= difference.verdict.is_open() && costs.is_some_and(matters);
+            unclear |= difference.is_open(fail_above) && costs.is_some_and(matters);
             let contribution = costs.map(|[a, b]| 100.0 * (b - a) / all_a);
             rows.push(Row {
                 node: pair.key.node.clone(),
                 core: pair.key.core.clone(),
                 difference,
                 contribution: contribution.filter(|points| points.is_finite()),
-                functions: profiles.changed(&pair.key.node),
+                functions: changed_functions(&pair.key.node),
                 curve_a: pair.sides[0].curve.clone(),
                 curve_b: pair.sides[1].curve.clone(),
             });

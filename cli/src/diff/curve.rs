@@ -24,6 +24,13 @@ const CALIBRATION_DOUBT: f64 = 0.5;
 /// What preempts a worker also empties its caches, which slows the calls that look undisturbed.
 /// This is the doubt when a node lost as much time as it used, or more.
 const PREEMPTION_DOUBT: f64 = 0.15;
+/// A node's long calls are its own if they take this share of the path's time, and this many times
+/// what the other nodes lose for their size. Those must have this share of its own quiet time.
+const LONG_CALLS_SHARE: f64 = 0.1;
+const TIMES_THE_OTHERS: f64 = 4.0;
+const LEAST_OTHERS: f64 = 0.1;
+/// So many of a node's worst intervals may be accidents.
+const ACCIDENTS: usize = 2;
 
 /// A node, and on a CPU with several kinds of core, the kind.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -47,6 +54,10 @@ pub struct Run {
 pub struct NodeRun {
     /// It rises in batch size.
     pub curve: Vec<Point>,
+    /// For time: the same by the mean of all calls.
+    pub mean_curve: Vec<Point>,
+    /// Whether it has rare long calls that the machine's interruptions cannot account for.
+    pub has_own_long_calls: bool,
     /// Its packets for each of the busiest node's.
     pub visits: f64,
     pub times: Option<Percentiles>,
@@ -84,6 +95,8 @@ struct NodeSeries {
 struct Series {
     /// One for each interval that had such batches.
     observations: Vec<Observation>,
+    /// The same, with the calls that were disturbed.
+    means: Vec<Observation>,
     samples: u64,
     /// Totals, with and without the hook's own counts.
     raw: f64,
@@ -140,7 +153,7 @@ impl Collector {
 
     pub fn add(&mut self, interval: &Snapshot) {
         // The workers of one interval make one observation.
-        let mut seen = BTreeMap::<(usize, u8), Vec<Observation>>::new();
+        let mut seen = BTreeMap::<(usize, u8), Vec<[Observation; 2]>>::new();
         for worker in &interval.instances {
             self.hook.extend(hook_time(worker));
             let meter = &mut self.meters[worker.plan];
@@ -173,17 +186,20 @@ impl Collector {
                     series.samples = series.samples.saturating_add(part.measured());
                     series.net += net * packets;
                     series.raw += raw * packets;
-                    seen.entry((place, class)).or_default().push(Observation {
+                    let both = [cost, net].map(|cost| Observation {
                         calls,
                         packets,
                         cost,
                     });
+                    seen.entry((place, class)).or_default().push(both);
                 }
             }
         }
         for ((place, class), workers) in seen {
             let series = self.nodes[place].1.classes.entry(class).or_default();
-            series.observations.push(statistics::pool(workers));
+            let [cost, mean] = [0, 1].map(|at| statistics::pool(workers.iter().map(|it| it[at])));
+            series.observations.push(cost);
+            series.means.push(mean);
         }
     }
 
@@ -201,15 +217,31 @@ impl Collector {
             *packets.entry(&key.node).or_default() += node.packets;
         }
         let busiest = packets.into_values().fold(1.0, f64::max);
-        let nodes = self.nodes.into_iter().map(|(key, node)| {
+        let is_timed = matches!(self.method, Method::Quiet);
+        let times = Vec::from_iter(self.nodes.iter().map(|it| it.1.quiet_and_lost()));
+        let [quiet, lost] = [0, 1].map(|at| times.iter().map(|it| it[at]).sum::<f64>());
+        let nodes = self.nodes.into_iter().zip(times).map(|((key, node), own)| {
             let observations = (node.classes.values()).flat_map(|series| &series.observations);
             let whole = statistics::pool(observations.copied());
-            let points = (node.classes.iter())
-                .map(|(&class, it)| it.point(class, &whole, self.method, self.is_whole_cost));
-            let mut curve: Vec<_> = points.collect();
-            curve.sort_by(|a, b| a.batch.total_cmp(&b.batch));
+            let curve = |method| {
+                let points = (node.classes.iter())
+                    .map(|(&class, it)| it.point(class, &whole, method, self.is_whole_cost));
+                let mut curve: Vec<_> = points.collect();
+                curve.sort_by(|a, b| a.batch.total_cmp(&b.batch));
+                curve
+            };
+            let others = [quiet - own[0], lost - own[1]];
             let run = NodeRun {
-                curve,
+                curve: curve(self.method),
+                mean_curve: if is_timed {
+                    curve(Method::Mean)
+                } else {
+                    Vec::new()
+                },
+                has_own_long_calls: is_timed
+                    && own[1] > LONG_CALLS_SHARE * (quiet + lost)
+                    && others[0] > LEAST_OTHERS * own[0]
+                    && own[1] * others[0] > TIMES_THE_OTHERS * others[1] * own[0],
                 visits: node.packets / busiest,
                 times: node.times.percentiles(ticks_per_second),
             };
@@ -218,20 +250,42 @@ impl Collector {
         let hook = statistics::estimate(&self.hook, Method::Quiet);
         Run {
             nodes: nodes.collect(),
-            is_timed: matches!(self.method, Method::Quiet),
+            is_timed,
             hook_seconds: hook.map(|quiet| quiet.cost / ticks_per_second),
         }
     }
 }
 
+impl NodeSeries {
+    /// The time that its calls would have taken undisturbed, and what they took beyond that in all
+    /// but its worst intervals.
+    fn quiet_and_lost(&self) -> [f64; 2] {
+        let (mut quiet, mut losses) = (0.0, Vec::new());
+        for series in self.classes.values() {
+            let estimate = statistics::estimate(&series.observations, Method::Quiet);
+            for it in &series.means {
+                let cost = estimate.as_ref().map_or(it.cost, |quiet| quiet.cost);
+                quiet += cost * it.packets;
+                losses.push((it.cost - cost).max(0.0) * it.packets);
+            }
+        }
+        losses.sort_by(|a, b| b.total_cmp(a));
+        [quiet, losses.iter().skip(ACCIDENTS).sum()]
+    }
+}
+
 impl Series {
     fn point(&self, class: u8, node: &Observation, method: Method, is_whole_cost: bool) -> Point {
-        let all = statistics::pool(self.observations.iter().copied());
+        let observations = match method {
+            Method::Quiet => &self.observations,
+            Method::Mean => &self.means,
+        };
+        let all = statistics::pool(observations.iter().copied());
         let share = all.packets / node.packets;
         let is_enough = self.observations.len() >= FEW_INTERVALS
             && self.samples >= FEW_SAMPLES
             && share.max(all.calls / node.calls) >= LEAST_SHARE;
-        let estimate = statistics::estimate(&self.observations, method);
+        let estimate = statistics::estimate(observations, method);
         let mean = self.net / all.packets;
         let hook = CALIBRATION_DOUBT * (self.raw / all.packets - mean) * f64::from(is_whole_cost);
         let preemption = PREEMPTION_DOUBT * (mean - all.cost).max(0.0).min(all.cost);
@@ -244,7 +298,7 @@ impl Series {
             mean,
             share,
             intervals: self.observations.len(),
-            spread: statistics::spread(&self.observations),
+            spread: statistics::spread(observations),
         }
     }
 }

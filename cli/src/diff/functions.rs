@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use perfmon_cli::recording::profile::{Profile, file_name};
+use perfmon_cli::recording::profile::{Code, Frame, Profile, file_name, group};
 use serde::Serialize;
 
 const MOST_FUNCTIONS: usize = 5;
@@ -30,6 +30,28 @@ struct Costs {
     changes: BTreeMap<String, f64>,
 }
 
+/// How much is known of a place.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Detail {
+    File,
+    Symbol,
+    InlinedFunction,
+}
+
+impl Detail {
+    fn of(code: &Code) -> Self {
+        match code.frames.first() {
+            None => Self::File,
+            Some(Frame { path: None, .. }) => Self::Symbol,
+            Some(_) => Self::InlinedFunction,
+        }
+    }
+}
+
+fn file_of(code: &Code) -> &str {
+    code.module.as_deref().map_or("unknown", file_name)
+}
+
 /// Each side's profiles.
 #[derive(Default)]
 pub struct Profiles(pub [Vec<Profile>; 2]);
@@ -41,15 +63,50 @@ impl Profiles {
         (self.0.iter().flatten().all(|it| it.event == first.event)).then(|| first.unit())
     }
 
-    /// Why they cannot be used, if there are any.
-    pub fn warning(&self) -> Option<String> {
-        let text =
-            "No functions are named, since that takes profiles of the same event on both sides.";
-        (self.unit().is_none() && self.0.iter().any(|side| !side.is_empty())).then(|| text.into())
+    /// Why they cannot be used, or only in part.
+    pub fn warnings(&self) -> Vec<String> {
+        let all = || self.0.iter().flatten();
+        let details = self.details();
+        let warnings = [
+            (
+                self.unit().is_none() && all().next().is_some(),
+                "No functions are named, since that takes profiles of the same event on both sides.",
+            ),
+            (
+                details
+                    .values()
+                    .any(|[a, b]| a.zip(*b).is_some_and(|(a, b)| a != b)),
+                "One side has symbols or debug information that the other lacks, so only what both \
+                 can name is compared.",
+            ),
+            (
+                all().any(|it| it.lost + it.throttled > 0),
+                "A profile lost samples, so the functions' costs are less sure than they look.",
+            ),
+        ];
+        Vec::from_iter(warnings.into_iter().filter(|it| it.0).map(|it| it.1.into()))
     }
 
-    /// Those whose change is beyond their samples' noise, the largest first.
-    pub fn changed(&self, node: &str) -> Vec<Function> {
+    /// For each file's name, and each side that has samples in it.
+    fn details(&self) -> BTreeMap<&str, [Option<Detail>; 2]> {
+        let mut details = BTreeMap::<_, [Option<Detail>; 2]>::new();
+        for (side, profiles) in self.0.iter().enumerate() {
+            let sites = profiles.iter().flat_map(|it| &it.sites);
+            for file in group(sites, |site| file_of(&site.code)) {
+                let by_detail = group(file.sites, |site| Detail::of(&site.code));
+                details.entry(file.key).or_default()[side] = by_detail.first().map(|it| it.key);
+            }
+        }
+        details
+    }
+
+    /// For each node, those whose change is beyond their samples' noise, the largest first.
+    pub fn changes(&self) -> impl Fn(&str) -> Vec<Function> {
+        let details = self.details();
+        move |node| self.changed(node, &details)
+    }
+
+    fn changed(&self, node: &str, details: &BTreeMap<&str, [Option<Detail>; 2]>) -> Vec<Function> {
         // A function is known by its own name, since another build may inline it elsewhere.
         let mut costs = BTreeMap::<String, Costs>::new();
         for (side, profiles) in self.0.iter().enumerate().filter(|_| self.unit().is_some()) {
@@ -57,17 +114,19 @@ impl Profiles {
             let packets: f64 = packets.sum();
             let sites = profiles.iter().flat_map(|it| it.sites_of(Some(node)));
             for site in sites.filter(|it| packets > 0.0 && it.sums.busy_samples() > 0) {
-                let (function, symbol) = match (site.code.own_frame(), &site.code.module) {
-                    (Some(frame), _) => (frame.function.clone(), site.code.symbol()),
+                let file = file_of(&site.code);
+                let shared = details[file].into_iter().flatten().min();
+                let (function, symbol) = match (site.code.own_frame(), shared) {
                     // An offset means nothing in another build.
-                    (None, module) => {
-                        let name = format!("({})", module.as_deref().map_or("unknown", file_name));
-                        (name.clone(), name)
+                    (None, _) | (_, Some(Detail::File)) => {
+                        (format!("({file})"), format!("({file})"))
                     }
+                    (_, Some(Detail::Symbol)) => (site.code.symbol(), site.code.symbol()),
+                    (Some(frame), _) => (frame.function.clone(), site.code.symbol()),
                 };
                 let (costs, cost) = (costs.entry(function).or_default(), site.sums.cost / packets);
                 costs.sides[side] += cost;
-                costs.variance += cost.powi(2) / site.sums.busy_samples() as f64;
+                costs.variance += site.sums.variance / packets.powi(2);
                 *costs.changes.entry(symbol).or_default() += [-cost, cost][side];
             }
         }

@@ -13,6 +13,7 @@ use perfmon_plugin::text::printable;
 use super::curve::{Collector, Run};
 use super::drift::Sway;
 use super::functions::Profiles;
+use super::unpriced::Unpriced;
 
 /// All are open at once.
 const MAX_RECORDINGS: usize = 100;
@@ -27,6 +28,8 @@ pub struct Inputs {
     pub sway: Sway,
     pub profiles: Profiles,
     pub warnings: Vec<String>,
+    /// Warnings of what may hide a regression.
+    pub doubts: Vec<String>,
 }
 
 /// `metric` is the cost as the user typed it.
@@ -53,7 +56,7 @@ pub fn read(sides: [&[PathBuf]; 2], metric: Option<&str>) -> Result<Inputs> {
     }
 
     let (mut runs, mut times) = ([Vec::new(), Vec::new()], [Vec::new(), Vec::new()]);
-    let mut profiles = Profiles::default();
+    let (mut profiles, mut unpriced) = (Profiles::default(), Unpriced::default());
     for ((side, path, reader), (name, header)) in files.into_iter().zip(&headers) {
         let mut collector = Collector::new(header, &column.name);
         let recording = reader.read(|interval| collector.add(interval))?;
@@ -63,11 +66,12 @@ pub fn read(sides: [&[PathBuf]; 2], metric: Option<&str>) -> Result<Inputs> {
              packets. Record it again under load; `perfmon report` shows what it holds"
         );
         warnings.extend(recording.warning().map(|text| format!("{name}: {text}")));
+        unpriced.add(side, &recording.total);
         runs[side].push(collector.finish(header.ticks_per_second));
         times[side].push(recording.origin.time);
         profiles.0[side].extend(recording.profile);
     }
-    warnings.extend(profiles.warning());
+    warnings.extend(profiles.warnings());
     let (a, b) = (&runs[0][0], &runs[1][0]);
     let sway = match a.hook_seconds.zip(b.hook_seconds) {
         _ if !cost::is_whole(&column) => Sway::Nothing,
@@ -90,6 +94,7 @@ pub fn read(sides: [&[PathBuf]; 2], metric: Option<&str>) -> Result<Inputs> {
         sway,
         profiles,
         warnings,
+        doubts: unpriced.doubts(),
     })
 }
 

@@ -15,13 +15,14 @@ mod runs;
 mod statistics;
 mod tail;
 mod text;
+mod unpriced;
 mod verdict;
 mod warnings;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::output;
 use comparison::Comparison;
@@ -97,11 +98,18 @@ fn compare(args: &Args) -> Result<Comparison> {
         &pairs,
         rules,
         inputs.warnings,
+        inputs.doubts,
         &inputs.profiles,
     );
     output::print(&match args.json {
         true => serde_json::to_string(&comparison)?,
         false => text::render(&comparison, &column, sides, args.strict)?,
     })?;
+    ensure!(
+        comparison.compared() > 0
+            || comparison.regression
+            || comparison.total.verdict != verdict::Verdict::TooFewData,
+        "the recordings have too few data to compare any node: record for longer"
+    );
     Ok(comparison)
 }

@@ -5,12 +5,17 @@ use std::collections::{BTreeMap, HashMap};
 use super::change::{self, Change};
 use super::curve::{Key, NodeRun, Point, Run};
 
+/// A node that both sides have may count the path's packets, if on one side it has this share.
+const LEAST_VISITS: f64 = 0.5;
+
 /// One node in A and in B.
 pub struct Pair {
     pub key: Key,
     pub sides: [Side; 2],
     /// None unless both sides have enough batches of like sizes.
     pub change: Option<Change>,
+    /// Whether its cost in time includes its rare long calls.
+    pub has_own_long_calls: bool,
 }
 
 /// One node in all the recordings of a side. Each recording counts the same, whatever its length.
@@ -38,12 +43,45 @@ pub fn pair(sides: [Vec<Run>; 2]) -> Vec<Pair> {
             }
         }
     }
-    let pairs = nodes.into_iter().map(|(key, runs)| {
+    let pairs = nodes.into_iter().map(|(key, mut runs)| {
+        // All its recordings must be priced alike.
+        let has_own_long_calls = (runs.iter().flatten().flatten()).any(|it| it.has_own_long_calls);
+        for run in runs.iter_mut().flatten().flatten() {
+            let means = std::mem::take(&mut run.mean_curve);
+            if has_own_long_calls && !means.is_empty() {
+                run.curve = means;
+            }
+        }
         let sides = runs.map(Side::new);
         let change = change::between(&sides[0].curve, &sides[1].curve);
-        Pair { key, sides, change }
+        Pair {
+            key,
+            sides,
+            change,
+            has_own_long_calls,
+        }
     });
-    pairs.collect()
+    let mut pairs: Vec<_> = pairs.collect();
+    count_by_a_common_node(&mut pairs);
+    pairs
+}
+
+/// A new node that packets pass twice is the busiest, and would halve every other's visits.
+fn count_by_a_common_node(pairs: &mut [Pair]) {
+    let mut visits = HashMap::<_, [f64; 2]>::new();
+    for Pair { key, sides, .. } in &*pairs {
+        let sums = visits.entry(key.node.clone()).or_default();
+        *sums = [0, 1].map(|side| sums[side] + sides[side].visits);
+    }
+    let common = visits.values().filter(|[a, b]| a.min(*b) > 0.0);
+    let most = [0, 1].map(|side| common.clone().map(|it| it[side]).fold(0.0, f64::max));
+    let wanted = most[0].max(most[1]);
+    for pair in pairs.iter_mut().filter(|_| wanted >= LEAST_VISITS) {
+        for (side, most) in pair.sides.iter_mut().zip(most) {
+            side.visits *= wanted / most;
+            (side.runs.iter_mut().flatten()).for_each(|run| run.visits *= wanted / most);
+        }
+    }
 }
 
 impl Pair {

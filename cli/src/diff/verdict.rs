@@ -35,14 +35,6 @@ pub enum Verdict {
     OnlyInB,
 }
 
-impl Verdict {
-    /// Whether it leaves open if there is a regression.
-    pub fn is_open(self) -> bool {
-        use Verdict::{NoOverlap, NotComparable, TooFewData, Unclear};
-        matches!(self, Unclear | NotComparable | NoOverlap | TooFewData)
-    }
-}
-
 /// The cost of a packet in A and in B. Changes are in percent of A.
 #[derive(Serialize)]
 pub struct Difference {
@@ -56,6 +48,17 @@ pub struct Difference {
 }
 
 impl Difference {
+    /// Whether it leaves open if there is a regression.
+    pub fn is_open(&self, fail_above: f64) -> bool {
+        match self.verdict {
+            Verdict::Unclear | Verdict::Slower => {
+                (self.interval).is_none_or(|[_, high]| high > fail_above.max(2.0 * drift::LEAST))
+            }
+            Verdict::NotComparable | Verdict::NoOverlap | Verdict::TooFewData => true,
+            _ => false,
+        }
+    }
+
     pub fn unknown(verdict: Verdict) -> Self {
         Self {
             verdict,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::change::{Change, Cost};
+use super::change::{Change, Cost, price};
 use super::curve::FEW_INTERVALS;
 use super::path::Path;
 use super::runs::Pair;
@@ -11,6 +11,8 @@ use super::verdict::Verdict;
 
 /// B's mean is worth a warning if it rose this many times as much as its quiet cost did.
 const HIDDEN_RISE: f64 = 1.15;
+/// So is a new node's mean of this many times its quiet cost.
+const NEW_NODES_EXCESS: f64 = 2.0;
 /// So are visits that changed by more than this part.
 const VISITS_CHANGE: f64 = 0.05;
 /// And sizes that hold less than this share of the packets.
@@ -29,7 +31,7 @@ pub fn of_nodes(pairs: &[Pair], verdicts: &[Verdict]) -> Vec<String> {
         "too few data to compare. A batch size needs {FEW_INTERVALS} intervals and 30 measured \
          calls on each side: record for longer"
     );
-    let subjects: [(Vec<_>, &str); 6] = [
+    let subjects: [(Vec<_>, &str); 7] = [
         (having(Verdict::TooFewData), &too_few),
         (
             having(Verdict::NoOverlap),
@@ -45,9 +47,11 @@ pub fn of_nodes(pairs: &[Pair], verdicts: &[Verdict]) -> Vec<String> {
             "too noisy to tell. Record more often or for longer, or on a quieter machine",
         ),
         (
-            those(&|pair, verdict| {
-                verdict != Verdict::Regression && pair.change.as_ref().is_some_and(hides_a_rise)
-            }),
+            those(&|pair, _| pair.has_own_long_calls),
+            "it has rare long calls that the other nodes do not, so its cost is the mean of all calls",
+        ),
+        (
+            those(&|pair, verdict| verdict != Verdict::Regression && hides_a_rise(pair)),
             "B lost more time than A in rare long calls, which are left out: preemption, or a \
              new slow path. A bundle that counts clocks tells which",
         ),
@@ -63,9 +67,12 @@ pub fn of_nodes(pairs: &[Pair], verdicts: &[Verdict]) -> Vec<String> {
     (subjects.map(|(nodes, text)| format!("{}: {text}.", names(&nodes)))).collect()
 }
 
-fn hides_a_rise(change: &Change) -> bool {
+fn hides_a_rise(pair: &Pair) -> bool {
     let excess = |cost: Cost| cost.mean / cost.value;
-    excess(change.after) > HIDDEN_RISE * excess(change.before)
+    match (&pair.change, &pair.sides) {
+        (Some(change), _) => excess(change.after) > HIDDEN_RISE * excess(change.before),
+        (_, [a, b]) => !a.has_packets() && price(&b.curve).map(excess) > Some(NEW_NODES_EXCESS),
+    }
 }
 
 pub fn of_path(path: &Path) -> Vec<String> {

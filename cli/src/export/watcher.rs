@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use perfmon_cli::prometheus::{Totals, page};
 use perfmon_plugin::commands::Command;
+use perfmon_plugin::snapshot::stalls::USUAL_THRESHOLD;
 use perfmon_plugin::snapshot::{Header, Snapshot};
 use perfmon_plugin::socket::Client;
 use perfmon_plugin::text::printable;
@@ -63,7 +64,7 @@ pub struct Watcher {
     run: Option<Header>,
     totals: Totals,
     /// What `--stalls` asks for, and the connection that keeps the watch on.
-    wanted_watch: Option<Option<u32>>,
+    wanted_watch: Option<u32>,
     watching: Option<OwnRun>,
     /// Why that failed, and when.
     watch_failure: Option<(String, Instant)>,
@@ -88,7 +89,7 @@ impl Watcher {
             status: String::new(),
             run: None,
             totals: Totals::default(),
-            wanted_watch,
+            wanted_watch: wanted_watch.map(|over| over.unwrap_or(USUAL_THRESHOLD)),
             watching: None,
             watch_failure: None,
         };
@@ -189,24 +190,27 @@ impl Watcher {
         Ok(refusal)
     }
 
-    /// Also starts the watch again after a restart of the host, or a `reset force`.
+    /// Also starts the watch again after a restart of the host or a `reset force`, and asks for its
+    /// own threshold while it shares another's.
     fn take_stalls(&mut self, client: &mut Client) -> Result<()> {
         let mut ask = || watch::parse(client.command(&watch::command("last 0")));
         let mut stalls = ask()?;
-        let is_kept_on = stalls.as_ref().is_some_and(|it| it.is_on) && self.watching.is_some();
+        let on = stalls.as_ref().filter(|it| it.is_on).map(|it| it.over);
+        self.watching.take_if(|_| on.is_none());
+        let is_wanted = |over: &u32| self.watching.is_none() || on != Some(*over);
         let may_try = (self.watch_failure.iter()).all(|(_, when)| when.elapsed() >= PERIOD);
-        if let Some(over) = self.wanted_watch.filter(|_| !is_kept_on && may_try) {
-            self.watching = None;
-            let mut run = OwnRun::new(&self.host, "perfmon export")?;
-            match watch::start(&mut run, over).map_err(|error| error.to_string()) {
-                Ok(()) => (self.watching, self.watch_failure, stalls) = (Some(run), None, ask()?),
-                Err(reason) => {
-                    if self.watch_failure.iter().all(|(known, _)| *known != reason) {
-                        output::note(&reason);
-                    }
-                    self.watch_failure = Some((reason, Instant::now()));
-                }
-            }
+        if let Some(over) = self.wanted_watch.filter(|it| is_wanted(it) && may_try) {
+            // The counts of a watch that is about to be replaced.
+            self.totals.update_stalls(stalls);
+            let connect = || OwnRun::new(&self.host, "perfmon export");
+            let mut run = self.watching.take().map_or_else(connect, Ok)?;
+            let started = watch::start(&mut run, Some(over));
+            self.watching = started.is_ok().then_some(run);
+            let reason = started.unwrap_or_else(|error| Some(error.to_string()));
+            let known = self.watch_failure.take().map(|(known, _)| known);
+            (reason.iter().filter(|_| reason != known)).for_each(output::note);
+            self.watch_failure = reason.map(|reason| (reason, Instant::now()));
+            stalls = ask()?;
         }
         self.totals.update_stalls(stalls);
         Ok(())

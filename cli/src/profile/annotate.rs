@@ -13,7 +13,7 @@ use elf::ElfStream;
 use elf::abi::{EM_X86_64, PT_LOAD};
 use elf::endian::AnyEndian;
 use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter};
-use perfmon_cli::recording::profile::{Code, Frame, Profile, file_name};
+use perfmon_cli::recording::profile::{Code, Frame, Profile, Sums, file_name};
 use perfmon_plugin::text::{nearest, printable};
 
 use super::binary::{Binary, in_both_roots};
@@ -35,7 +35,7 @@ type Extent = (usize, u64, u64);
 pub fn render(sampler: &mut Sampler, profile: &Profile, function: &str) -> Result<String> {
     let function = function.trim();
     let nodes: BTreeSet<_> = profile.sites.iter().map(|site| &site.node).collect();
-    let mut found = BTreeMap::<Extent, BTreeMap<u64, u64>>::new();
+    let mut found = BTreeMap::<Extent, BTreeMap<u64, Sums>>::new();
     for ((node, address), sums) in sampler.places() {
         let code = sampler.symbols.code(address);
         if nodes.contains(&node)
@@ -46,7 +46,7 @@ pub fn render(sampler: &mut Sampler, profile: &Profile, function: &str) -> Resul
             && let Some((module, range)) = address.0.zip(sampler.symbols.extent(address))
         {
             let samples = found.entry((module, range.start, range.end)).or_default();
-            *samples.entry(address.1).or_default() += sums.samples;
+            samples.entry(address.1).or_default().add(sums);
         }
     }
     if found.is_empty() {
@@ -65,7 +65,7 @@ pub fn render(sampler: &mut Sampler, profile: &Profile, function: &str) -> Resul
         );
     }
     let mut found: Vec<_> = found.into_iter().collect();
-    found.sort_by_key(|(_, samples)| std::cmp::Reverse(samples.values().sum::<u64>()));
+    found.sort_by_key(|(_, samples)| std::cmp::Reverse(sum(samples.values()).weight() as u64));
     let mut out = format!("{}\n", text::heading(profile));
     for (extent, samples) in found.iter().take(MOST_SYMBOLS) {
         write_symbol(&mut out, &mut sampler.symbols, *extent, samples, function)?;
@@ -82,9 +82,16 @@ pub fn render(sampler: &mut Sampler, profile: &Profile, function: &str) -> Resul
     Ok(out)
 }
 
-/// A name may be typed without its namespace, its parameters, or a compiler's suffix.
+fn sum<'a>(all: impl Iterator<Item = &'a Sums>) -> Sums {
+    let mut sum = Sums::default();
+    all.for_each(|it| sum.add(*it));
+    sum
+}
+
+/// A name may be typed without its namespace, its parameters of either kind, or a compiler's suffix.
 fn is_named(full: &str, typed: &str) -> bool {
-    let names = [full, full.split(['(', '.']).next().unwrap_or(full)];
+    let before = |ends: &[char]| full.split(ends).next().unwrap_or(full);
+    let names = [full, before(&['(', '.']), before(&['(', '.', '<'])];
     let (names, typed) = (names.map(str::to_lowercase), typed.to_lowercase());
     let is_whole =
         |before: &str| before.is_empty() || before.ends_with("::") || before.ends_with(' ');
@@ -95,7 +102,7 @@ fn write_symbol(
     out: &mut String,
     symbols: &mut Symbols,
     (module, start, end): Extent,
-    samples: &BTreeMap<u64, u64>,
+    samples: &BTreeMap<u64, Sums>,
     function: &str,
 ) -> Result<()> {
     let binary = symbols.binary(module);
@@ -110,24 +117,20 @@ fn write_symbol(
         built,
         files: HashMap::new(),
     };
-    let (total, symbol): (u64, _) = (samples.values().sum(), symbols.code((Some(module), start)));
+    let (total, symbol) = (sum(samples.values()), symbols.code((Some(module), start)));
     let path = file_name(symbol.module.as_deref().unwrap_or_default());
     let title = format!(
-        "{} in {path}, with {total} samples of {function}",
-        symbol.symbol()
+        "{} in {path}, with {} samples of {function}",
+        symbol.symbol(),
+        total.samples
     );
     writeln!(out, "\n{}\n  Share  Samples", printable(&title))?;
     let at = |place: usize| listing.get(place).map_or(end, |it| it.0);
-    let in_places = |first, last: usize| {
-        samples
-            .range(at(first)..at(last + 1))
-            .map(|it| it.1)
-            .sum::<u64>()
-    };
+    let in_places = |first, last: usize| sum(samples.range(at(first)..at(last + 1)).map(|it| it.1));
     let (mut last_line, mut is_skipping) = (None, false);
     for (place, (address, instruction)) in listing.iter().enumerate() {
         if listing.len() > MOST_INSTRUCTIONS
-            && in_places(place.saturating_sub(NEAR), place + NEAR) == 0
+            && in_places(place.saturating_sub(NEAR), place + NEAR).samples == 0
         {
             if !std::mem::replace(&mut is_skipping, true) {
                 writeln!(out, "{:18}...", "")?;
@@ -145,8 +148,12 @@ fn write_symbol(
         }
         last_line = frame;
         let figures = match in_places(place, place) {
-            0 => String::new(),
-            count => format!("{:6.1}% {count:8}", 100.0 * count as f64 / total as f64),
+            Sums { samples: 0, .. } => String::new(),
+            it => format!(
+                "{:6.1}% {:8}",
+                100.0 * it.weight() / total.weight(),
+                it.samples
+            ),
         };
         writeln!(out, "{figures:16}    {address:8x}:  {instruction}")?;
     }

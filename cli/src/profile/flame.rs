@@ -27,7 +27,8 @@ fn stack(site: &Site, with_lines: bool) -> Vec<String> {
     .collect()
 }
 
-/// A line for each stack: its frames with `;` between them, and its samples.
+/// A line for each stack: its frames with `;` between them, and its samples of a clock, or else its
+/// events.
 pub fn folded(profile: &Profile, with_lines: bool) -> String {
     let stacks = group(&profile.sites, |site| {
         let frames = stack(site, with_lines).into_iter();
@@ -35,9 +36,13 @@ pub fn folded(profile: &Profile, with_lines: bool) -> String {
         let frames: Vec<_> = frames.map(|it| printable(&it).replace(';', ",")).collect();
         frames.join(";")
     });
+    let count = |sums: Sums| match profile.is_clock {
+        true => sums.samples,
+        false => sums.weight().ceil() as u64,
+    };
     (stacks
         .iter()
-        .map(|it| format!("{} {}\n", it.key, it.sums.samples)))
+        .map(|it| format!("{} {}\n", it.key, count(it.sums))))
     .collect()
 }
 
@@ -71,8 +76,8 @@ fn write_boxes(
     mut stacks: Vec<&(Vec<String>, &Site)>,
     depth: usize,
 ) -> fmt::Result {
-    let whole: f64 = stacks.iter().map(|it| it.1.sums.samples as f64).sum();
-    let all = profile.all_samples.max(1) as f64;
+    let whole: f64 = stacks.iter().map(|it| it.1.sums.weight()).sum();
+    let all = profile.all_weight.max(f64::MIN_POSITIVE);
     stacks.retain(|(frames, _)| depth < frames.len().min(MOST_DEPTH));
     stacks.sort_by(|a, b| a.0[depth].cmp(&b.0[depth]));
     let boxes = stacks
@@ -83,15 +88,15 @@ fn write_boxes(
             (sums, stacks)
         });
     let mut boxes: Vec<_> = boxes
-        .filter(|it| it.0.samples as f64 >= LEAST_SHARE * all)
+        .filter(|it| it.0.weight() >= LEAST_SHARE * all)
         .collect();
-    boxes.sort_by_key(|it| std::cmp::Reverse(it.0.samples));
+    boxes.sort_by(|a, b| b.0.weight().total_cmp(&a.0.weight()));
     for (sums, stacks) in boxes {
         let ((frames, site), samples) = (stacks[0], sums.samples);
         let cost = profile.per_packet(site.node.as_deref(), sums);
         let cost = cost.map(|it| format!(", {} {} a packet", decimal(it, 2), profile.unit()));
         let (name, cost) = (Text(&frames[depth]), cost.unwrap_or_default());
-        let [width, share] = [whole, all].map(|of| 100.0 * samples as f64 / of);
+        let [width, share] = [whole, all].map(|of| 100.0 * sums.weight() / of);
         // Rounding up could push the last box of a row into the next.
         let width = (1e3 * width).floor() / 1e3;
         write!(

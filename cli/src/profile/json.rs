@@ -27,8 +27,9 @@ pub fn document(profile: &Profile) -> Value {
             "offset": offset,
             "samples": sums.samples,
             "empty_poll_samples": sums.empty_poll_samples,
+            "percent": 100.0 * sums.weight() / profile.all_weight,
             "per_packet": per_packet,
-            "error_bound": per_packet.map(|it| 1.96 * it / (sums.busy_samples() as f64).sqrt()),
+            "error_bound": per_packet.map(|it| 1.96 * it * sums.variance.sqrt() / sums.cost),
         })
     });
     json!({

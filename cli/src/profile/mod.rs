@@ -16,7 +16,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use perfmon_cli::recording::Destination;
+use perfmon_cli::recording::profile::Profile;
 use perfmon_plugin::snapshot::samples::HIGHEST_RATE;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -80,18 +82,31 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     args.worker
         .iter()
         .for_each(|glob| sampler.keep_workers(glob));
-    sampler.sample_for(args.seconds, &stop)?;
+    let sampled = sampler.sample_for(args.seconds, &stop);
     let mut profile = sampler.profile();
+    if sampled.is_err() && profile.sites.is_empty() {
+        return sampled;
+    }
     args.node.iter().for_each(|glob| profile.keep_nodes(glob));
+    show(args, page, &mut sampler, &profile)?;
+    sampled.context("the profile ended early")
+}
+
+fn show(
+    args: &Args,
+    page: Option<Destination>,
+    sampler: &mut Sampler,
+    profile: &Profile,
+) -> Result<()> {
     if let Some(function) = &args.annotate {
-        return output::print(&annotate::render(&mut sampler, &profile, function)?);
+        return output::print(&annotate::render(sampler, profile, function)?);
     }
     match page {
-        Some(page) => drop(page.create(flame::page(&profile)?.as_bytes())?),
-        None if args.json => return output::print(&json::document(&profile).to_string()),
-        None if args.folded => output::print(&flame::folded(&profile, args.lines))?,
-        None => return output::print(&text::render(&profile, args.lines)),
+        Some(page) => drop(page.create(flame::page(profile)?.as_bytes())?),
+        None if args.json => return output::print(&json::document(profile).to_string()),
+        None if args.folded => output::print(&flame::folded(profile, args.lines))?,
+        None => return output::print(&text::render(profile, args.lines)),
     }
-    text::notes(&profile).into_iter().for_each(output::note);
+    text::notes(profile).into_iter().for_each(output::note);
     Ok(())
 }

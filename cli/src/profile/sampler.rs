@@ -1,6 +1,6 @@
 //! Collects a host's samples. It keeps a sum for each address, so a long run takes no more memory.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use perfmon_cli::recording::profile::{Profile, Site, Sums};
 use perfmon_plugin::Code;
-use perfmon_plugin::snapshot::samples::{Samples, WorkerSamples};
+use perfmon_plugin::snapshot::samples::{SampleTotals, Samples, WorkerSamples};
 use wildmatch::WildMatch;
 
 use super::symbols::{Address, Symbols};
@@ -32,6 +32,35 @@ struct Worker {
     /// With those of empty polls.
     samples: u64,
     periods: f64,
+}
+
+impl Worker {
+    /// One that is not must not dilute the others' costs.
+    fn is_sampled(&self) -> bool {
+        self.latest.totals.frequency > 0 && self.latest.problem.is_none()
+    }
+
+    fn add(&mut self, other: Self) {
+        let (own, more) = (&mut self.latest.totals, other.latest.totals);
+        *own = SampleTotals {
+            count: own.count + more.count,
+            enabled_ns: own.enabled_ns + more.enabled_ns,
+            running_ns: own.running_ns + more.running_ns,
+            lost: own.lost + more.lost,
+            throttled: own.throttled + more.throttled,
+            ..more
+        };
+        let mut packets = BTreeMap::from_iter(self.latest.packets.drain(..));
+        for (node, more) in other.latest.packets {
+            *packets.entry(node).or_default() += more;
+        }
+        self.latest.packets.extend(packets);
+        for (place, sums) in other.places {
+            self.places.entry(place).or_default().add(sums);
+        }
+        self.samples += other.samples;
+        self.periods += other.periods;
+    }
 }
 
 /// A profile that is being taken. Dropping it ends the host's sampling.
@@ -104,6 +133,20 @@ impl Sampler {
         )?;
         // Each file is opened at once, before anything can replace it.
         let modules = Vec::from_iter(new.modules.drain(..).map(|it| self.symbols.add_module(it)));
+        // The host sums the workers that left long ago in a row with no number. Those are kept here.
+        new.workers.retain(|it| it.index.is_some());
+        let listed: HashSet<_> = new.workers.iter().map(|it| (it.index, &it.name)).collect();
+        let is_gone = |key: &(Option<u32>, String), _: &mut Worker| {
+            key.0.is_some() && !listed.contains(&(key.0, &key.1))
+        };
+        for (_, gone) in Vec::from_iter(self.workers.extract_if(.., is_gone)) {
+            if gone.is_sampled() {
+                self.workers
+                    .entry(Default::default())
+                    .or_default()
+                    .add(gone);
+            }
+        }
         for mut latest in new.workers.drain(..) {
             if self.wanted.iter().any(|glob| !glob.matches(&latest.name)) {
                 continue;
@@ -112,15 +155,18 @@ impl Sampler {
             let worker = worker.or_default();
             for sample in latest.samples.drain(..) {
                 let module = sample.module.and_then(|index| modules.get(index).copied());
-                let is_poll = u8::from(sample.is_empty_poll);
+                let (is_poll, weight) = (u8::from(sample.is_empty_poll), sample.weight as f64);
+                let cost = weight * f64::from(1 - is_poll);
                 let sums = worker.places.entry((sample.node, (module, sample.address)));
                 sums.or_default().add(Sums {
                     samples: sample.count,
                     empty_poll_samples: sample.count * u64::from(is_poll),
-                    cost: sample.weight as f64 * f64::from(1 - is_poll),
+                    cost,
+                    empty_poll_cost: weight - cost,
+                    variance: cost * cost / sample.count.max(1) as f64,
                 });
                 worker.samples += sample.count;
-                worker.periods += sample.weight as f64;
+                worker.periods += weight;
             }
             worker.latest = latest;
         }
@@ -147,7 +193,7 @@ impl Sampler {
     /// The sums of all workers, with their costs scaled to all that happened.
     pub fn places(&self) -> HashMap<Place, Sums> {
         let mut all = HashMap::<Place, Sums>::new();
-        for worker in self.workers.values() {
+        for worker in self.workers.values().filter(|it| it.is_sampled()) {
             let totals = worker.latest.totals;
             // The clock also counts in the kernel, where it takes no sample. Any other event
             // counts just what it samples, so its count makes up for every gap.
@@ -159,10 +205,7 @@ impl Sampler {
                 }
             };
             for (place, sums) in &worker.places {
-                let cost = sums.cost * factor;
-                all.entry(place.clone())
-                    .or_default()
-                    .add(Sums { cost, ..*sums });
+                (all.entry(place.clone()).or_default()).add(sums.scaled(factor));
             }
         }
         all
@@ -186,18 +229,14 @@ impl Sampler {
             notes: [&self.remarks[..], &self.about.notes, &self.doubts()].concat(),
             ..Profile::default()
         };
-        profile.all_samples = profile.samples();
+        (profile.all_samples, profile.all_weight) = (profile.samples(), profile.weight());
         profile.notes.extend(self.symbols.notes(&profile));
-        let sampled = self
-            .workers
-            .values()
-            .filter(|it| it.latest.totals.frequency > 0);
+        let sampled = self.workers.values().filter(|it| it.is_sampled());
         profile.precision = sampled
             .clone()
             .map(|it| it.latest.totals.precision)
             .min()
             .unwrap_or(0);
-        // A worker that is not sampled must not dilute the others' costs.
         for WorkerSamples {
             packets, totals, ..
         } in sampled.map(|worker| &worker.latest)

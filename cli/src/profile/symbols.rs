@@ -2,13 +2,14 @@
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use blazesym::helper::ElfResolver;
 use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
-use perfmon_cli::recording::profile::{Code, Frame, Profile, group};
+use perfmon_cli::recording::profile::{Code, Frame, Profile, file_name, group};
 use perfmon_plugin::snapshot::samples::Module;
 
 use super::binary::{Binary, debug_folders};
@@ -79,7 +80,13 @@ impl Symbols {
         if let Some(code) = self.known.get(&address) {
             return code.clone();
         }
-        let frames = self.find(address).map(|it| frames(&it)).unwrap_or_default();
+        let mut frames = self.find(address).map(|it| frames(&it)).unwrap_or_default();
+        // Names that `dwz` has moved to a shared file are read as empty.
+        if let Some(outer) = frames.first_mut().filter(|it| it.function.is_empty()) {
+            outer.function = self.in_table(address).map(|it| it.0).unwrap_or_default();
+        }
+        let named = frames.iter().take_while(|it| !it.function.is_empty());
+        frames.truncate(named.count());
         let module = address.0.map(|module| self.files[module].path.clone());
         let has_offset = frames.is_empty() && address.1 != 0 && module.as_deref() != Some(VDSO);
         let code = Code {
@@ -92,18 +99,20 @@ impl Symbols {
 
     /// The addresses of the function that holds this one. The symbol table is asked first, since
     /// debug information gives no one range for a function whose cold part lies apart.
-    pub fn extent(&self, address: Address) -> Option<std::ops::Range<u64>> {
-        let extent = |symbol: Sym| {
-            let range = symbol.addr..symbol.addr + symbol.size? as u64;
-            range.contains(&address.1).then_some(range)
-        };
-        let file = &self.files[address.0?];
+    pub fn extent(&self, address: Address) -> Option<Range<u64>> {
+        let in_table = self.in_table(address).map(|it| it.1);
+        in_table.or_else(|| extent(&self.find(address)?, address.1))
+    }
+
+    /// The name and the addresses of the symbol that holds it.
+    fn in_table(&self, (module, address): Address) -> Option<(String, Range<u64>)> {
+        let file = &self.files[module?];
         let mut readers = file.readers.get_or_init(|| self.open(file)).iter();
-        let in_table = readers.find_map(|reader| {
-            let found = (self.tables).symbolize_single(&reader.table, Input::VirtOffset(address.1));
-            extent(found.ok()?.into_sym()?)
-        });
-        in_table.or_else(|| extent(self.find(address)?))
+        readers.find_map(|reader| {
+            let found = (self.tables).symbolize_single(&reader.table, Input::VirtOffset(address));
+            let symbol = found.ok()?.into_sym()?;
+            Some((symbol.name.to_string(), extent(&symbol, address)?))
+        })
     }
 
     fn find(&self, (module, address): Address) -> Option<Sym<'_>> {
@@ -162,6 +171,8 @@ impl Symbols {
                 samples as f64 > least && 2 * samples > module.sums.samples
             };
             let path = module.key.as_deref().filter(|&path| path != VDSO)?;
+            // The user has no need of our own lines.
+            (!file_name(path).starts_with("libperfmon")).then_some(())?;
             let file = self.files.iter().rfind(|file| &*file.path == path)?;
             let remedy = match &file.module.build_id {
                 Some(id) => format!(
@@ -182,6 +193,11 @@ impl Symbols {
         });
         notes.collect()
     }
+}
+
+fn extent(symbol: &Sym, address: u64) -> Option<Range<u64>> {
+    let range = symbol.addr..symbol.addr + symbol.size? as u64;
+    range.contains(&address).then_some(range)
 }
 
 fn frames(symbol: &Sym) -> Vec<Frame> {

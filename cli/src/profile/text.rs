@@ -8,7 +8,7 @@ use perfmon_plugin::text::{decimal, printable};
 
 /// What stands for the node of a sample that is in none.
 pub const BETWEEN: &str = "(between nodes)";
-/// A node with less of the samples is only counted, and so is a function with less of its node's.
+/// A node with less of the whole is only counted, and so is a function with less of its node's.
 const LEAST_SHARE: f64 = 0.01;
 const MOST_NODES: usize = 20;
 const MOST_FUNCTIONS: usize = 8;
@@ -18,9 +18,9 @@ const MOST_PARTS: usize = 5;
 pub fn render(profile: &Profile, with_lines: bool) -> String {
     let mut out = format!("{}\n", heading(profile));
     let mut nodes = group(&profile.sites, |site| site.node.as_deref());
-    nodes.sort_by_key(|node| std::cmp::Reverse(node.sums.samples));
-    let least = LEAST_SHARE * profile.samples() as f64;
-    let is_costly = |node: &&Group<_>| node.sums.samples as f64 >= least;
+    nodes.sort_by(|a, b| b.sums.weight().total_cmp(&a.sums.weight()));
+    let least = LEAST_SHARE * profile.weight();
+    let is_costly = |node: &&Group<_>| node.sums.weight() >= least;
     let shown = nodes.iter().take_while(is_costly).take(MOST_NODES).count();
     for node in &nodes[..shown] {
         out.push('\n');
@@ -28,11 +28,11 @@ pub fn render(profile: &Profile, with_lines: bool) -> String {
     }
     out.push('\n');
     if shown < nodes.len() {
-        let rest: u64 = nodes[shown..].iter().map(|node| node.sums.samples).sum();
-        let (count, share) = (nodes.len() - shown, percent(rest, profile.all_samples));
+        let rest = nodes[shown..].iter().map(|node| node.sums.weight()).sum();
+        let (count, share) = (nodes.len() - shown, share(profile, rest));
         let _ = writeln!(
             out,
-            "Left out: {count} more, with {share} of the samples; --node shows any."
+            "Left out: {count} more, with {share}; --node shows any."
         );
     }
     out.extend(notes(profile).into_iter().map(|note| note + "\n"));
@@ -84,8 +84,17 @@ pub fn notes(profile: &Profile) -> Vec<String> {
     notes
 }
 
-fn percent(part: u64, whole: u64) -> String {
-    decimal(100.0 * part as f64 / whole.max(1) as f64, 1) + "%"
+fn percent(part: f64, whole: f64) -> String {
+    decimal(100.0 * part / whole.max(f64::MIN_POSITIVE), 1) + "%"
+}
+
+fn share(profile: &Profile, weight: f64) -> String {
+    let whole = if profile.is_clock {
+        "samples"
+    } else {
+        "events"
+    };
+    format!("{} of the {whole}", percent(weight, profile.all_weight))
 }
 
 /// One node's heading and table.
@@ -96,22 +105,20 @@ pub fn node(profile: &Profile, node: Option<&str>, with_lines: bool) -> String {
         printable(node.unwrap_or(BETWEEN)),
         printable(profile.unit()),
     );
-    let mut out = format!(
-        "{name}: {} of the samples",
-        percent(total.samples, profile.all_samples)
-    );
+    let mut out = format!("{name}: {}", share(profile, total.weight()));
     if let Some(cost) = profile.per_packet(node, total) {
         let _ = write!(out, ", {} {unit} a packet", decimal(cost, 2));
     }
+    if total.samples < FEW_SAMPLES || (1..FEW_SAMPLES).contains(&total.busy_samples()) {
+        out += " (too few samples)";
+    }
     if total.empty_poll_samples > 0 {
-        let share = percent(total.empty_poll_samples, total.samples);
+        let share = percent(total.empty_poll_cost, total.weight());
+        let place = if node.is_some() { "in" } else { "after" };
         let _ = write!(
             out,
-            "; {share} of its samples are in empty polls, which cost no packet"
+            "; {share} of its samples are {place} empty polls, which cost no packet"
         );
-    }
-    if total.samples < FEW_SAMPLES {
-        out += " (too few samples)";
     }
     let per_packet = format!("{unit}/Packet");
     let width = per_packet.chars().count();
@@ -120,27 +127,27 @@ pub fn node(profile: &Profile, node: Option<&str>, with_lines: bool) -> String {
         let cost = profile
             .per_packet(node, sums)
             .map_or("-".into(), |it| decimal(it, 2));
-        let (share, indent) = (percent(sums.samples, total.samples), "  ".repeat(depth));
+        let (share, indent) = (percent(sums.weight(), total.weight()), "  ".repeat(depth));
         let (samples, text) = (sums.samples, printable(text));
         let _ = writeln!(
             out,
             "  {share:>7}  {cost:>width$}  {samples:7}  {indent}{text}"
         );
     };
-    let least = LEAST_SHARE * total.samples as f64;
+    let least = LEAST_SHARE * total.weight();
     let mut rest = Sums::default();
     for (rank, symbol) in group(profile.sites_of(node), |it| it.code.symbol())
         .iter()
         .enumerate()
     {
         // Without symbols each address is by itself, and none may have much.
-        if rank >= MOST_FUNCTIONS || rank >= 3 && (symbol.sums.samples as f64) < least {
+        if rank >= MOST_FUNCTIONS || rank >= 3 && symbol.sums.weight() < least {
             rest.add(symbol.sums);
             continue;
         }
         line(symbol.sums, 0, &symbol.key);
         let parts = group(symbol.sites.iter().copied(), |site| part(site, with_lines));
-        let parts = parts.iter().filter(|it| it.sums.samples as f64 >= least);
+        let parts = parts.iter().filter(|it| it.sums.weight() >= least);
         let parts = parts.filter_map(|it| Some((it.sums, it.key.as_ref()?)));
         parts
             .take(MOST_PARTS)
@@ -177,7 +184,8 @@ pub fn hottest_place(profile: &Profile, node: &str) -> Option<String> {
         sums,
         sites,
     } = functions.first().filter(|_| all >= 10)?;
-    let (share, event) = (100 * sums.busy_samples() / all, &profile.event);
+    let cost: f64 = functions.iter().map(|it| it.sums.cost).sum();
+    let (share, event) = ((100.0 * (sums.cost / cost)) as u32, &profile.event);
     let mut text = format!("{share}% of its {all} samples of {event} are in {function}");
     if function != symbol {
         text += &format!(", inlined in {symbol}");

@@ -137,8 +137,11 @@ impl Totals {
         new.subtract(&std::mem::replace(&mut self.stalls, now));
         // Prometheus sees no increase in a series that begins above 0, so these begin at once.
         for it in &new.workers {
-            let causes = Cause::ALL.map(|cause| (cause.name(), 0));
-            for (cause, count) in causes.into_iter().chain([("unexamined", it.unexamined())]) {
+            let causes = Cause::ALL
+                .iter()
+                .filter(|it| !new.hidden_causes.contains(it));
+            let causes = causes.map(|cause| (cause.name(), 0));
+            for (cause, count) in causes.chain([("unexamined", it.unexamined())]) {
                 let labels = [("worker", &*it.worker), ("cause", cause)];
                 self.add(Family::WorkerStalls, &labels, count as f64);
             }

@@ -142,7 +142,8 @@ fn node(node: &Node, plan: &Plan) -> Result<()> {
 
 pub(super) fn profile(profile: &Profile) -> Result<()> {
     let sums = || profile.sites.iter().map(|site| site.sums);
-    let costs = sums().map(|it| it.cost).chain([profile.seconds]);
+    let costs = sums().flat_map(|it| [it.cost, it.empty_poll_cost, it.variance.sqrt()]);
+    let costs = costs.chain([profile.seconds, profile.all_weight]);
     ensure!(
         costs.into_iter().all(|it| (0.0..MAX_REAL).contains(&it))
             && sums().all(|it| it.empty_poll_samples <= it.samples)

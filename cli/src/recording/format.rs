@@ -60,6 +60,11 @@ pub(super) struct Interval {
 #[derive(Serialize, Deserialize)]
 pub(super) struct End {
     pub intervals: u64,
+    /// What the run's header came to say after the first interval.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_mixed_sampling: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profile: Option<Profile>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -18,6 +18,8 @@ pub struct Profile {
     pub seconds: f64,
     /// With those of the nodes that were left out.
     pub all_samples: u64,
+    /// Likewise.
+    pub all_weight: f64,
     pub lost: u64,
     pub throttled: u64,
     pub notes: Vec<String>,
@@ -65,6 +67,10 @@ pub struct Sums {
     pub empty_poll_samples: u64,
     /// The events or nanoseconds that the others stand for.
     pub cost: f64,
+    /// And that those in empty polls do.
+    pub empty_poll_cost: f64,
+    /// Of `cost`: the sum of the squares of what each sample stands for.
+    pub variance: f64,
 }
 
 impl Sums {
@@ -74,6 +80,24 @@ impl Sums {
             .empty_poll_samples
             .saturating_add(other.empty_poll_samples);
         self.cost += other.cost;
+        self.empty_poll_cost += other.empty_poll_cost;
+        self.variance += other.variance;
+    }
+
+    /// What all its samples stand for. The kernel takes as many of a rare event as of a frequent
+    /// one, so shares go by this, and not by their number.
+    pub fn weight(self) -> f64 {
+        self.cost + self.empty_poll_cost
+    }
+
+    /// The same samples, if each stands for this many times as much.
+    pub fn scaled(self, factor: f64) -> Self {
+        Self {
+            cost: self.cost * factor,
+            empty_poll_cost: self.empty_poll_cost * factor,
+            variance: self.variance * factor * factor,
+            ..self
+        }
     }
 
     /// The samples that its cost rests on.
@@ -132,7 +156,7 @@ pub struct Group<'a, K> {
     pub sites: Vec<&'a Site>,
 }
 
-/// The groups with the most samples come first. Those of calls count before those of empty polls.
+/// The costliest groups come first. Calls count before empty polls.
 pub fn group<'a, K: Clone + Ord + Hash>(
     sites: impl IntoIterator<Item = &'a Site>,
     key: impl Fn(&'a Site) -> K,
@@ -148,14 +172,21 @@ pub fn group<'a, K: Clone + Ord + Hash>(
         group.sites.push(site);
     }
     let mut groups: Vec<_> = groups.into_values().collect();
-    let rank = |group: &Group<K>| (group.sums.busy_samples(), group.sums.samples);
-    groups.sort_by(|a, b| rank(b).cmp(&rank(a)).then_with(|| a.key.cmp(&b.key)));
+    groups.sort_by(|a, b| {
+        (b.sums.cost.total_cmp(&a.sums.cost))
+            .then(b.sums.weight().total_cmp(&a.sums.weight()))
+            .then_with(|| a.key.cmp(&b.key))
+    });
     groups
 }
 
 impl Profile {
     pub fn samples(&self) -> u64 {
         (self.sites.iter()).fold(0, |sum, site| sum.saturating_add(site.sums.samples))
+    }
+
+    pub fn weight(&self) -> f64 {
+        self.sites.iter().map(|site| site.sums.weight()).sum()
     }
 
     pub fn sites_of<'a>(&'a self, node: Option<&'a str>) -> impl Iterator<Item = &'a Site> {
@@ -183,7 +214,7 @@ impl Profile {
     /// Makes room. The shares of the lines that stay do not change.
     pub(super) fn drop_rarer_half(&mut self) {
         let note = "Its rarest lines were left out, to fit a recording's limit.".to_owned();
-        (self.sites).sort_by_key(|site| std::cmp::Reverse(site.sums.samples));
+        (self.sites).sort_by(|a, b| b.sums.weight().total_cmp(&a.sums.weight()));
         self.sites.truncate(self.sites.len() / 2);
         if !self.notes.contains(&note) {
             self.notes.push(note);

@@ -29,6 +29,8 @@ pub struct Recording {
     pub intervals: u64,
     /// Whether it lacks its end, as when the recorder was killed or the copy is partial.
     pub is_cut_short: bool,
+    /// How many of its last intervals lack the histograms that an earlier one has.
+    untimed_intervals: Option<u64>,
     /// Over all its time.
     pub profile: Option<Profile>,
     pub stalls: Option<RecordedStalls>,
@@ -38,10 +40,16 @@ impl Recording {
     /// What to tell the user if it was cut short.
     pub fn warning(&self) -> Option<String> {
         let (intervals, seconds) = (self.intervals, self.total.header.seconds);
+        let untimed = match self.untimed_intervals {
+            Some(count @ 1..) => {
+                format!(" Its p50, p99 and Max leave out the last {count} intervals.")
+            }
+            _ => String::new(),
+        };
         self.is_cut_short.then(|| {
             format!(
                 "The recording was cut short: it is read up to its last whole interval, \
-                 number {intervals}, at {seconds:.2} s."
+                 number {intervals}, at {seconds:.2} s.{untimed}"
             )
         })
     }
@@ -100,6 +108,7 @@ impl<R: BufRead> Reader<R> {
             total: interval.clone(),
             intervals: 0,
             is_cut_short: true,
+            untimed_intervals: None,
             profile: None,
             stalls: None,
         };
@@ -127,6 +136,8 @@ impl<R: BufRead> Reader<R> {
                 Body::Interval(next) => next,
                 Body::End(end) => {
                     (recording.profile, recording.stalls) = (end.profile, end.stalls);
+                    recording.total.header.notes.extend(end.notes);
+                    recording.total.header.has_mixed_sampling |= end.has_mixed_sampling;
                     recording.is_cut_short = false;
                     continue;
                 }
@@ -138,6 +149,12 @@ impl<R: BufRead> Reader<R> {
             (interval.header.seconds, interval.instances) = (next.seconds, next.instances);
             recording.total.add(&interval);
             recording.intervals = next.number;
+            let nodes = || interval.instances.iter().flat_map(|it| &it.nodes);
+            if nodes().any(|node| !node.times.is_empty()) {
+                recording.untimed_intervals = Some(0);
+            } else if nodes().any(|node| node.calls > 0) {
+                recording.untimed_intervals = recording.untimed_intervals.map(|count| count + 1);
+            }
             check::total(&recording.total)?;
             visit(&interval);
         }

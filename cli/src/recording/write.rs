@@ -18,7 +18,9 @@ use super::format::{
 use super::profile::Profile;
 
 /// Enough for the last line.
-const END_BYTES: u64 = 128;
+const END_BYTES: u64 = 16 << 10;
+/// Of those that come after the start.
+const MOST_NOTES: usize = 16;
 /// An interval with more nodes than this is packed. Up to here it stays plain JSON, for scripts.
 const MOST_PLAIN_NODES: usize = 500;
 /// Where the version's digit is in a file.
@@ -93,6 +95,9 @@ pub struct Writer {
     bytes: u64,
     intervals: u64,
     encoder: Encoder,
+    /// The run's notes at the start, and those that have come since.
+    notes: [Vec<String>; 2],
+    has_mixed_sampling: bool,
 }
 
 impl Writer {
@@ -101,6 +106,7 @@ impl Writer {
         let mut run = first.header.clone();
         (run.seconds, run.is_running) = (0.0, false);
         check::header(&run).context("a recording cannot hold this bundle; record a part of it")?;
+        let notes = [run.notes.clone(), Vec::new()];
         let start = to_raw_value(&Start { origin, run })?;
         let mut encoder = Encoder::default();
         let first = encoder.line(1, first)?;
@@ -120,6 +126,8 @@ impl Writer {
             bytes: text.len() as u64,
             intervals: 1,
             encoder,
+            notes,
+            has_mixed_sampling: false,
         })
     }
 
@@ -133,6 +141,12 @@ impl Writer {
     }
 
     pub fn append(&mut self, interval: Snapshot) -> Result<()> {
+        self.has_mixed_sampling |= interval.header.has_mixed_sampling;
+        for note in &interval.header.notes {
+            if !self.notes.iter().any(|it| it.contains(note)) && self.notes[1].len() < MOST_NOTES {
+                self.notes[1].push(note.clone());
+            }
+        }
         let had_packed = self.encoder.has_packed;
         let text = self.encoder.line(self.intervals + 1, interval)?;
         // A reader of version 1 would take packed nodes for none.
@@ -159,6 +173,8 @@ impl Writer {
     ) -> Result<()> {
         let mut end = End {
             intervals: self.intervals,
+            notes: self.notes[1].clone(),
+            has_mixed_sampling: self.has_mixed_sampling,
             profile,
             stalls,
         };

@@ -65,7 +65,16 @@ pub fn write_section(out: &mut String, recorded: &RecordedStalls, seconds: f64) 
         }
         writeln!(out, "</div><span class=value>{seconds:.1} s</span>")?;
     }
-    out.push_str("</div>\n<pre>");
+    out.push_str("</div>\n");
+    let (kept, total) = (recorded.watch.stalls.len(), recorded.watch.total);
+    if (kept as u64) < total {
+        writeln!(
+            out,
+            "<p>Only {kept} of the {total} stalls are marked: the worst and the latest. The earlier \
+             part of a line was not as quiet as it looks.</p>"
+        )?;
+    }
+    out.push_str("<pre>");
     for line in render(&recorded.watch).lines() {
         writeln!(out, "{}", Text(line))?;
     }

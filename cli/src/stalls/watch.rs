@@ -17,14 +17,15 @@ pub fn threshold(text: &str) -> Result<u32, String> {
     .ok_or_else(|| format!("give whole microseconds, from 1 to {HIGHEST_THRESHOLD}"))
 }
 
-/// Keeps a watch on for as long as this connection lasts. It joins one that is on already.
-pub fn start(run: &mut OwnRun, over: Option<u32>) -> Result<()> {
+/// Keeps a watch on for as long as this connection lasts. It joins one that is on already, and then
+/// gives the host's remark if that has another threshold.
+pub fn start(run: &mut OwnRun, over: Option<u32>) -> Result<Option<String>> {
     let over = over.map_or(String::new(), |over| format!("over {over}"));
     match run.command(&format!("perfmon watch stalls {over}")) {
         Err(error) if error.code() == Code::Invalid => {
             bail!("the host's library is too old to watch for stalls: update it")
         }
-        answer => Ok(answer.map(drop)?),
+        answer => Ok(answer?.lines().next().map(String::from)),
     }
 }
 

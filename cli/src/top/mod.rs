@@ -111,7 +111,7 @@ fn toggle_watch(run: &mut OwnRun, view: &mut View) {
             .command("perfmon watch off")
             .map(drop)
             .map_err(Into::into),
-        false => watch::start(run, None),
+        false => watch::start(run, None).map(drop),
     };
     view.wants_watch = !view.wants_watch && done.is_ok();
     view.complaint = done.err().map(|error| error.to_string());

@@ -106,12 +106,14 @@ impl Format {
 
     /// Some lists give the value of Skylake's second CHA filter as all of `config1`. The driver
     /// takes that register from the upper half, and for the events that use it drops the lower.
-    pub fn move_second_filter(&self, [config, config1, _]: &mut Words) {
+    /// So for a listed event's terms, this gives the term that moves it there.
+    pub fn second_filter(&self, terms: &str) -> Option<String> {
         const BY_THREAD: u64 = 1 << 19;
-        let uses_it = matches!(*config as u8, 0x35 | 0x36) && *config & BY_THREAD == 0;
-        if uses_it && self.has("filter_rem") && *config1 >> 32 == 0 {
-            *config1 <<= 32;
-        }
+        self.has("filter_rem").then_some(())?;
+        let [config, config1, _] = self.encode(terms.split(',')).ok()?;
+        let uses_it = matches!(config as u8, 0x35 | 0x36) && config & BY_THREAD == 0;
+        let is_whole = terms.contains("config1=") && config1 >> 32 == 0;
+        (uses_it && is_whole).then(|| format!("config1={:#x}", config1 << 32))
     }
 
     /// Applies `terms` in order; a later one replaces an earlier one of the same name.
@@ -173,5 +175,31 @@ fn usual(pmu: Option<&str>, id: &CpuId) -> &'static [Layout] {
         _ if is("uncore_cbox") && *model == 0x2d => &[X86, INTEL_UNCORE, SANDY_BRIDGE_CBOX],
         _ if is("uncore_") => &[X86, INTEL_UNCORE],
         _ => &[PLAIN],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listed_second_filter_goes_where_skylakes_driver_reads_it() {
+        // From the kernel's uncore_snbep.c.
+        let fields = [
+            ("event", "config:0-7"),
+            ("umask", "config:8-15"),
+            ("filter_rem", "config1:32"),
+            ("filter_loc", "config1:33"),
+            ("filter_all_op", "config1:35"),
+            ("filter_nm", "config1:36"),
+            ("filter_not_nm", "config1:37"),
+            ("filter_opc0", "config1:41-50"),
+        ];
+        let format = Format(fields.map(|(term, bits)| (term.into(), bits.into())).into());
+        let moved = format.second_filter("event=0x35,umask=0x21,config1=0x40433");
+        let by_name = "filter_rem,filter_loc,filter_nm,filter_not_nm,filter_opc0=0x202";
+        let expected = format.encode(by_name.split(','));
+        assert_eq!(format.encode(moved.as_deref().into_iter()), expected);
+        assert_eq!(format.second_filter("event=0x34,config1=0x40433"), None);
     }
 }

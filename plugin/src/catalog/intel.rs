@@ -97,6 +97,16 @@ pub(super) fn unit_of_role(role: &str) -> Option<&'static str> {
     }
 }
 
+/// Whether a file is named as Intel names its lists of events.
+pub(super) fn is_a_list(path: &Path) -> bool {
+    let stem = path
+        .file_stem()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase();
+    (["_core", "_uncore", "_uncore_experimental"].iter()).any(|end| stem.ends_with(end))
+}
+
 /// A hybrid's lists name no PMU, but their files are like `alderlake_gracemont_core.json`.
 pub(super) fn unit_of_file(path: &Path) -> Option<&'static str> {
     let stem = path.file_stem()?.to_str()?.to_ascii_lowercase();

@@ -10,7 +10,7 @@ use super::entry::{CORE_UNITS, Caveat, EventEntry, Unit, is_whole_name};
 use super::format::Format;
 use super::spelling::{self, Spelling, changes_no_count};
 use super::{Tables, generic};
-use crate::bundle::{Counters, Event, Pmu};
+use crate::bundle::{Counters, Event, Mode, Pmu};
 use crate::machine::tracepoints::Tracepoint;
 use crate::machine::{CoreKind, Device, Machine, number};
 use crate::memory::Size;
@@ -172,6 +172,11 @@ impl<'a> Lookup<'a> {
             let reason = "is a breakpoint, and those are not counted here: use `perf stat`";
             return Err(format!("{text} {reason}").into());
         }
+        if text.starts_with('%') {
+            let reason =
+                "is a static probe: add it with `perf probe`, and then name its tracepoint";
+            return Err(format!("{text} {reason}").into());
+        }
         let spelling = Spelling::of(text)?;
         if text.contains('?') {
             let reason = "is counted for each chip or core; write a number in the place of '?'";
@@ -186,6 +191,10 @@ impl<'a> Lookup<'a> {
             Failure::Refused(reason) => format!("{text}: {reason}").into(),
             unknown => unknown,
         })?;
+        if let (Pmu::Named(family), Some(Mode::User | Mode::Kernel)) = (&event.pmu, mode) {
+            let reason = "counts user mode and the kernel together here: leave out the modifier";
+            return Err(format!("{text}: the {family} PMU {reason}").into());
+        }
         event.name = text.replace('@', "/");
         event.mode = mode.unwrap_or(event.mode);
         Ok(event)
@@ -278,6 +287,8 @@ impl<'a> Lookup<'a> {
                                   or with `type system` cover all CPUs";
                     return Err(reason.to_owned().into());
                 }
+                Some(("event", name)) if is_a_name(name) => kept.push(name),
+                _ if head == "tool" => return self.bare(term),
                 _ => kept.extend((!changes_no_count(term)).then_some(term)),
             }
         }
@@ -337,7 +348,8 @@ impl<'a> Lookup<'a> {
                 );
             }
         };
-        let terms = named_terms.split(',').chain(terms);
+        let moved = (source.device).and_then(|_| source.format.second_filter(&named_terms));
+        let terms = named_terms.split(',').chain(moved.as_deref()).chain(terms);
         for (term, pmu) in [
             ("legacy-hardware-config=", Pmu::Generic),
             ("legacy-cache-config=", Pmu::Cache),
@@ -346,11 +358,7 @@ impl<'a> Lookup<'a> {
                 return Ok(generic::numbered(pmu, config));
             }
         }
-        let mut words = source.format.encode(terms)?;
-        if source.device.is_some() {
-            source.format.move_second_filter(&mut words);
-        }
-        let [config, config1, config2] = words;
+        let [config, config1, config2] = source.format.encode(terms)?;
         if pmu == Pmu::Software {
             return Ok(generic::numbered(pmu, config));
         }
@@ -358,6 +366,11 @@ impl<'a> Lookup<'a> {
         event.config2 = config2;
         Ok(event)
     }
+}
+
+/// As in `event=cpu-cycles`. `event=c2` is a number that lacks its `0x`.
+fn is_a_name(value: &str) -> bool {
+    value.starts_with(char::is_alphabetic) && !value.chars().all(|it| it.is_ascii_hexdigit())
 }
 
 /// `terms` are those that the user adds to it.

@@ -39,6 +39,7 @@ pub(crate) use library::Library;
 use lookup::{Failure, Lookup};
 pub use mapfile::cpu_id_matches;
 pub(crate) use planning::reserve_for_planning;
+pub(crate) use spelling::leaves_out_guests;
 use tables::Tables;
 
 use crate::bundle::{Bundle, Event, Registry};

@@ -63,6 +63,12 @@ pub(super) fn mode(modifiers: &str) -> Result<Option<Mode>, String> {
     Err(reason.into())
 }
 
+/// Whether any event of a list has the modifier `H`.
+pub(crate) fn leaves_out_guests(text: &str) -> bool {
+    let has_it = |it: &Listed| Spelling::of(&it.name).is_ok_and(|it| it.modifiers.contains('H'));
+    list(text).is_ok_and(|events| events.iter().any(has_it))
+}
+
 fn are_modifiers(text: &str) -> bool {
     (text.chars()).all(|letter| "ukhGIR".contains(letter) || NO_COUNT_MODIFIERS.contains(letter))
 }

@@ -144,12 +144,22 @@ fn chosen_by_hand(path: &Path, id: &CpuId, memory: &Reservation) -> Result<Selec
 
     let mut above = path.ancestors().skip(1).take(DEEPEST_FILE);
     let Some(architecture) = above.find(|folder| folder.join(MAPFILE).is_file()) else {
+        selection.warning = selection.files.iter().any(|it| intel::is_a_list(it)).then(|| {
+            let problem = "no mapfile.csv above it says which CPU and kind of core Intel's lists are \
+                           for, and on another their codes count something else. Load the whole repository";
+            fault(path.display(), problem).to_string()
+        });
         return Ok(selection);
     };
-    // A broken mapfile only costs the warning.
     let rows = match Row::all(architecture, id, memory) {
         Err(error) if error.code() == Code::Limit => return Err(error),
-        rows => rows.unwrap_or_default(),
+        Err(error) => {
+            selection.warning = Some(format!(
+                "{error}. So it is not known that these files are for this CPU"
+            ));
+            Vec::new()
+        }
+        Ok(rows) => rows,
     };
     let holds_it = |row: &Row| path.starts_with(row.folder());
     if rows.iter().any(holds_it) {

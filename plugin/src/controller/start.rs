@@ -6,6 +6,8 @@ use super::Controller;
 use super::callback::Turn;
 use super::host::capacity_for;
 use super::state::{Caller, Owner, Role};
+use crate::bundle::Kind;
+use crate::catalog::leaves_out_guests;
 use crate::counters::{PmuHold, reserve_descriptors};
 use crate::error::{Code, Error};
 use crate::memory::Reservation;
@@ -36,6 +38,13 @@ impl Controller {
         let memory = Reservation::advising("start a smaller bundle");
         let bundle = match &start.subject {
             Subject::Bundle(name) => library.find(name, &self.machine(), &memory)?,
+            Subject::Events(list)
+                if start.kind == Some(Kind::System) && leaves_out_guests(list) =>
+            {
+                let message =
+                    "`type system` always counts KVM guests too: leave out the modifier 'H'";
+                return Err(Error::new(Code::Unsupported, message));
+            }
             Subject::Events(list) => library.events(list, &self.machine(), &memory)?,
             Subject::Profile(event, _) => {
                 let bundle = library.events(event, &self.machine(), &memory)?;

@@ -8,21 +8,22 @@ use super::state::{Caller, Owner, State};
 use crate::bundle::{Bundle, Column, Kind};
 use crate::error::{Code, Error};
 use crate::memory::Reservation;
-use crate::run::{Counters, Draft, Run, Selection, Start, Subject, WORKER_BYTES, Watch};
+use crate::run::{Counters, Draft, Run, Selection, Start, Subject, Watch};
 use crate::snapshot::stalls::{Stalls, USUAL_THRESHOLD};
 use crate::sys::thread::lock;
 use crate::text::{printable, some_of};
 
 impl Controller {
-    /// Only the host's own command replaces a watch that has another threshold.
+    /// A client replaces a watch that has another threshold only if nobody else wants that.
     pub fn watch(self: &Arc<Self>, caller: &Caller, over: Option<u32>) -> Result<String, Error> {
         let mut turn = lock(&self.turn);
-        let (owner, old) = {
+        let (owner, old, may_replace) = {
             let state = self.state();
-            (state.owner_for(caller)?, state.watch().cloned())
+            let owner = state.owner_for(caller)?;
+            let may_replace = owner == Owner::Host || state.watchers.keys().all(|it| *it == owner);
+            (owner, state.watch().cloned(), may_replace)
         };
-        let is_kept =
-            |old: &Arc<Watch>| owner != Owner::Host || over.is_none_or(|it| it == old.over);
+        let is_kept = |old: &Arc<Watch>| !may_replace || over.is_none_or(|it| it == old.over);
         let mut answer = String::new();
         if let Some(old) = old.as_ref().filter(|old| is_kept(old)) {
             if over.is_some_and(|over| over != old.over) {
@@ -56,7 +57,7 @@ impl Controller {
         );
         let (library, machine) = (self.library(), self.machine());
         let workers = self.state().workers.len();
-        Reservation::default().check_resident(workers * WORKER_BYTES)?;
+        Reservation::default().check_resident(Watch::bytes(workers))?;
         let mut setup = Draft::new(&bundle, &start, &machine, &library.built_in)?.prove(workers)?;
         let (controller, watch) = (self.clone(), Arc::new(Watch::new(over)));
         setup.watch = Some(watch.clone());

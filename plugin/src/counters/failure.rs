@@ -17,6 +17,8 @@ const RING_PAGES: usize = 17;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Call {
     Open,
+    /// An open for sampling, of an event that can be counted.
+    Sample,
     Map,
     MapRing,
     Enable,
@@ -99,6 +101,12 @@ impl Failure {
                     None => format!("this CPU or kernel does not offer it ({error})"),
                 },
             ),
+            (Call::Sample, Some(libc::EINVAL | libc::EOPNOTSUPP)) => (
+                Code::Unsupported,
+                format!(
+                    "it can be counted here, but not sampled ({error}): use `start events`, or profile another event"
+                ),
+            ),
             (_, Some(libc::EMFILE)) => (Code::Limit, format!("{error}: {}", shortage(needed))),
             (_, Some(libc::ENFILE)) => (Code::Limit, format!("{error}: raise fs.file-max")),
             (Call::Map, Some(libc::EPERM | libc::EAGAIN)) => (Code::Limit, locked(error, needed)),
@@ -122,6 +130,7 @@ impl Failure {
         let event = (self.event.as_ref()).map_or("a group of counters".into(), |e| e.to_string());
         let action = match self.call {
             Call::Open => "open",
+            Call::Sample => "sample",
             Call::Map => "map the page of",
             Call::MapRing => "map the samples of",
             Call::Enable => "enable",

@@ -118,7 +118,12 @@ impl SampledEvent {
             match Descriptor::open(&what, target, None) {
                 Ok(descriptor) => break descriptor,
                 Err(_) if sampling.precision > 0 => sampling.precision -= 1,
-                Err(error) => return Err(Failure::new(Call::Open, error, event, &what, target)),
+                Err(error) => {
+                    what.sampling = None;
+                    let counts = Descriptor::open(&what, target, None).is_ok();
+                    let call = if counts { Call::Sample } else { Call::Open };
+                    return Err(Failure::new(call, error, event, &what, target));
+                }
             }
         };
         let ring = Ring::map(&descriptor, RING_BYTES)

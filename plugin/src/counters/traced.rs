@@ -75,7 +75,6 @@ fn event(source: Source, type_id: u32, config: u64, tracing: Tracing) -> (Source
     let attributes = Attributes {
         type_id,
         config: [config, 0, 0],
-        exclude_kernel: matches!(source, Source::FaultBegan | Source::FaultEnded { .. }),
         tracing: Some(tracing),
         ..Attributes::default()
     };
@@ -137,6 +136,8 @@ impl TracePlan {
             ended(true, abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ),
         ];
         let (has_kernel, it) = (Privilege::Kernel.check().is_ok(), Permissions::read());
+        // A system call takes faults too, when it fills a fresh buffer.
+        (events.iter_mut()).for_each(|(_, what)| what.exclude_kernel = !has_kernel);
         if has_kernel {
             let switches = abi::PERF_COUNT_SW_CONTEXT_SWITCHES;
             events.push(software(Source::LeavesAt, switches, Tracing::USER_ADDRESS));
@@ -154,13 +155,17 @@ impl TracePlan {
                  tasks that preempt a worker.",
             ),
             _ => Some(
-                "With CAP_PERFMON the host would also see where a worker sleeps, and with a readable \
-                 tracefs too, interrupts and the tasks that preempt it.",
+                "With CAP_PERFMON the host would also see where a worker sleeps and its faults in system \
+                 calls, and with a readable tracefs too, interrupts and the tasks that preempt it.",
             ),
         };
         events.extend(tracepoints);
         let note = note.map(String::from);
         Self { events, note }
+    }
+
+    pub fn sees_interrupts(&self) -> bool {
+        (self.events.iter()).any(|it| matches!(it.0, Source::InterruptEnded))
     }
 
     /// For each thread.
@@ -212,6 +217,14 @@ impl ThreadTrace {
             }
         });
         ((unread + NEARLY_FULL) as f64 / self.ring.capacity() as f64).min(1.0)
+    }
+
+    /// How many page faults the kernel has counted, whether or not it had room to record them.
+    pub fn faults(&self) -> Option<u64> {
+        // The group's size and its two times come first.
+        let mut words = [0; 4];
+        self.events.first()?.2.read_group(&mut words).ok()?;
+        Some(words[3])
     }
 
     fn decode(&self, record: &Record) -> Option<(u64, Traced)> {

@@ -11,6 +11,10 @@ use crate::snapshot::Instance;
 const MOST_UNTIMED: f64 = 0.01;
 /// If more of its time than this rests on few samples, they are rough.
 const MOST_ROUGH: f64 = 0.05;
+/// One long sample can make the shares pass the whole. Beyond this many times that, they say nothing.
+const MOST_OF_THE_WHOLE: f64 = 1.25;
+/// A thread with under this part of the busiest one's packets only keeps timers or answers commands.
+const LEAST_PACKETS: u64 = 10_000;
 /// A worker that waits for a CPU for this percentage of its time is told of.
 pub const MUCH_PREEMPTED: f64 = 20.0;
 
@@ -24,6 +28,12 @@ pub struct WorkerTime {
     rough: f64,
     preempted: Option<f64>,
     has_untimed_nodes: bool,
+    /// Whether some dispatches were not timed.
+    pub(crate) is_sampled: bool,
+    /// Those of its busiest node.
+    packets: u64,
+    /// The highest percentage of any worker in it.
+    pub(crate) most_preempted: f64,
     /// With its node.
     pub longest_empty_poll: Option<(f64, Arc<str>)>,
 }
@@ -33,7 +43,8 @@ impl WorkerTime {
     /// The last is what is left, and so includes the hook's own time.
     pub fn percentages(&self) -> Option<[f64; 3]> {
         let [busy, empty] = [self.busy, self.empty_polls].map(|part| 100.0 * part / self.wall);
-        let is_known = !self.has_untimed_nodes && self.wall > 0.0;
+        let is_known =
+            !self.has_untimed_nodes && self.wall > 0.0 && busy + empty <= 100.0 * MOST_OF_THE_WHOLE;
         is_known.then_some([busy, empty, (100.0 - busy - empty).max(0.0)])
     }
 
@@ -49,7 +60,18 @@ impl WorkerTime {
         Some((100.0 * preempted / self.wall).clamp(0.0, 100.0))
     }
 
-    pub(crate) fn add(&mut self, other: Self) {
+    /// Of the workers that handle packets, or of all if none does.
+    pub(crate) fn sum(all: Vec<Self>) -> Option<Self> {
+        let most = all.iter().map(|it| it.packets).max()?;
+        let mut sum = Self::default();
+        let workers = (all.into_iter()).filter(|it| most == 0 || it.packets > most / LEAST_PACKETS);
+        workers.for_each(|it| sum.add(it));
+        Some(sum)
+    }
+
+    fn add(&mut self, other: Self) {
+        self.is_sampled |= other.is_sampled;
+        self.most_preempted = self.most_preempted.max(other.most_preempted);
         self.wall += other.wall;
         self.busy += other.busy;
         self.empty_polls += other.empty_polls;
@@ -82,13 +104,14 @@ impl Evaluator {
             ];
             for (count, estimate, total) in parts {
                 dispatches += count as f64;
-                match estimate.filter(|estimate| estimate.is_represented) {
-                    Some(part) if part.lacks_samples(FEW_SAMPLES) => {
-                        *total += part.value;
-                        time.rough += part.value;
-                    }
-                    Some(part) => *total += part.value,
-                    None => untimed += count as f64,
+                if !estimate.is_some_and(|it| it.is_represented) {
+                    untimed += count as f64;
+                }
+                time.is_sampled |= count > 0 && estimate.is_none_or(|it| it.coverage < 1.0);
+                let Some(part) = estimate else { continue };
+                *total += part.value;
+                if !part.is_represented || part.lacks_samples(FEW_SAMPLES) {
+                    time.rough += part.value;
                 }
             }
             let longest = self.estimator.longest_empty_poll(node);
@@ -96,6 +119,8 @@ impl Evaluator {
                 time.longest_empty_poll = longest.map(|seconds| (seconds, node.name.clone()));
             }
         }
+        time.packets = worker.nodes.iter().map(|it| it.packets).max().unwrap_or(0);
+        time.most_preempted = time.preempted_percent().unwrap_or(0.0);
         time.has_untimed_nodes = untimed > MOST_UNTIMED * dispatches;
         Some(time)
     }

@@ -15,26 +15,31 @@ use crate::sys::memory::Words;
 
 /// No record is smaller, so a full ring has no more marks than its bytes over this.
 const SMALLEST_RECORD: usize = 16;
+const LARGEST_RECORD: u64 = 64;
 
-/// What a worker is doing: a call of a node, an empty poll of one, or neither.
+/// What a worker is doing: a call of a node, an empty poll of one, or the gap after either.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Span(u32);
 
 impl Span {
-    pub(super) const BETWEEN: Self = Self(u32::MAX);
     /// Before the hook has first looked, a worker may be in any node.
-    const UNKNOWN: Self = Self(u32::MAX - 1);
+    pub const UNKNOWN: Self = Self(u32::MAX - 3);
 
     pub(super) fn call(node: u32) -> Self {
         Self(node << 1)
+    }
+
+    pub(super) fn between(follows_an_empty_poll: bool) -> Self {
+        Self((u32::MAX - 1) | u32::from(follows_an_empty_poll))
     }
 
     pub fn node(self) -> Option<u32> {
         (self < Self::UNKNOWN).then_some(self.0 >> 1)
     }
 
+    /// Or the gap after one.
     pub fn is_empty_poll(self) -> bool {
-        self < Self::UNKNOWN && self.0 & 1 == 1
+        self.0 & 1 == 1
     }
 }
 
@@ -97,8 +102,9 @@ impl SampleLog {
         self.worker.seen_head.store(head, Relaxed);
     }
 
-    /// Gives each new record with its span. One thread at a time may do so.
-    pub fn drain(&self, mut take: impl FnMut(Span, Sampled)) {
+    /// Gives each new record with its span, and says whether the ring was full. One thread at a
+    /// time may do so.
+    pub fn drain(&self, mut take: impl FnMut(Span, Sampled)) -> bool {
         // In this order, a record that no mark covers is of the span that was seen to be open.
         let head = self.event.ring.head();
         let open = Span(self.worker.span.load(Acquire));
@@ -106,12 +112,17 @@ impl SampleLog {
         let unread = self.marks_read.swap(marks, Relaxed)..marks;
         let marked = unread.map(|number| self.mark(number));
         let marked = marked.map(|it| (it[0].load(Relaxed), Span(it[1].load(Relaxed) as u32)));
+        let mut most_unread = 0;
         for (end, span) in marked.chain([(head, open)]) {
-            self.event.ring.read_until(end, |record| {
-                if let Some(sampled) = Sampled::decode(record).filter(|_| span != Span::UNKNOWN) {
+            // An unknown span is only a moment at the start, unless the worker is stuck in it.
+            let is_wanted = span != Span::UNKNOWN || open == Span::UNKNOWN;
+            let unread = self.event.ring.read_until(end, |record| {
+                if let Some(sampled) = Sampled::decode(record).filter(|_| is_wanted) {
                     take(span, sampled);
                 }
             });
+            most_unread = unread.max(most_unread);
         }
+        most_unread + LARGEST_RECORD >= self.event.ring.capacity() as u64
     }
 }

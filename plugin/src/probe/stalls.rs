@@ -54,6 +54,9 @@ bitflags::bitflags! {
         const LONG = 2;
         /// No dispatch has had packets since this node's last one began.
         const AFTER_AN_EMPTY_ROUND = 4;
+        /// Since its last stall without packets, the worker has made as many empty polls in a row
+        /// as led up to this one, and did not stop then.
+        const POLLS_ON = 8;
     }
 }
 
@@ -163,6 +166,11 @@ pub(super) struct Recent {
     wanted: Cell<u64>,
     /// What a stall must take to get into the queue's reserve.
     reserve_threshold: Cell<u64>,
+    /// The empty polls in a row up to now, the most since the last stall without packets, and the
+    /// number that follows the poll that set that record.
+    empty_polls: Cell<u64>,
+    most_empty_polls: Cell<u64>,
+    after_the_most: Cell<u64>,
     dispatches: [Cell<Timed>; RECENT],
 }
 
@@ -176,6 +184,9 @@ impl Default for Recent {
             queued: Cell::new(0),
             wanted: Cell::new(0),
             reserve_threshold: Cell::new(0),
+            empty_polls: Cell::new(0),
+            most_empty_polls: Cell::new(0),
+            after_the_most: Cell::new(0),
             dispatches: std::array::from_fn(|_| Cell::default()),
         }
     }
@@ -189,6 +200,17 @@ impl Recent {
             for cell in [&self.count, &self.trigger, &self.queued, &self.wanted] {
                 cell.set(0);
             }
+            self.forget_empty_polls();
+        }
+    }
+
+    fn forget_empty_polls(&self) {
+        for cell in [
+            &self.empty_polls,
+            &self.most_empty_polls,
+            &self.after_the_most,
+        ] {
+            cell.set(0);
         }
     }
 
@@ -202,6 +224,15 @@ impl Recent {
         let number = self.count.get();
         self.count.set(number.wrapping_add(1));
         self.dispatches[number as usize % RECENT].set(dispatch);
+        let polls = match dispatch.packets {
+            0 => self.empty_polls.get().wrapping_add(1),
+            _ => 0,
+        };
+        self.empty_polls.set(polls);
+        if polls > self.most_empty_polls.get() {
+            self.most_empty_polls.set(polls);
+            self.after_the_most.set(number.wrapping_add(1));
+        }
         let last_end = self.last_end.replace(dispatch.ended);
         dispatch.ended.wrapping_sub(last_end) >= self.trigger.get()
     }
@@ -219,6 +250,12 @@ impl Recent {
         marks.set(Marks::LONG_GAP, gap > log.threshold);
         marks.set(Marks::LONG, length > log.threshold);
         if !marks.is_empty() {
+            if marks.contains(Marks::LONG_GAP) || latest.is_empty_poll() {
+                let polls_on =
+                    self.most_empty_polls.get() > 0 && self.after_the_most.get() < number;
+                marks.set(Marks::POLLS_ON, polls_on);
+                self.forget_empty_polls();
+            }
             self.queue_stall(log, number, marks, gap.max(length));
         } else if number < self.wanted.get() && number == self.queued.get() && log.room() > 0 {
             log.push(number, latest, self.round_before(number));

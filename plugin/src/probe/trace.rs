@@ -3,6 +3,9 @@
 //! A host's inline path only calls the library when a slot's countdown runs out. So the hook is
 //! given *proxy* slots, whose countdowns always have. These routines then do the inline path's work
 //! on the real slot, and pass its samples on to the measuring routine.
+//!
+//! A profile's span lies inside that routine's two readings, so that their time is no node's.
+//! Calibration takes the same path, so the readings in turn leave out the span's bookkeeping.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -37,6 +40,11 @@ fn enter_span(hook: &Hook, next: Span, was_empty_poll: bool) {
     }
 }
 
+#[inline(always)]
+fn leave_span(hook: &Hook, was_empty_poll: bool) {
+    enter_span(hook, Span::between(was_empty_poll), was_empty_poll);
+}
+
 #[cold]
 #[inline(never)]
 extern "C" fn examine(hook: &Hook) {
@@ -53,25 +61,29 @@ extern "C" fn examine(hook: &Hook) {
 impl<const PROFILES: bool, const WATCHES: bool> Tracer<PROFILES, WATCHES> {
     const ROUTINES: Routines = (Self::begin, Self::end, Self::call);
 
-    /// Returns the time, if it is needed.
+    /// The time, if it is needed.
     #[inline(always)]
-    fn enter(hook: &Hook, node: u32) -> u64 {
-        if PROFILES {
-            enter_span(hook, Span::call(node), false);
-        }
+    fn now() -> u64 {
         if WATCHES { ticks() } else { 0 }
+    }
+
+    #[inline(always)]
+    fn enter(hook: &Hook, span: Span) {
+        if PROFILES {
+            enter_span(hook, span, false);
+        }
     }
 
     #[inline(always)]
     fn leave(hook: &Hook, began: u64, node: u32, packets: u32) {
         let dispatch = Timed {
             began,
-            ended: if WATCHES { ticks() } else { 0 },
+            ended: Self::now(),
             node,
             packets,
         };
         if PROFILES {
-            enter_span(hook, Span::BETWEEN, dispatch.is_empty_poll());
+            leave_span(hook, dispatch.is_empty_poll());
         }
         if WATCHES && hook.recent.add(dispatch) {
             examine(hook);
@@ -82,16 +94,17 @@ impl<const PROFILES: bool, const WATCHES: bool> Tracer<PROFILES, WATCHES> {
         // Calibration comes with a real slot, and so measures the same code as a sample runs.
         let Some((real, node)) = slot.proxied() else {
             // SAFETY: passed on from the caller.
-            return unsafe { begin_sample(hook, slot, false) };
+            return unsafe { Self::begin_sample(hook, slot, 0, false) };
         };
         hook.traced.node.set(node);
-        hook.traced.began.set(Self::enter(hook, node));
+        hook.traced.began.set(Self::now());
         if branch::runs_out(&real.countdown) {
             // SAFETY: likewise.
-            return unsafe { begin_sample(hook, real, true) };
+            return unsafe { Self::begin_sample(hook, real, node, true) };
         }
         hook.traced.open.set(real.address() as isize);
         hook.signals.open.store(TRACING, Relaxed);
+        Self::enter(hook, Span::call(node));
     }
 
     unsafe extern "C" fn end(hook: &Hook, open: isize, packets: u32) {
@@ -115,6 +128,9 @@ impl<const PROFILES: bool, const WATCHES: bool> Tracer<PROFILES, WATCHES> {
             TRACING_A_SAMPLE => traced.sample.get(),
             _ => (open, false),
         };
+        if PROFILES {
+            leave_span(hook, packets == 0 && !is_busy);
+        }
         match hook.measuring.get() {
             // SAFETY: it is the installed routine, and this is what its begin left.
             Some((_, end, _)) if open <= READY => unsafe { end(hook, open, packets) },
@@ -146,12 +162,13 @@ impl<const PROFILES: bool, const WATCHES: bool> Tracer<PROFILES, WATCHES> {
         // SAFETY: the host vouches for its node.
         unsafe {
             let Some((real, node)) = slot.proxied() else {
-                return call_sample(a, b, c, hook, slot, function);
+                return Self::call_sample(a, b, c, hook, slot, function, Span::between(false));
             };
-            let began = Self::enter(hook, node);
+            let began = Self::now();
             let packets = if branch::runs_out(&real.countdown) {
-                call_sample(a, b, c, hook, real, function)
+                Self::call_sample(a, b, c, hook, real, function, Span::call(node))
             } else {
+                Self::enter(hook, Span::call(node));
                 let packets = function(a, b, c);
                 real.count(packets as u32);
                 packets
@@ -160,32 +177,68 @@ impl<const PROFILES: bool, const WATCHES: bool> Tracer<PROFILES, WATCHES> {
             packets
         }
     }
-}
 
-#[inline(never)]
-unsafe extern "C" fn begin_sample(hook: &Hook, real: &Slot, has_node: bool) {
-    if let Some((begin, ..)) = hook.measuring.get() {
-        // SAFETY: it is the installed routine.
-        unsafe { begin(hook, real) };
-        (hook.traced.sample).set((hook.signals.open.load(Relaxed), has_node));
-        hook.signals.open.store(TRACING_A_SAMPLE, Relaxed);
+    #[inline(never)]
+    unsafe extern "C" fn begin_sample(hook: &Hook, real: &Slot, node: u32, has_node: bool) {
+        let span = [Span::between(false), Span::call(node)][usize::from(has_node)];
+        if let Some((begin, ..)) = hook.measuring.get() {
+            // SAFETY: it is the installed routine.
+            unsafe { begin(hook, real) };
+            (hook.traced.sample).set((hook.signals.open.load(Relaxed), has_node));
+            hook.signals.open.store(TRACING_A_SAMPLE, Relaxed);
+            Self::enter(hook, span);
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn call_sample(
+        a: Argument,
+        b: Argument,
+        c: Argument,
+        hook: &Hook,
+        real: &Slot,
+        function: NodeFunction,
+        span: Span,
+    ) -> usize {
+        let spanned = Spanned {
+            a,
+            hook,
+            function,
+            span,
+        };
+        let (a, function) = match PROFILES {
+            true => (
+                (&raw const spanned) as Argument,
+                call_in_span as NodeFunction,
+            ),
+            false => (a, function),
+        };
+        // SAFETY: it is the installed routine, the host vouches for its node, and `spanned`
+        // outlives the call.
+        unsafe {
+            match hook.measuring.get() {
+                Some((.., call)) => call(a, b, c, hook, real, function),
+                None => function(a, b, c),
+            }
+        }
     }
 }
 
-#[inline(never)]
-unsafe extern "C-unwind" fn call_sample(
+/// A node's function with its first argument, and the span that it is to run in.
+struct Spanned<'a> {
     a: Argument,
-    b: Argument,
-    c: Argument,
-    hook: &Hook,
-    real: &Slot,
+    hook: &'a Hook,
     function: NodeFunction,
-) -> usize {
-    // SAFETY: it is the installed routine, and the host vouches for its node.
+    span: Span,
+}
+
+unsafe extern "C-unwind" fn call_in_span(spanned: Argument, b: Argument, c: Argument) -> usize {
+    // SAFETY: `call_sample` passes one, and the host vouches for its node.
     unsafe {
-        match hook.measuring.get() {
-            Some((.., call)) => call(a, b, c, hook, real, function),
-            None => function(a, b, c),
-        }
+        let it = &*spanned.cast::<Spanned>();
+        enter_span(it.hook, it.span, false);
+        let packets = (it.function)(it.a, b, c);
+        leave_span(it.hook, packets as u32 == 0);
+        packets
     }
 }

@@ -7,6 +7,7 @@ use super::{Report, Row, failed};
 use crate::bundle::Column;
 use crate::error::Error;
 use crate::memory::Answer;
+use crate::metrics::MUCH_PREEMPTED;
 use crate::text::printable;
 
 /// Keeps a spreadsheet from running a name as a formula.
@@ -63,6 +64,10 @@ fn flags(report: &Report, row: &Row) -> String {
     let shown = row.remarks.iter().filter(|it| row.value(it.0).is_some());
     let flags = shown.map(|(at, remark)| format!("{}:{}", report.columns[*at].name, remark.key()));
     let warnings = row.warnings.iter().map(|text| text.replace(';', ","));
+    let time = report.times[row.instance].as_ref();
+    let preempted = time.filter(|it| it.most_preempted >= MUCH_PREEMPTED);
+    let warnings =
+        warnings.chain(preempted.map(|_| "its worker lost much time off the CPU".into()));
     as_text(&flags.chain(warnings).collect::<Vec<_>>().join(";")).into()
 }
 

@@ -208,7 +208,7 @@ pub(super) fn fill<'a>(
         } else {
             "all"
         };
-        filler.add(&sum.parts, sum.time, Some(name))?;
+        filler.add(&sum.parts, WorkerTime::sum(sum.times), Some(name))?;
     }
     for (instance, time) in after_sums {
         filler.add(&[instance], time, None)?;
@@ -222,14 +222,12 @@ pub(super) fn fill<'a>(
 struct Sum {
     /// For nodes just one, into which each is merged.
     parts: Vec<Instance>,
-    time: Option<WorkerTime>,
+    times: Vec<WorkerTime>,
 }
 
 impl Sum {
     fn add(&mut self, instance: Instance, time: Option<WorkerTime>, kind: Kind) {
-        if let Some(time) = time {
-            self.time.get_or_insert_default().add(time);
-        }
+        self.times.extend(time);
         if kind != Kind::Node {
             return self.parts.push(instance);
         }

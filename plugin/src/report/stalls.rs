@@ -1,15 +1,18 @@
 //! A watch's stalls as text: the worst and the latest, their sums, and each cause's remedy.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use crate::snapshot::stalls::{Cause, Stall, Stalls, Sum, Watched};
 use crate::text::{Align, printable, some_of, table, wrap};
 
 /// What stands for the node of what is in none.
 pub const BETWEEN: &str = "(between nodes)";
-/// So many of the worst are listed, and of the latest.
+/// So many of the worst are listed, and of the latest, and also the worst of each cause.
 const LISTED: usize = 10;
 const MOST_SUMS: usize = 20;
+/// A lesser cause is mentioned if it has this much of a stall.
+const NOTABLE_PERCENT: f64 = 20.0;
 
 /// What to do about a cause.
 pub fn remedy(cause: Cause) -> &'static str {
@@ -53,6 +56,9 @@ pub fn explanation(stall: &Stall) -> String {
     }
     match (stall.cause, &stall.by) {
         (Cause::Interrupt, Some(name)) => text += &format!(": {name}"),
+        (_, Some(task)) if task.starts_with("swapper/") => {
+            text += " with its CPU left idle, by a cgroup's quota or a move to another CPU";
+        }
         (_, Some(task)) => text += &format!(" by {task}"),
         _ => {}
     }
@@ -64,6 +70,12 @@ pub fn explanation(stall: &Stall) -> String {
             format!(", at {file}+{:#x}", code.offset)
         }
     }));
+    for (cause, part) in stall.parts.iter().filter(|it| *it.0 != stall.cause) {
+        let percent = 100.0 * part / stall.microseconds;
+        if percent >= NOTABLE_PERCENT {
+            text += &format!("; {percent:.0}% of it {}", cause.name());
+        }
+    }
     match stall.other_workers {
         0 => text,
         1 => format!("{text}; with 1 other worker"),
@@ -114,7 +126,12 @@ fn list(stalls: &[Stall]) -> String {
     let mut places: Vec<_> = (0..stalls.len()).collect();
     let older = stalls.len().saturating_sub(LISTED);
     places[..older].sort_by_key(|&place| Reverse(stalls[place].microseconds as u64));
-    places.drain(LISTED.min(older)..older);
+    // The machine's stalls must not crowd out the only one that has a source line.
+    let (mut rank, mut causes) = (0, BTreeSet::new());
+    places.retain(|&place| {
+        rank += 1;
+        causes.insert(stalls[place].cause) || rank <= LISTED || place >= older
+    });
     places.sort_unstable();
     let lines = places.iter().map(|&place| &stalls[place]).map(|stall| {
         [
@@ -174,7 +191,11 @@ fn notes(stalls: &Stalls) -> Vec<String> {
         ));
     }
     let idle = stalls.workers.iter().filter(|it| it.idle_sleeps > 0);
-    let idle = some_of(idle.map(|it| format!("{} of {}", it.idle_sleeps, it.worker)));
+    let idle = some_of(idle.map(|it| {
+        let longest = (it.longest_idle_sleep).map(|it| format!(" (the longest {it:.0} µs)"));
+        let longest = longest.unwrap_or_default();
+        format!("{} of {}{longest}", it.idle_sleeps, it.worker)
+    }));
     if !idle.is_empty() {
         notes.push(format!("Sleeps of idle workers are not stalls: {idle}."));
     }

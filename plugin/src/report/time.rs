@@ -6,6 +6,9 @@ use crate::text::{decimal, printable};
 /// A shorter empty poll is not worth a mention.
 const LONG_POLL_SECONDS: f64 = 1e-3;
 
+/// From this percentage on, the time between nodes may be worth a search.
+const MUCH_BETWEEN: f64 = 20.0;
+
 impl WorkerTime {
     /// As in `60.0% busy, 30.0% in empty polls, 10.0% between nodes`.
     pub fn summary(&self) -> String {
@@ -23,12 +26,15 @@ impl WorkerTime {
     /// The summary, its longest empty poll, and a warning if it lost much time.
     pub(super) fn note(&self) -> String {
         let mut note = self.summary() + ".";
+        if self.is_sampled && self.percentages().is_some_and(|it| it[2] >= MUCH_BETWEEN) {
+            note += " A rare long dispatch that was not sampled counts as between nodes.";
+        }
         let longest = self.longest_empty_poll.as_ref();
         if let Some((seconds, node)) = longest.filter(|it| it.0 >= LONG_POLL_SECONDS) {
             let (milliseconds, node) = (1e3 * seconds, printable(node));
             note += &format!(" An empty poll of {node} took {milliseconds:.1} ms.");
         }
-        if let Some(percent) = self.preempted_percent().filter(|&it| it >= MUCH_PREEMPTED) {
+        if let Some(percent) = Some(self.most_preempted).filter(|&it| it >= MUCH_PREEMPTED) {
             note += &format!(
                 " Warning: it waited for a CPU for {percent:.0}% of the time, and its times \
                  include those waits; give it a CPU of its own."

@@ -31,7 +31,7 @@ pub(crate) use row::Fold;
 pub(crate) use setup::{Draft, Setup};
 pub use start::{Start, Subject};
 pub(crate) use view::{View, place_of};
-pub(crate) use watch::{Selection, WORKER_BYTES, Watch};
+pub(crate) use watch::{Selection, Watch};
 
 use crate::bundle::Kind;
 use crate::error::Error;

@@ -4,12 +4,15 @@ use super::view::View;
 use crate::bundle::Pmu;
 use crate::error::{Code, Error};
 use crate::memory::{Reservation, Size};
+use crate::probe::Span;
 use crate::snapshot::Brevity;
 use crate::snapshot::samples::{Sample, Samples, WorkerSamples};
 use crate::sys::thread::lock;
 
 /// The kernel's `cpu-clock` and `task-clock`.
 const CLOCKS: [u64; 2] = [0, 1];
+/// For a worker that has not begun or ended a dispatch since the profile started.
+const UNKNOWN_NODE: &str = "(node unknown: no dispatch has ended)";
 /// The most that one worker's samples take, with their JSON.
 const SAMPLES_SIZE: Size = Size::new(2 << 20, 1024);
 
@@ -46,7 +49,10 @@ impl View {
                     // A node may have been registered since this command began.
                     let name = |id: u32| self.names.get(id as usize).cloned().unwrap_or("?".into());
                     Sample {
-                        node: span.node().map(name),
+                        node: match span {
+                            Span::UNKNOWN => Some(UNKNOWN_NODE.into()),
+                            _ => span.node().map(name),
+                        },
                         is_empty_poll: span.is_empty_poll(),
                         module,
                         address: found.map_or(address, |it| it.1),

@@ -24,6 +24,8 @@ struct Store {
     places: Places,
     /// The counts are those of the events that have been closed.
     totals: SampleTotals,
+    /// For how long its events had run when the client last asked.
+    taken_ns: u64,
 }
 
 impl SampleStore {
@@ -38,8 +40,14 @@ impl SampleStore {
     pub(super) fn close(&self, log: &Arc<SampleLog>) {
         log.event.disable();
         let mut store = lock(&self.0);
-        store.drain();
+        let (samples, was_full) = store.drain();
         add_counts(&mut store.totals, log);
+        // The kernel reports a loss with its next record, and there will be none.
+        if was_full {
+            let seconds = store.totals.running_ns.saturating_sub(store.taken_ns) as f64 / 1e9;
+            let due = (seconds * store.totals.frequency as f64) as u64;
+            store.totals.lost += due.saturating_sub(samples);
+        }
         store.open.retain(|other| !Arc::ptr_eq(other, log));
     }
 
@@ -52,23 +60,32 @@ impl SampleStore {
             .open
             .iter()
             .for_each(|log| add_counts(&mut totals, log));
+        store.taken_ns = totals.running_ns;
         (std::mem::take(&mut store.places), totals)
     }
 }
 
 impl Store {
-    fn drain(&mut self) {
+    /// Returns the number of records, and whether a ring was full.
+    fn drain(&mut self) -> (u64, bool) {
+        let (mut records, mut was_full) = (0, false);
         for log in &self.open {
-            log.drain(|span, record| match record {
-                Sampled::Sample { .. } if self.places.len() >= MOST_PLACES => self.totals.lost += 1,
-                Sampled::Sample { address, period } => {
-                    let sums = self.places.entry((span, address.unwrap_or(0))).or_default();
-                    *sums = [sums[0] + 1, sums[1].saturating_add(period)];
+            was_full |= log.drain(|span, record| {
+                records += 1;
+                match record {
+                    Sampled::Sample { .. } if self.places.len() >= MOST_PLACES => {
+                        self.totals.lost += 1
+                    }
+                    Sampled::Sample { address, period } => {
+                        let sums = self.places.entry((span, address.unwrap_or(0))).or_default();
+                        *sums = [sums[0] + 1, sums[1].saturating_add(period)];
+                    }
+                    Sampled::Lost(samples) => self.totals.lost += samples,
+                    Sampled::Throttled => self.totals.throttled += 1,
                 }
-                Sampled::Lost(samples) => self.totals.lost += samples,
-                Sampled::Throttled => self.totals.throttled += 1,
             });
         }
+        (records, was_full)
     }
 }
 

@@ -78,7 +78,7 @@ pub struct SampleTotals {
 pub struct Sample {
     /// None between nodes.
     pub node: Option<Arc<str>>,
-    /// Whether the dispatch returned no packet.
+    /// Whether the dispatch, or between nodes the one before, returned no packet.
     pub is_empty_poll: bool,
     /// An index of [`Samples::modules`].
     pub module: Option<usize>,

@@ -32,6 +32,8 @@ pub struct Stalls {
     pub last_number: u64,
     /// What the user should know.
     pub notes: Vec<String>,
+    /// The causes that the host cannot see.
+    pub hidden_causes: Vec<Cause>,
     /// Each worker that was watched.
     pub workers: Vec<Watched>,
     /// Of all the stalls that were examined.
@@ -89,6 +91,8 @@ pub struct Watched {
     pub worker_index: Option<u32>,
     /// Sleeps over the threshold that were no stalls, since it was idle.
     pub idle_sleeps: u64,
+    /// The microseconds of the longest of those, if it is known.
+    pub longest_idle_sleep: Option<f64>,
     /// Stalls in a dispatch that came too fast to be examined.
     pub unexamined_dispatches: u64,
     /// The same between two dispatches.
@@ -153,7 +157,7 @@ pub struct Stall {
     pub address: Option<u64>,
     /// The instruction that faulted or slept.
     pub code: Option<Code>,
-    /// The microseconds that the kernel's records give to each cause.
+    /// The microseconds of each cause. A fault's include up to 1 for entering and leaving the kernel.
     pub parts: BTreeMap<Cause, f64>,
     /// Whether some of those records were lost.
     pub is_incomplete: bool,
@@ -245,6 +249,11 @@ impl Sum {
 }
 
 impl Watched {
+    pub(crate) fn add_idle_sleep(&mut self, microseconds: f64) {
+        self.idle_sleeps += 1;
+        self.longest_idle_sleep = Some(microseconds.max(self.longest_idle_sleep.unwrap_or(0.0)));
+    }
+
     /// Its stalls that are in no sum.
     pub fn unexamined(&self) -> u64 {
         (self.unexamined_dispatches).saturating_add(self.unexamined_gaps)
@@ -286,6 +295,7 @@ impl Stalls {
             if let Some(old) = workers.get(&key(worker)) {
                 let less = |count: &mut u64, by| *count = count.saturating_sub(by);
                 less(&mut worker.idle_sleeps, old.idle_sleeps);
+                (worker.longest_idle_sleep).take_if(|it| Some(*it) == old.longest_idle_sleep);
                 less(&mut worker.unexamined_dispatches, old.unexamined_dispatches);
                 less(&mut worker.unexamined_gaps, old.unexamined_gaps);
             }

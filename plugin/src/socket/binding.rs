@@ -109,16 +109,20 @@ fn stale(owner: u32) -> String {
 
 /// For a socket that this user may not connect to: why it is there, if no host seems to have it.
 pub(super) fn left_behind(path: &Path) -> Option<String> {
-    let (owner, name) = (fs::metadata(path).ok()?.uid(), path.file_name()?.to_str()?);
+    let (owner, path) = (fs::metadata(path).ok()?.uid(), path.canonicalize().ok()?);
     let sockets = crate::machine::read("/proc/net/unix")?;
     // It lists each under the path that its host gave, which may have been a relative one.
-    let is_it = |line: &str| {
-        line.strip_suffix(name)
-            .is_some_and(|it| it.ends_with([' ', '/']))
+    let mut listed = sockets.lines().filter_map(|line| {
+        let seventh = line.split_whitespace().nth(6)?;
+        Some(Path::new(line.split_once(&format!(" {seventh} "))?.1))
+    });
+    let is_it = |it: &Path| match it.is_absolute() {
+        true => it.canonicalize().is_ok_and(|it| it == path),
+        false => it.file_name() == path.file_name(),
     };
-    (!sockets.lines().any(is_it)).then(|| {
+    (!listed.any(is_it)).then(|| {
         format!(
-            "{}. Nothing in this network namespace listens on it",
+            "unless its host is in another network namespace, {}",
             stale(owner)
         )
     })

@@ -37,7 +37,9 @@ impl Client {
             ErrorKind::PermissionDenied => Error::new(
                 Code::Permission,
                 match left_behind(path) {
-                    Some(why) => format!("no host listens at {shown}: {why}"),
+                    Some(why) => format!(
+                        "no host listens at {shown} that this user may reach: run as the host's user, or as root. But {why}"
+                    ),
                     None => {
                         format!("cannot use {shown}: {error}. Run as the host's user, or as root")
                     }

@@ -172,6 +172,20 @@ fn intels_repository_loads_by_its_mapfile() {
 }
 
 #[test]
+fn intels_lists_with_no_mapfile_or_a_broken_one_load_with_a_warning() {
+    let bench = Bench::new(SKYLAKE);
+    let list = json!({"Events": [{"EventName": "E", "EventCode": "0x1"}]});
+    bench.write("copy/SPR/server_core.json", &list);
+    let note = || bench.load("copy/SPR", None).unwrap().summary().notes[0].clone();
+    assert_mentions(&note(), &["no mapfile.csv"]);
+    bench.write(
+        "copy/mapfile.csv",
+        "Family-model;Version\nGenuineIntel-6-8F;V1\n",
+    );
+    assert_mentions(&note(), &["not known that these files are for this CPU"]);
+}
+
+#[test]
 fn intels_folder_for_another_cpu_loads_with_the_warning() {
     let bench = intels_lists(SKYLAKE);
     assert_mentions(&bench.refusal(""), &["mapfile.csv", SKYLAKE]);

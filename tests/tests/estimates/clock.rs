@@ -108,6 +108,44 @@ fn a_workers_time_is_divided_as_it_was_spent() {
 }
 
 #[test]
+fn a_thread_with_no_packets_is_not_in_the_merged_time() {
+    let (perfmon, mut worker, node) = host();
+    thread::scope(|scope| {
+        let (attached, has_attached) = std::sync::mpsc::channel();
+        let (_stay, ended) = std::sync::mpsc::channel::<()>();
+        let perfmon = &perfmon;
+        scope.spawn(move || {
+            let _timers = perfmon.attach_worker("timers").unwrap();
+            attached.send(()).unwrap();
+            ended.recv().unwrap_err();
+        });
+        has_attached.recv().unwrap();
+        ok(perfmon, "perfmon start bundle runtime every 1");
+        (0..500).for_each(|_| _ = timed(&mut worker, node, || spin(500)));
+        ok(perfmon, "perfmon stop");
+    });
+    let busy = |words| statistics(&perfmon, words)["instances"][0]["busy_percent"].clone();
+    assert!(busy("").is_f64() && busy("merged") == busy(""));
+}
+
+#[test]
+fn a_rare_long_node_makes_the_shares_rough() {
+    let (perfmon, mut worker, node) = host();
+    let rare = perfmon.register_node("rare").unwrap();
+    ok(&perfmon, "perfmon start bundle runtime every 1000");
+    for _ in 0..10 {
+        (0..10_000).for_each(|_| _ = timed(&mut worker, node, || spin(1)));
+        timed(&mut worker, rare, || sleep(20, 1));
+    }
+    let instance = &statistics(&perfmon, "")["instances"][0];
+    let is_unknown = instance["busy_percent"].is_null();
+    assert!(
+        is_unknown || instance["time_is_rough"] == true,
+        "{instance}"
+    );
+}
+
+#[test]
 fn a_worker_that_shares_its_cpu_is_warned_of_and_one_that_sleeps_has_lost_nothing() {
     let pin = || {
         assert!(core_affinity::set_for_current(core_affinity::CoreId {

@@ -1,11 +1,13 @@
 //! Each sample goes to the right node, at the right cost.
 
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use perfmon_tests::c_host::signal_process;
 use perfmon_tests::demo::wait_for;
-use perfmon_tests::product::assert_has;
+use perfmon_tests::product::{assert_has, run};
+use perfmon_tests::scripted::{Scripted, spin};
 use serde_json::{Value, json};
 
 use crate::support::{SHORT, host, line_of, percent, short_profile, sum};
@@ -82,6 +84,13 @@ fn an_event_that_never_happens_has_too_few_samples() {
 
 #[test]
 fn samples_that_a_stopped_client_lost_are_shown() {
+    lose_samples(Duration::from_secs(1));
+    // The kernel has no later record with which to report these.
+    lose_samples(Duration::ZERO);
+}
+
+/// The profile goes on for this long after the loss.
+fn lose_samples(rest: Duration) {
     let host = host(&[]);
     let mut client = host.perfmon("profile --event cpu-clock --rate 1999 --seconds 600 --json");
     let client = client.stdout(Stdio::piped()).spawn().unwrap();
@@ -100,9 +109,12 @@ fn samples_that_a_stopped_client_lost_are_shown() {
     signal_process(client.id(), libc::SIGSTOP);
     // A ring holds 1.4 seconds.
     run_for(2.5);
-    signal_process(client.id(), libc::SIGCONT);
-    std::thread::sleep(Duration::from_secs(1));
+    if !rest.is_zero() {
+        signal_process(client.id(), libc::SIGCONT);
+        std::thread::sleep(rest);
+    }
     signal_process(client.id(), libc::SIGINT);
+    signal_process(client.id(), libc::SIGCONT);
     let profile: Value =
         serde_json::from_slice(&client.wait_with_output().unwrap().stdout).unwrap();
     assert!(profile["lost"].as_u64().unwrap() > 500, "{profile}");
@@ -121,4 +133,82 @@ fn nodes_and_workers_can_be_chosen() {
     let of_none = |option| host.command(&format!("profile --seconds 0.3 {option} none"));
     assert_has(&of_none("--worker"), &["No worker matches"]);
     assert_has(&of_none("--node"), &["No node with samples matches"]);
+}
+
+#[test]
+fn shares_are_of_the_events_and_not_of_the_samples() {
+    fn fault(pages: usize) -> u32 {
+        let mut memory = memmap2::MmapMut::map_anon(pages * 4096).unwrap();
+        memory.chunks_mut(4096).for_each(|page| page[0] = 1);
+        std::hint::black_box(&memory[..]);
+        1
+    }
+    // They take turns at length, so that the kernel's period follows each one's rate.
+    let heavy = |_| (0..1000).map(|_| fault(99)).sum();
+    let light = |_| (0..1000).map(|_| fault(1) * spin(300)).sum();
+    let host = Scripted::start("w0", &[("heavy", heavy), ("light", light)]);
+    let words = "profile --event page-faults --rate 1999 --seconds 4 --json";
+    let profile: Value = run(host.perfmon().args(words.split(' '))).parse().unwrap();
+    let of = |node: &str| sum(&profile, "percent", |row| row["node"] == node);
+    let share = 100.0 * of("heavy") / (of("heavy") + of("light"));
+    assert!(share > 95.0, "{share}% where the truth is 99");
+}
+
+#[test]
+fn a_bundles_system_calls_are_no_nodes() {
+    for form in ["pair", "call"] {
+        let host = host(&[form]);
+        host.command("start bundle page-faults type node every 1");
+        let profile = host.json("profile --event cpu-clock --rate 1999 --seconds 2 --json");
+        let is_read = |row: &Value| {
+            row["module"]
+                .as_str()
+                .is_some_and(|it| it.contains("libc."))
+        };
+        let reads = |is_between| {
+            sum(&profile, "samples", |row| {
+                is_read(row) && row["node"].is_null() == is_between
+            })
+        };
+        assert!(reads(true) > 0.0 && reads(false) == 0.0, "{profile}");
+    }
+}
+
+#[test]
+fn a_worker_that_is_stuck_in_a_node_still_shows_its_function() {
+    static IS_STUCK: AtomicBool = AtomicBool::new(false);
+    let stick = |round| {
+        IS_STUCK.store(round == 0, Relaxed);
+        while IS_STUCK.load(Relaxed) {
+            std::hint::spin_loop();
+        }
+        1
+    };
+    let host = Scripted::start("w0", &[("stuck", stick)]);
+    wait_for("the node", || IS_STUCK.load(Relaxed).then_some(()));
+    let output = host
+        .perfmon()
+        .args(SHORT.split(' '))
+        .arg("--lines")
+        .output();
+    IS_STUCK.store(false, Relaxed);
+    let text = String::from_utf8(output.unwrap().stdout).unwrap();
+    assert_has(&text, &["(node unknown", "shares.rs:"]);
+}
+
+#[test]
+fn a_host_that_dies_leaves_what_was_sampled() {
+    let host = host(&[]);
+    let mut client = host.perfmon("profile --event cpu-clock --rate 1999 --seconds 600");
+    let client = client.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let client = client.spawn().unwrap();
+    wait_for("the profile", || {
+        (host.perf_descriptors() > 0).then_some(())
+    });
+    std::thread::sleep(Duration::from_millis(1500));
+    host.signal(libc::SIGKILL);
+    let output = client.wait_with_output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert_has(&text, &["acl: ", "shared_helper", "ended early"]);
+    assert_eq!(output.status.code(), Some(1));
 }

@@ -112,6 +112,59 @@ fn new_nodes_are_priced_and_lead_the_rows() {
 }
 
 #[test]
+fn a_new_node_is_priced_however_often_packets_pass_it() {
+    for (visits, change) in [(2.0, 50.0), (20.0, 500.0)] {
+        let after = with(vec![LOOKUP, INPUT, REWRITE, OUTPUT, ("acl", 1.0, visits)].leak());
+        let result = from_base(after).expect("regression", [1, 1]);
+        assert_near(&result["total"]["change"], change);
+        assert_near(&result["rows"][1]["contribution"], 0.0);
+    }
+}
+
+#[test]
+fn long_calls_that_one_node_alone_has_are_its_cost() {
+    // It loses 20 ms for each 800 calls of 256 packets.
+    let lost = 2e7 / (800.0 * 256.0);
+    let sweeping = |sweeps, nodes| Run {
+        sweeps,
+        ..with(nodes)
+    };
+    let result = from_base(sweeping("input", &NODES)).expect("regression", [1, 1]);
+    assert_near(&result["rows"][0]["b"], NODE_NS + lost);
+    let new = sweeping(
+        "expiry",
+        &[LOOKUP, INPUT, REWRITE, OUTPUT, ("expiry", 0.01, 1.0)],
+    );
+    let result = from_base(new).expect("regression", [1, 1]);
+    assert_near(&result["rows"][0]["b"], lost);
+    Sides::new(&[new], &[new]).expect("same", [0, 0]);
+}
+
+#[test]
+fn what_the_costs_leave_out_is_named_and_fails_strict() {
+    let polling = Run {
+        polls: "timers",
+        ..with(&[LOOKUP, INPUT, REWRITE, OUTPUT, ("timers", 1.0, 1.0)])
+    };
+    for (after, warning) in [
+        (polling, "timers: its empty polls"),
+        (Run { drops: 80, ..BASE }, "samples were dropped"),
+    ] {
+        let result = from_base(after).expect("same", [0, 1]);
+        assert!(result["warnings"].to_string().contains(warning), "{result}");
+    }
+    Sides::new(&[polling], &[polling]).expect("same", [0, 0]);
+}
+
+#[test]
+fn strict_fails_just_when_the_interval_passes_the_limit() {
+    let levels = [0.98, 0.99, 1.0, 1.01, 1.02];
+    Sides::new(&runs(&levels, 1.0), &runs(&levels, 1.045)).expect("slower", [0, 1]);
+    let levels = [0.97, 0.985, 1.0, 1.015, 1.03];
+    Sides::new(&runs(&levels, 1.0), &runs(&levels, 0.975)).expect("unclear", [0, 0]);
+}
+
+#[test]
 fn a_renamed_node_fails_only_if_it_is_slower() {
     from_base(with(&[("find", 1.0, 1.0), INPUT, REWRITE, OUTPUT])).expect("same", [0, 0]);
     let slower = from_base(with(&[("find", 3.0, 1.0), INPUT, REWRITE, OUTPUT]));
@@ -166,11 +219,15 @@ fn comparing_nothing_is_an_error() {
         let (status, text) = Sides::new(&[before], &[after]).diff(&[]);
         assert!(status == 2 && text.contains("no traffic"), "{text}");
     }
-    from_base(Run {
+    let (status, text) = from_base(Run {
         intervals: 2,
         ..BASE
     })
-    .expect("too_few_data", [0, 1]);
+    .diff(&[]);
+    assert!(
+        status == 2 && text.contains("too few data to compare any node"),
+        "{text}"
+    );
 }
 
 #[test]

@@ -262,6 +262,21 @@ fn a_workers_busy_time_is_kept_through_looks_that_find_no_sample() {
 }
 
 #[test]
+fn it_takes_its_own_threshold_once_nobody_wants_another() {
+    let (perfmon, _worker, _) = local::host();
+    let folder = TempDir::new().unwrap();
+    perfmon.listen(&folder.path().join("socket")).unwrap();
+    let mut program = product::perfmon();
+    program.env("PERFMON_SOCKET", folder.path().join("socket"));
+    local::ok(&perfmon, "perfmon watch stalls over 5000000");
+    let mut exporter = Exporter::start(program, &["--stalls=1000"]);
+    let mut threshold = || exporter.scrape(true)["perfmon_stall_threshold_seconds"];
+    assert_eq!(threshold(), 5.0);
+    local::ok(&perfmon, "perfmon watch off");
+    wait_for("its threshold", || (threshold() == 0.001).then_some(()));
+}
+
+#[test]
 fn stalls_and_call_times_are_served_and_the_watch_is_kept_on() {
     let (perfmon, mut worker, node) = local::host();
     let folder = TempDir::new().unwrap();

@@ -33,6 +33,11 @@ pub struct Run {
     pub unmeasured: f64,
     /// Whether each node loses 20 ms in one call of every interval.
     pub is_preempted: bool,
+    /// The node that alone does so, and one whose empty polls take half of the time.
+    pub sweeps: &'static str,
+    pub polls: &'static str,
+    /// The samples that each node drops in an interval, beside its 800.
+    pub drops: u64,
     /// How far an interval's times stray, up to 1.
     pub noise: f64,
     pub cpu: &'static str,
@@ -53,6 +58,9 @@ pub const BASE: Run = Run {
     hook: 1.0,
     unmeasured: 0.0,
     is_preempted: false,
+    sweeps: "",
+    polls: "",
+    drops: 0,
     noise: 0.01,
     cpu: "GenuineIntel-6-8F-8",
     core: None,
@@ -71,7 +79,11 @@ impl Run {
         let times = json!({"buckets": [[buckets[0], 784], [buckets[1], 16]], "longest": 1 << 20});
         let stray = 1.0 + self.noise * ((interval * 7 % 11) as f64 / 5.0 - 1.0);
         let factor = stray * time * self.all * if name == "lookup" { self.lookup } else { 1.0 };
-        let lost = if self.is_preempted { 2e7 } else { 0.0 };
+        let lost = if self.is_preempted || name == self.sweeps {
+            2e7
+        } else {
+            0.0
+        };
         let tally = |part: Value, batches: &[u64], each: u64, lost: f64| {
             let (calls, packets) = (
                 each * batches.len() as u64,
@@ -88,9 +100,16 @@ impl Run {
             let class = batch.next_power_of_two().ilog2();
             tally(json!({"batch": class}), &[batch], 8 * each, first(index))
         });
+        if name == self.polls {
+            let tally = json!({"group": 0, "part": "empty", "samples": 500, "packets": 0,
+                               "weight": 500, "weighted_packets": 0, "counts": [5e7], "own": [0]});
+            return json!({"name": name, "calls": 0, "empty_polls": 500, "packets": 0,
+                          "times": {"buckets": [], "longest": 0}, "tallies": [tally],
+                          "drops": {"moved": 0, "off_pmu": 0, "unreadable": 0}});
+        }
         json!({"name": name, "calls": 8 * each * self.batches.len() as u64, "empty_polls": 0,
                "packets": 8 * each * self.batches.iter().sum::<u64>(), "times": times,
-               "drops": {"moved": 0, "off_pmu": 0, "unreadable": 0},
+               "drops": {"moved": 0, "off_pmu": self.drops, "unreadable": 0},
                "tallies": replicates.chain(classes).collect::<Value>()})
     }
 

@@ -155,6 +155,46 @@ fn a_worker_that_sleeps_for_want_of_work_has_not_stalled() {
 }
 
 #[test]
+fn a_busy_pollers_sleep_is_a_stall_even_after_an_empty_round() {
+    let _alone = alone();
+    let stalls = watch(&start(&["call", "poller"]), "");
+    for node in [json!("timers"), Value::Null] {
+        // A busy machine stops it just before a few, or makes them wait for the CPU.
+        let found = count(&stalls, |it| it["node"] == node && it["cause"] == "slept");
+        assert!(found >= 80, "{} {}", stalls["sums"], stalls["workers"]);
+    }
+}
+
+#[test]
+fn one_idle_sleep_hides_no_later_storm() {
+    let _alone = alone();
+    let stalls = watch(&start(&["call", "restless", "1000000"]), "over 1");
+    let (total, workers) = (stalls["total"].as_u64(), &stalls["workers"]);
+    assert!(total >= Some(1_000_000), "{total:?} {workers}");
+}
+
+#[test]
+fn privilege_shows_the_faults_of_a_system_call() {
+    if !is_root() {
+        return skip("faults in a system call", "it needs root");
+    }
+    let _alone = alone();
+    let (perfmon, mut worker, node) = local::host();
+    let mut pages = memmap2::MmapMut::map_anon(400 << 12).unwrap();
+    pages.advise(memmap2::Advice::NoHugePage).unwrap();
+    let mut zeros = std::fs::File::open("/dev/zero").unwrap();
+    ok(&perfmon, "perfmon watch stalls");
+    worker.begin(node);
+    std::io::Read::read_exact(&mut zeros, &mut pages).unwrap();
+    worker.end(1);
+    let stalls: Value = ok(&perfmon, "show perfmon stalls json").parse().unwrap();
+    assert!(
+        listed(&stalls)[0]["faults"].as_u64() >= Some(400),
+        "{stalls}"
+    );
+}
+
+#[test]
 fn workers_that_stall_at_one_moment_are_said_to() {
     let _alone = alone();
     let host = start(&["pair", "barrier"]);

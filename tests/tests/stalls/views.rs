@@ -42,6 +42,23 @@ fn diagnose_reports_each_stall_that_the_demo_plants() {
 }
 
 #[test]
+fn diagnose_reports_the_stalls_of_the_costliest_node_and_of_a_rare_one() {
+    fn nap() -> u32 {
+        std::thread::sleep(std::time::Duration::from_micros(300));
+        1
+    }
+    let _alone = alone();
+    let nat = |round| match round % 10_000 {
+        0 => nap(),
+        _ => spin(20),
+    };
+    let flush = |round| if round % 10_000 == 5000 { nap() } else { 0 };
+    let host = Scripted::start("w0", &[("rx", |_| spin(2)), ("nat", nat), ("flush", flush)]);
+    let text = run(host.perfmon().args(["diagnose", "--seconds", "3"]));
+    assert_has(&text, &["nat stalls in a sleep", "flush stalls in a sleep"]);
+}
+
+#[test]
 fn top_shows_the_latest() {
     let _alone = alone();
     let demo = Demo::start(&["--plant", "stall:slept"]);

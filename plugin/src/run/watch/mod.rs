@@ -19,7 +19,7 @@ use crate::error::{Code, Error};
 use crate::machine::Machine;
 use crate::memory::{self, Reservation, Size};
 use crate::probe::StallLog;
-use crate::snapshot::stalls::{Stall, Stalls};
+use crate::snapshot::stalls::{Cause, Stall, Stalls};
 use crate::sys::thread::lock;
 use crate::workers::{NameList, WorkerInfo};
 use clocks::Clocks;
@@ -34,8 +34,9 @@ const QUICK_FILL: f64 = 0.25;
 /// The most that a copy of a stall takes, and of a sum.
 const STALL_SIZE: Size = Size::new(2560, 10);
 const SUM_SIZE: Size = Size::new(256, 1);
-/// The most that a worker's queue, records and stalls take.
-pub(crate) const WORKER_BYTES: usize = 2 << 20;
+/// The most that a worker's queue and records take, and the stalls of each of the first four.
+const WORKER_BYTES: usize = 2 << 20;
+const STORE_BYTES: usize = 6 << 20;
 
 /// Which stalls to list. The sums are always of all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -77,6 +78,11 @@ impl Watch {
             newcomers: Mutex::default(),
             kept: Mutex::default(),
         }
+    }
+
+    /// The most memory that a watch of so many workers takes.
+    pub fn bytes(workers: usize) -> usize {
+        workers * WORKER_BYTES + workers.min(4) * STORE_BYTES
     }
 
     /// For each worker.
@@ -178,6 +184,11 @@ impl Watch {
             ..Stall::clone(stall)
         }));
         (answer.format, answer.over) = (1, self.over);
+        answer.hidden_causes = Vec::from_iter(Cause::ALL.into_iter().filter(|cause| match cause {
+            Cause::Unexplained => false,
+            Cause::Interrupt => !self.plan.sees_interrupts(),
+            _ => self.plan.descriptors() == 0,
+        }));
         answer.notes.extend(self.plan.note.clone());
         Ok(answer)
     }

@@ -11,8 +11,10 @@ use crate::snapshot::stalls::Cause;
 const MOST_SPANS: usize = 4096;
 /// The most that entering and leaving the kernel is taken to add to a fault, in nanoseconds.
 const FAULT_ENTRY: u64 = 1000;
-/// If records were lost, those of this many nanoseconds are enough to judge by.
-const ENOUGH_SEEN: u64 = 500_000;
+/// Old faults that are fewer nanoseconds apart are kept as one span.
+const NEAR: u64 = 20_000;
+/// The most old spans, and the most times whose records are lost.
+const MOST_OLD: usize = 256;
 /// The nanoseconds over which a worker's share of sleep is taken.
 const SLEEP_MEMORY: f64 = 1e9;
 
@@ -29,7 +31,9 @@ pub(super) struct Span {
     pub code: u64,
     /// What a fault touched.
     pub address: u64,
-    pub is_major: bool,
+    /// It is 1, except for old faults.
+    pub count: u32,
+    pub major_faults: u32,
     /// For a sleep: which it is, and whether the worker had lately slept more than it had run.
     pub sleep: (u64, bool),
 }
@@ -47,14 +51,18 @@ pub(super) struct Evidence<'a> {
 pub(super) struct Timeline {
     /// In the order of their ends.
     spans: VecDeque<Span>,
+    /// Those before them, for the sake of a stall that has more.
+    old: VecDeque<Span>,
     /// Those that have not ended. The next switch fills in `leaving`.
     fault: Option<Span>,
     leaving: Span,
     off_cpu: Option<Span>,
     interrupt: Option<(Span, u32)>,
-    /// The latest times whose records are lost, and the time up to which all are.
-    unseen: VecDeque<Range<u64>>,
+    /// The latest times whose records are lost, each with the kernel's count of its faults.
+    unseen: VecDeque<(Range<u64>, u64)>,
+    /// Before this time, spans may be missing or joined.
     forgotten: u64,
+    faults: u64,
     latest: u64,
     sleeps: Sleeps,
 }
@@ -98,11 +106,13 @@ impl Timeline {
         let begin = |cause| Span {
             cause,
             time: now..now,
+            count: 1,
             ..Span::default()
         };
         match traced {
             Traced::FaultBegan { address, code } => {
                 let span = begin(Cause::PageFaults);
+                self.faults += 1;
                 self.fault = Some(Span {
                     address,
                     code,
@@ -110,8 +120,9 @@ impl Timeline {
                 });
             }
             Traced::FaultEnded { is_major } => {
-                if let Some(span) = self.fault.take() {
-                    self.end_fault(Span { is_major, ..span }, now);
+                if let Some(mut span) = self.fault.take() {
+                    span.major_faults = is_major.into();
+                    self.end_fault(span, now);
                 }
             }
             Traced::LeavesAt(code) => self.leaving.code = code,
@@ -150,11 +161,13 @@ impl Timeline {
         self.latest = now;
     }
 
-    /// Records from the latest one until `now` may be lost.
-    pub fn lose_until(&mut self, now: u64) {
-        self.unseen.push_back(self.latest..now);
-        if self.unseen.len() > MOST_SPANS / 16 {
-            let oldest = self.unseen.pop_front().unwrap_or_default();
+    /// Records from the latest one until `now` may be lost. `faults` is the kernel's count of all.
+    pub fn lose_until(&mut self, now: u64, faults: Option<u64>) {
+        let lost = faults.unwrap_or(0).saturating_sub(self.faults);
+        self.faults += lost;
+        self.unseen.push_back((self.latest..now, lost));
+        if self.unseen.len() > MOST_OLD {
+            let (oldest, _) = self.unseen.pop_front().unwrap_or_default();
             self.forgotten = self.forgotten.max(oldest.end);
         }
         (self.fault, self.off_cpu, self.interrupt) = (None, None, None);
@@ -182,13 +195,31 @@ impl Timeline {
 
     fn push(&mut self, span: Span) {
         self.spans.push_back(span);
-        if self.spans.len() >= MOST_SPANS {
-            let oldest = self.spans.pop_front().unwrap_or_default();
-            self.forgotten = self.forgotten.max(oldest.time.end);
+        if self.spans.len() < MOST_SPANS {
+            return;
+        }
+        let span = self.spans.pop_front().unwrap_or_default();
+        self.forgotten = self.forgotten.max(span.time.end);
+        let is_continued = |last: &&mut Span| {
+            [last.cause, span.cause] == [Cause::PageFaults; 2]
+                && span.time.start < last.time.end + NEAR
+        };
+        if let Some(last) = self.old.back_mut().filter(is_continued) {
+            (last.time.end, last.own) = (span.time.end, last.own + span.own);
+            last.count = last.count.saturating_add(1);
+            last.major_faults = last.major_faults.saturating_add(span.major_faults);
+            return;
+        }
+        self.old.push_back(span);
+        if self.old.len() > MOST_OLD {
+            // A long one may yet be most of a stall.
+            let shortest = (0..MOST_OLD / 2).min_by_key(|&place| self.old[place].own);
+            self.old.remove(shortest.unwrap_or(0));
         }
     }
 
-    /// A cause must take half of a stall; or a quarter, if it would have been none without that.
+    /// A cause must take a quarter of a stall, and more than any other. With the others it must take
+    /// half, unless there would have been no stall without it.
     pub fn explain(&self, stall: &Range<u64>, threshold: u64) -> Evidence<'_> {
         let first = (self.spans).partition_point(|it| it.time.end < stall.start);
         // The worker reads its clock outside any span, so each is wholly in a stall or not at all.
@@ -196,27 +227,39 @@ impl Timeline {
             let middle = it.time.start.midpoint(it.time.end);
             (middle < stall.end).then_some((middle >= stall.start).then_some(it))
         });
-        let spans: Vec<_> = spans.flatten().collect();
-        let length = stall.end - stall.start;
-        let known = stall.start.max(self.forgotten)..stall.end;
-        let overlap = |it: &Range<u64>| (it.start.max(known.start)..it.end.min(known.end)).count();
-        let lost: usize = self.unseen.iter().map(overlap).sum();
-        let seen = overlap(&known).saturating_sub(lost) as u64;
+        let is_old = stall.start < self.forgotten;
+        let overlap = |it: &Range<u64>| {
+            it.end
+                .min(stall.end)
+                .saturating_sub(it.start.max(stall.start))
+        };
+        let is_inside = |it: &&Span| 10 * overlap(&it.time) > 9 * (it.time.end - it.time.start);
+        let old = self.old.iter().take_while(|_| is_old).filter(is_inside);
+        let spans: Vec<_> = old.chain(spans.flatten()).collect();
 
         let mut parts = BTreeMap::<_, u64>::new();
         for span in &spans {
             *parts.entry(span.cause).or_default() += span.own;
         }
+        let unseen = self.unseen.iter().filter(|it| overlap(&it.0) > 0);
+        // Faults whose records are lost were still counted, and took as long as the others.
+        if let Some(part) = parts.get_mut(&Cause::PageFaults) {
+            let faults = spans.iter().filter(|it| it.cause == Cause::PageFaults);
+            let each = *part / faults.map(|it| u64::from(it.count)).sum::<u64>();
+            let lost = (unseen.clone()).map(|it| overlap(&it.0).min(it.1.saturating_mul(each)));
+            *part += lost.sum::<u64>();
+        }
+        let length = stall.end - stall.start;
         parts.values_mut().for_each(|it| *it = length.min(*it));
+        let all: u64 = parts.values().sum();
         let largest = parts.iter().max_by_key(|it| it.1).filter(|&(_, &part)| {
-            let is_most = 2 * part >= seen && seen >= ENOUGH_SEEN.min(length / 2);
-            is_most || 2 * part >= length || 4 * part >= length && length - part <= threshold
+            4 * part >= length && (2 * all >= length || length - part <= threshold)
         });
         Evidence {
             cause: largest.map_or(Cause::Unexplained, |(&cause, _)| cause),
             parts,
             spans,
-            is_incomplete: seen < length,
+            is_incomplete: is_old || unseen.count() > 0,
         }
     }
 }
@@ -229,5 +272,61 @@ impl Evidence<'_> {
             Cause::PageFaults => own.nth(own.clone().count() / 2),
             _ => own.max_by_key(|it| it.own),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each takes a microsecond in the kernel's records, and another to come and go.
+    fn fault(timeline: &mut Timeline, now: &mut u64, count: u64) {
+        for _ in 0..count {
+            let (address, code) = (4096, 1);
+            timeline.add(*now, Traced::FaultBegan { address, code });
+            timeline.add(*now + 1000, Traced::FaultEnded { is_major: false });
+            *now += 2000;
+        }
+    }
+
+    fn sleep(timeline: &mut Timeline, now: &mut u64, length: u64) {
+        let is_preempted = false;
+        timeline.add(*now, Traced::LeftCpu { is_preempted });
+        *now += length;
+        timeline.add(*now, Traced::GotCpu);
+    }
+
+    #[test]
+    fn many_faults_do_not_push_out_the_sleep_before_them() {
+        for (length, cause) in [(500_000_000, Cause::Slept), (5_000_000, Cause::PageFaults)] {
+            let (mut timeline, mut now) = (Timeline::new(0), 0);
+            sleep(&mut timeline, &mut now, length);
+            fault(&mut timeline, &mut now, 30_000);
+            let evidence = timeline.explain(&(0..now), 100_000);
+            assert_eq!(evidence.cause, cause);
+            let parts = [(Cause::PageFaults, 60_000_000), (Cause::Slept, length)];
+            assert_eq!(evidence.parts, parts.into());
+        }
+    }
+
+    #[test]
+    fn time_without_records_goes_to_faults_only_as_far_as_the_kernel_counted_them() {
+        for (lost, cause) in [(100, Cause::Unexplained), (14_000, Cause::PageFaults)] {
+            let (mut timeline, mut now) = (Timeline::new(0), 0);
+            fault(&mut timeline, &mut now, 1000);
+            timeline.lose_until(30_000_000, Some(1000 + lost));
+            let evidence = timeline.explain(&(0..30_000_000), 100_000);
+            assert_eq!((evidence.cause, evidence.is_incomplete), (cause, true));
+        }
+    }
+
+    #[test]
+    fn a_stall_of_two_causes_has_the_larger() {
+        let (mut timeline, mut now) = (Timeline::new(0), 0);
+        fault(&mut timeline, &mut now, 1000);
+        sleep(&mut timeline, &mut now, 2_100_000);
+        assert_eq!(timeline.explain(&(0..5_000_000), 0).cause, Cause::Slept);
+        let longer = timeline.explain(&(0..9_000_000), 0);
+        assert_eq!(longer.cause, Cause::Unexplained);
     }
 }

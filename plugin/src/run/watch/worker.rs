@@ -34,6 +34,8 @@ pub(super) struct WatchedWorker {
     unqueued: [[u64; 2]; 2],
     /// The numbers of the last long sleep, among the dispatches and among all sleeps.
     last_sleep: (u64, u64),
+    /// Whether most of its latest long pauses were idle sleeps.
+    is_idling: bool,
 }
 
 /// What all workers' examinations share.
@@ -47,6 +49,9 @@ pub(super) struct Examination<'a> {
     pub modules: &'a mut Modules,
     pub has_fresh_modules: bool,
 }
+
+/// The microseconds for which a worker slept for want of work.
+struct IdleSleep(f64);
 
 fn microseconds(nanoseconds: i64) -> f64 {
     nanoseconds as f64 / 1e3
@@ -65,6 +70,7 @@ impl WatchedWorker {
             examined: 0,
             unqueued: [[0; 2]; 2],
             last_sleep: (0, 0),
+            is_idling: false,
         }
     }
 
@@ -79,7 +85,8 @@ impl WatchedWorker {
             })
         });
         if ring >= 1.0 {
-            self.timeline.lose_until(Clocks::now().raw);
+            let faults = self.trace.as_ref().and_then(ThreadTrace::faults);
+            self.timeline.lose_until(Clocks::now().raw, faults);
         }
         queue.max(ring)
     }
@@ -88,6 +95,7 @@ impl WatchedWorker {
     pub fn examine(&mut self, with: &mut Examination, takes_all: bool) {
         let info = &self.info;
         let row = *(self.row).get_or_insert_with(|| with.store.row_for(&info.name, info.index));
+        let (mut stalls, mut sleeps) = (0, 0);
         while let Some(&Queued {
             dispatch, marks, ..
         }) = self.dispatches.get(self.examined)
@@ -98,8 +106,14 @@ impl WatchedWorker {
             }
             for mark in marks & (Marks::LONG_GAP | Marks::LONG) {
                 match self.stall(mark == Marks::LONG_GAP, with) {
-                    Some(stall) => with.store.add(row, stall),
-                    None => with.store.counts(row).idle_sleeps += 1,
+                    Ok(stall) => {
+                        with.store.add(row, stall);
+                        stalls += 1;
+                    }
+                    Err(IdleSleep(length)) => {
+                        with.store.counts(row).add_idle_sleep(length);
+                        sleeps += 1;
+                    }
                 }
             }
             self.examined += 1;
@@ -108,11 +122,14 @@ impl WatchedWorker {
         self.dispatches.drain(..done);
         self.examined -= done;
 
+        if stalls + sleeps > 0 {
+            self.is_idling = sleeps > stalls;
+        }
         let (now, counts) = (self.log.unqueued(), with.store.counts(row));
         let before = std::mem::replace(&mut self.unqueued, now);
         for quiet in 0..2 {
             let [gaps, dispatches] = [0, 1].map(|it| now[quiet][it] - before[quiet][it]);
-            if quiet == 1 && counts.idle_sleeps > 0 {
+            if quiet == 1 && self.is_idling {
                 counts.idle_sleeps += gaps + dispatches;
             } else {
                 counts.unexamined_gaps += gaps;
@@ -131,8 +148,37 @@ impl WatchedWorker {
         })
     }
 
-    /// The dispatch in hand, or the gap before it. None if the worker slept there for want of work.
-    fn stall(&mut self, is_gap: bool, with: &mut Examination) -> Option<Stall> {
+    /// Whether the dispatch in hand, or the gap before it, was a sleep for want of work.
+    fn is_idle_sleep(&self, is_gap: bool, evidence: &Evidence, chief: &Span) -> bool {
+        let Queued {
+            number,
+            dispatch,
+            marks,
+        } = self.dispatches[self.examined];
+        let mut next = self.near(0..if is_gap { 1 } else { 2 });
+        let is_quiet = next.any(|it| it.marks.contains(Marks::AFTER_AN_EMPTY_ROUND));
+        // A busy poller has empty rounds all the time, so a sleep after one says nothing.
+        let polls_on = marks.contains(Marks::POLLS_ON);
+        let is_idle = match evidence.cause {
+            Cause::Slept => {
+                let (sleep, was_mostly_asleep) = chief.sleep;
+                let sleeps = sleep.saturating_sub(self.last_sleep.1).max(1);
+                let is_woken_often = number - self.last_sleep.0 <= FEW_DISPATCHES * sleeps;
+                // Where it seemed to poll on, it may have had sleeps under the threshold.
+                is_quiet && (!polls_on || sleeps > 1 || was_mostly_asleep)
+                    || was_mostly_asleep && is_woken_often
+            }
+            // A sleep would not have been seen.
+            Cause::Unexplained => {
+                is_quiet && !polls_on && (self.trace.is_none() || evidence.is_incomplete)
+            }
+            _ => false,
+        };
+        is_idle && (is_gap || dispatch.is_empty_poll())
+    }
+
+    /// The dispatch in hand, or the gap before it.
+    fn stall(&mut self, is_gap: bool, with: &mut Examination) -> Result<Stall, IdleSleep> {
         let (
             Queued {
                 number, dispatch, ..
@@ -148,26 +194,15 @@ impl WatchedWorker {
         let mut evidence = self.timeline.explain(&time, with.threshold);
         let chief = evidence.chief().cloned().unwrap_or_default();
 
-        let has_no_work = is_gap || dispatch.is_empty_poll();
-        let mut next = self.near(0..if is_gap { 1 } else { 2 });
-        let is_quiet = next.any(|it| it.marks.contains(Marks::AFTER_AN_EMPTY_ROUND));
-        drop(next);
-        let is_idle = match evidence.cause {
-            Cause::Slept => {
-                let (sleep, was_mostly_asleep) = chief.sleep;
-                let last = std::mem::replace(&mut self.last_sleep, (number, sleep));
-                let sleeps = sleep.saturating_sub(last.1).max(1);
-                is_quiet || was_mostly_asleep && number - last.0 <= FEW_DISPATCHES * sleeps
-            }
-            // A sleep would not have been seen.
-            Cause::Unexplained => is_quiet && (self.trace.is_none() || evidence.is_incomplete),
-            _ => false,
-        };
-        if has_no_work && is_idle {
-            return None;
+        let since_start = |raw: u64| microseconds(raw.wrapping_sub(start) as i64);
+        let is_idle = self.is_idle_sleep(is_gap, &evidence, &chief);
+        if evidence.cause == Cause::Slept {
+            self.last_sleep = (number, chief.sleep.0);
+        }
+        if is_idle {
+            return Err(IdleSleep(since_start(time.end)));
         }
 
-        let since_start = |raw: u64| microseconds(raw.wrapping_sub(start) as i64);
         let name = |node: u32| with.names.get(node as usize).cloned().unwrap_or("?".into());
         let shown = |Queued { dispatch: it, .. }: &Queued| Dispatch {
             node: name(it.node()),
@@ -185,7 +220,7 @@ impl WatchedWorker {
         let unix_microseconds = clocks.unix_microseconds_of(start);
         let wall = UNIX_EPOCH + Duration::from_micros(unix_microseconds);
         let parts = std::mem::take(&mut evidence.parts).into_iter();
-        Some(Stall {
+        Ok(Stall {
             time: humantime::format_rfc3339_micros(wall).to_string(),
             unix_microseconds,
             dispatches_before: number,
@@ -195,8 +230,8 @@ impl WatchedWorker {
             cause: evidence.cause,
             before: self.near(-context..0).map(shown).collect(),
             after: self.near(next..next + context).map(shown).collect(),
-            faults: faults.clone().count() as u32,
-            major_faults: faults.filter(|it| it.is_major).count() as u32,
+            faults: faults.clone().map(|it| it.count).sum(),
+            major_faults: faults.map(|it| it.major_faults).sum(),
             mapping: address.and_then(|address| {
                 (self.made.find(chief.time.start, address)).or_else(|| with.mappings.find(address))
             }),
@@ -234,7 +269,7 @@ fn events(evidence: &Evidence, since_start: impl Fn(u64) -> f64) -> Vec<KernelEv
         KernelEvent {
             cause: run[0].cause,
             by: run[0].by.clone(),
-            count: run.len() as u32,
+            count: run.iter().map(|it| it.count).sum(),
             start: since_start(time.start),
             microseconds: microseconds(time.end.saturating_sub(time.start) as i64),
         }
