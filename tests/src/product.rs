@@ -46,6 +46,8 @@ pub fn c_compiler(source: &str, output: &Path) -> Command {
         .arg("-L")
         .arg(release())
         .arg(format!("-Wl,-rpath,{}", release().display()))
+        // Otherwise cargo's LD_LIBRARY_PATH comes first, and may have a debug build.
+        .arg("-Wl,--disable-new-dtags")
         .args(["-lperfmon", "-o"])
         .arg(output);
     cc

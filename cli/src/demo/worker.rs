@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use core_affinity::CoreId;
-use perfmon_cli::forwarder::{Counters, Dataplane, Forwarder, Measured, NodeIds};
+use perfmon_cli::forwarder::{Counters, Dataplane, Forwarder, Measured, NodeIds, traffic};
 use perfmon_plugin::Perfmon;
 
 use super::args::{Args, Limit};
@@ -55,8 +55,9 @@ impl Shared<'_> {
         drop(attaching);
         self.go.wait();
 
+        let repeats = self.args.pcap.as_ref().map_or(traffic::REPEATS, |_| 1);
         let packets = match self.limit {
-            Limit::Loops(loops) => loops.saturating_mul(self.dataplane.frames() as u64),
+            Limit::Loops(loops) => loops.saturating_mul(repeats * self.dataplane.frames() as u64),
             Limit::Time(_) | Limit::None => u64::MAX,
         };
         let load = self.args.load(index);

@@ -50,13 +50,6 @@ pub struct Row {
 }
 
 impl Comparison {
-    /// The nodes that have a cost on both sides.
-    pub fn compared(&self) -> usize {
-        let all = self.rows.iter().map(|row| &row.difference);
-        all.filter(|it| it.a.and(it.b).is_some() && it.verdict != Verdict::NotComparable)
-            .count()
-    }
-
     /// `doubts` are warnings of a cost that the verdicts cannot see.
     pub fn new(
         metric: &str,

@@ -40,6 +40,7 @@ pub struct Key {
 }
 
 /// One recording.
+#[derive(Clone)]
 pub struct Run {
     /// Those that had packets, in the order of the recording.
     pub nodes: Vec<(Key, NodeRun)>,

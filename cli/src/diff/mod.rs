@@ -2,11 +2,13 @@
 //!
 //! [`curve`] turns a recording into each node's cost by batch size, and [`runs`] joins those of a
 //! side. [`change`] compares two such curves where they overlap, [`path`] adds the nodes up, and
-//! [`verdict`] decides. With one recording a side, [`drift`] allows for the machine.
+//! [`verdict`] decides. With one recording a side, [`drift`] allows for the machine, and with
+//! several, [`disturbed`] leaves out those that it spoilt.
 
 mod change;
 mod comparison;
 mod curve;
+mod disturbed;
 mod drift;
 mod functions;
 mod inputs;
@@ -22,7 +24,7 @@ mod warnings;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::output;
 use comparison::Comparison;
@@ -86,7 +88,8 @@ fn compare(args: &Args) -> Result<Comparison> {
         Some(_) => [args.a.as_slice(), args.b.as_slice()],
         None => [&args.before[..], &args.after[..]],
     };
-    let inputs = inputs::read(sides, args.metric.as_deref())?;
+    let mut inputs = inputs::read(sides, args.metric.as_deref())?;
+    disturbed::leave_out(&mut inputs, sides);
     let rules = verdict::Rules {
         fail_above: args.fail_above,
         is_comparable: inputs.is_comparable,
@@ -105,11 +108,5 @@ fn compare(args: &Args) -> Result<Comparison> {
         true => serde_json::to_string(&comparison)?,
         false => text::render(&comparison, &column, sides, args.strict)?,
     })?;
-    ensure!(
-        comparison.compared() > 0
-            || comparison.regression
-            || comparison.total.verdict != verdict::Verdict::TooFewData,
-        "the recordings have too few data to compare any node: record for longer"
-    );
     Ok(comparison)
 }

@@ -96,7 +96,7 @@ impl<'a> Path<'a> {
     }
 
     /// Nodes that are slow in the same run add up here, as they would not in a sum of margins.
-    fn costs_by_run(&self) -> [Vec<f64>; 2] {
+    pub fn costs_by_run(&self) -> [Vec<f64>; 2] {
         let mut totals = [Vec::new(), Vec::new()];
         for (pair, part) in self.priced() {
             for (side, costs) in pair.costs().into_iter().enumerate() {

@@ -103,7 +103,7 @@ fn conclusion(comparison: &Comparison, is_strict: bool) -> String {
         let slower = names(&slower.map(|(name, _)| name).collect::<Vec<_>>());
         return format!("Regression above {limit}%: {}.", printable(&slower));
     }
-    let compared = comparison.compared();
+    let compared = count(|it| it.a.and(it.b).is_some() && it.verdict != Verdict::NotComparable);
     let nodes = match count(|it| it.verdict == Verdict::Unclear) {
         0 => format!("{compared} of {all} nodes compared"),
         noisy => format!("{compared} of {all} nodes compared, {noisy} of them too noisy to tell"),

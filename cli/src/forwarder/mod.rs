@@ -44,7 +44,7 @@ impl Dataplane {
         Ok(Self { frames, routes })
     }
 
-    /// The frames in one loop of the traffic.
+    /// The number of frames that it replays.
     pub fn frames(&self) -> usize {
         self.frames.len()
     }

@@ -1,7 +1,7 @@
 //! How often `perfmon diff --fail-above 5` is right, in 20 runs of each case.
 //!
-//! The host is `tests/hosts/steady.c`, or with the argument `demo` the demo, whose time depends on
-//! the machine's caches and neighbours. Each run makes five recordings of every case, in turns.
+//! The hosts are `tests/hosts/steady.c` and the demo, or the one that an argument names: `steady` or
+//! `demo`. Each run makes five recordings of every case, in turns.
 //! It compares all five with those of the base, and then the first alone. A slowdown of one node is
 //! caught if that node is named, and one of all nodes if the whole path is. It fails if a case is
 //! right less often than it needs.
@@ -67,10 +67,10 @@ impl Host {
         match self {
             Self::Steady(_) => &["lookup", "input", "output"],
             Self::Demo => &[
-                "ip4-lookup",
-                "ethernet-input",
                 "ip4-input",
+                "ethernet-input",
                 "ip4-rewrite",
+                "ip4-lookup",
                 "interface-output",
                 "error-drop",
             ],
@@ -125,15 +125,23 @@ fn is_right(host: &Host, case: &Case, before: &[PathBuf], after: &[PathBuf]) -> 
 
 fn main() -> ExitCode {
     let folder = tempfile::tempdir().expect("a scratch folder");
-    let host = if std::env::args().any(|argument| argument == "demo") {
-        Host::Demo
-    } else {
-        let program = folder.path().join("steady");
-        product::run(&mut product::c_compiler("tests/hosts/steady.c", &program));
-        Host::Steady(program)
-    };
+    let program = folder.path().join("steady");
+    product::run(&mut product::c_compiler("tests/hosts/steady.c", &program));
+    let wanted = std::env::args().nth(1);
+    let mut is_short = false;
+    for (name, host) in [("steady", Host::Steady(program)), ("demo", Host::Demo)] {
+        if wanted.as_ref().is_none_or(|it| it == name) {
+            println!("{name}");
+            is_short |= falls_short(&host, folder.path());
+        }
+    }
+    ExitCode::from(u8::from(is_short))
+}
+
+/// Prints the host's figures too.
+fn falls_short(host: &Host, folder: &Path) -> bool {
     let files = |name: usize| -> [PathBuf; RECORDINGS] {
-        std::array::from_fn(|turn| folder.path().join(format!("{name}-{turn}")))
+        std::array::from_fn(|turn| folder.join(format!("{name}-{turn}")))
     };
     let base = files(CASES.len());
     let mut right = [[0; 2]; CASES.len()];
@@ -151,7 +159,7 @@ fn main() -> ExitCode {
         for (index, case) in CASES.iter().enumerate() {
             for (count, taken) in right[index].iter_mut().zip([RECORDINGS, 1]) {
                 let (before, after) = (&base[..taken], &files(index)[..taken]);
-                *count += usize::from(is_right(&host, case, before, after));
+                *count += usize::from(is_right(host, case, before, after));
             }
         }
         eprintln!("after {} runs: {right:?}", run + 1);
@@ -160,7 +168,6 @@ fn main() -> ExitCode {
     for (case, [several, one]) in CASES.iter().zip(right) {
         println!("{several:2} {one:2}  {}", case.title);
     }
-    let is_short = (CASES.iter().zip(right))
-        .any(|(case, [several, one])| several < case.needed[0] || one < case.needed[1]);
-    ExitCode::from(u8::from(is_short))
+    (CASES.iter().zip(right))
+        .any(|(case, [several, one])| several < case.needed[0] || one < case.needed[1])
 }

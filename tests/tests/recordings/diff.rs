@@ -159,7 +159,7 @@ fn noise_and_a_drift_of_the_whole_machine_widen_the_interval() {
 }
 
 #[test]
-fn other_cpus_warn_and_pass() {
+fn other_cpus_and_few_data_warn_and_pass() {
     let slow = at(&[256], 2.0);
     let other = Run {
         cpu: "AuthenticAMD-25-11-1",
@@ -169,6 +169,15 @@ fn other_cpus_warn_and_pass() {
         expect(BASE, other, "not_comparable")
             .1
             .contains("CPUs differ")
+    );
+    let short = Run {
+        intervals: 2,
+        ..slow
+    };
+    assert!(
+        expect(BASE, short, "too_few_data")
+            .1
+            .contains("too few data")
     );
 }
 

@@ -219,15 +219,11 @@ fn comparing_nothing_is_an_error() {
         let (status, text) = Sides::new(&[before], &[after]).diff(&[]);
         assert!(status == 2 && text.contains("no traffic"), "{text}");
     }
-    let (status, text) = from_base(Run {
+    from_base(Run {
         intervals: 2,
         ..BASE
     })
-    .diff(&[]);
-    assert!(
-        status == 2 && text.contains("too few data to compare any node"),
-        "{text}"
-    );
+    .expect("too_few_data", [0, 1]);
 }
 
 #[test]
@@ -270,6 +266,18 @@ fn the_spread_between_runs_is_measured() {
 
     let wild = [0.7, 0.9, 1.0, 1.1, 1.3];
     Sides::new(&runs(&wild, 1.0), &runs(&wild, 1.2)).expect("unclear", [0, 1]);
+}
+
+#[test]
+fn a_recording_that_the_machine_slowed_is_left_out_and_named() {
+    let (steady, spoilt) = ([0.99, 1.0, 1.0, 1.0, 1.01], [0.99, 1.0, 1.5, 1.0, 1.01]);
+    let result = Sides::new(&runs(&spoilt, 1.0), &runs(&steady, 1.1)).expect("regression", [1, 1]);
+    assert_near(&result["total"]["change"], 10.0);
+    assert!(result["warnings"].to_string().contains("/a2"), "{result}");
+    Sides::new(&runs(&steady, 1.0), &runs(&spoilt, 1.0)).expect("same", [0, 0]);
+    // Two that only B has may be its own doing.
+    let twice = [0.99, 1.5, 1.0, 1.5, 1.01];
+    Sides::new(&runs(&steady, 1.0), &runs(&twice, 1.0)).expect("same", [0, 1]);
 }
 
 #[test]

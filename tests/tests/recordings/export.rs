@@ -311,7 +311,9 @@ fn stalls_and_call_times_are_served_and_the_watch_is_kept_on() {
         local::ok(&perfmon, "perfmon reset force");
         wait_for("the watch and the bundle", || {
             let active = local::ok(&perfmon, "show perfmon active-bundle");
-            (active.contains("name: runtime") && active.contains("watch: on")).then_some(())
+            // The watch is listed a moment before it has started, and its client only then.
+            (active.contains("name: runtime") && active.contains("µs, for perfmon export"))
+                .then_some(())
         });
     }
 }
