@@ -208,6 +208,14 @@ void perfmon_worker_detach(perfmon_worker_t *worker);
 void perfmon_worker_sync(perfmon_worker_t *worker);
 
 /**
+ * Says that the worker has no work until its next dispatch, so that a watch takes this gap for no
+ * stall. Only a loop that waits or spins without making empty polls needs it.
+ *
+ * Requires: `worker` is null, or was attached by this thread.
+ */
+void perfmon_worker_idle(perfmon_worker_t *worker);
+
+/**
  * Call it just before a node's dispatch. It never blocks or allocates.
  *
  * Dispatches do not nest. An unknown id, a second begin and an end with no begin are harmless:

@@ -121,6 +121,17 @@ pub unsafe extern "C" fn perfmon_worker_sync(worker: *mut Hook) {
     unsafe { worker.as_ref().map(|hook| hook.sync()) };
 }
 
+/// Says that the worker has no work until its next dispatch, so that a watch takes this gap for no
+/// stall. Only a loop that waits or spins without making empty polls needs it.
+///
+/// # Safety
+/// `worker` is null, or was attached by this thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_worker_idle(worker: *mut Hook) {
+    // SAFETY: a hook is never unmapped.
+    unsafe { worker.as_ref() }.inspect(|hook| hook.excuse_gap());
+}
+
 /// Call it just before a node's dispatch. It never blocks or allocates.
 ///
 /// Dispatches do not nest. An unknown id, a second begin and an end with no begin are harmless:

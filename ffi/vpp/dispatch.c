@@ -11,11 +11,14 @@ struct shim_tables shim_tables;
 /* An eventfd that the main thread polls: the one way to reach VPP from a thread that is not its own.
  * Workers get none. Up to VPP 25.02 an idle worker that has a descriptor to poll sleeps for 10 ms at
  * a time, and neither the barrier nor an interrupt wakes it. */
-static int stop_event = -1;
+static int change_event = -1;
 
 /* Held only to change the slots, so the library's threads never wait for VPP's. */
 static pthread_mutex_t slots_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool is_running;
+
+/* The worker of a thread that is not measured. */
+static struct perfmon_worker unmeasured;
 
 /* Returns whether the slot now holds `to`. Another plugin's wrapper is never touched, as it would
  * be by vlib_node_set_dispatch_wrapper. */
@@ -41,7 +44,6 @@ static void leave_slots(void)
 {
     for (u32 thread = 0; thread < vlib_get_n_threads(); thread++)
         swap_slot(thread, shim_wrapper, NULL);
-    eventfd_write(stop_event, 1);
 }
 
 const char *shim_start_or_stop(__clib_unused void *context, bool running)
@@ -52,6 +54,7 @@ const char *shim_start_or_stop(__clib_unused void *context, bool running)
     if (!is_running)
         leave_slots();
     pthread_mutex_unlock(&slots_lock);
+    eventfd_write(change_event, 1);
     return is_refused ? "another plugin has VPP's dispatch wrapper; free it with "
                         "`set buffer traces off` or `pcap dispatch trace off`"
                       : NULL;
@@ -95,16 +98,38 @@ static void sync_once(vlib_main_t *vm, __clib_unused u64 time)
     perfmon_worker_sync(shim_tables.workers[vm->thread_index]);
 }
 
-/* Up to VPP 25.02 this runs within a node's dispatch, where not even the main thread may sync. */
-static clib_error_t *after_stop(__clib_unused clib_file_t *file)
+/* A thread with nothing to poll may go round its loop for long without a dispatch. That is no stall. */
+static void note_idle_loop(vlib_main_t *vm, __clib_unused u64 time)
 {
-    eventfd_t stops;
-    eventfd_read(stop_event, &stops);
+    /* A cache line for each thread. */
+    static u64 all_calls[SHIM_MAX_THREADS][8];
+    u64 *calls = all_calls[vm->thread_index];
+    if (vm->node_main.input_node_counts_by_state[VLIB_NODE_STATE_POLLING])
+        return;
+    perfmon_worker_t *worker = shim_tables.workers[vm->thread_index];
+    if (*calls == vm->internal_node_calls && worker != &unmeasured)
+        perfmon_worker_idle(worker);
+    *calls = vm->internal_node_calls;
+}
+
+static void ensure_loop_callback(vlib_main_t *vm, void (*callback)(vlib_main_t *, u64), bool is_on)
+{
+    if (is_on != (bool)clib_callback_is_set(vm->worker_thread_main_loop_callbacks,
+                                            vm->worker_thread_main_loop_callback_lock, callback))
+        shim_set_loop_callback(vm, callback, is_on);
+}
+
+/* Up to VPP 25.02 this runs within a node's dispatch, where not even the main thread may sync. */
+static clib_error_t *after_change(__clib_unused clib_file_t *file)
+{
+    eventfd_t changes;
+    eventfd_read(change_event, &changes);
+    pthread_mutex_lock(&slots_lock);
+    const bool has_run = is_running;
+    pthread_mutex_unlock(&slots_lock);
     for (u32 thread = 0; thread < vlib_get_n_threads(); thread++) {
-        vlib_main_t *vm = vlib_get_main_by_index(thread);
-        if (!clib_callback_is_set(vm->worker_thread_main_loop_callbacks, vm->worker_thread_main_loop_callback_lock,
-                                  sync_once))
-            shim_set_loop_callback(vm, sync_once, true);
+        ensure_loop_callback(vlib_get_main_by_index(thread), note_idle_loop, has_run);
+        ensure_loop_callback(vlib_get_main_by_index(thread), sync_once, true);
     }
     return 0;
 }
@@ -113,29 +138,28 @@ void shim_prepare_runs(void)
 {
     vec_add1(vlib_get_global_main()->cli_main.perf_counter_cbs, keep_wrapper_after_command);
     vec_add1(vlibapi_get_main()->perf_counter_cbs, keep_wrapper_after_message);
-    stop_event = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    if (stop_event < 0) {
+    change_event = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (change_event < 0) {
         vlib_log_err(shim_log, "a run's counters will stay open until the next: eventfd: %s", strerror(errno));
         return;
     }
     clib_file_add(&file_main, &(clib_file_t){
-                                  .file_descriptor = stop_event,
-                                  .read_function = after_stop,
+                                  .file_descriptor = change_event,
+                                  .read_function = after_change,
                                   .description = format(0, "perfmon"),
                               });
-    /* Makes room in both of a thread's lists, so that it allocates nothing to remove the callback. */
+    /* Makes room for both callbacks in both of a thread's lists, so that neither list moves under it. */
     for (u32 thread = 0; thread < vlib_get_n_threads(); thread++) {
-        shim_set_loop_callback(vlib_get_main_by_index(thread), sync_once, true);
-        shim_set_loop_callback(vlib_get_main_by_index(thread), sync_once, false);
+        for (int step = 0; step < 4; step++)
+            shim_set_loop_callback(vlib_get_main_by_index(thread), step % 2 ? sync_once : note_idle_loop, step < 2);
     }
 }
 
 void shim_prepare_threads(void)
 {
-    static struct perfmon_worker idle;
     u32 threads = vlib_get_thread_main()->n_vlib_mains;
     for (u32 thread = 0; thread < threads; thread++)
-        shim_tables.workers[thread] = &idle;
+        shim_tables.workers[thread] = &unmeasured;
 }
 
 void shim_attach(vlib_main_t *vm)

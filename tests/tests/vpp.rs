@@ -72,15 +72,14 @@ fn has_bufmon(vpp: &Vpp) -> bool {
 fn a_watch_finds_vpps_long_calls_and_not_its_idle_sleeps() {
     in_vpp(|vpp| {
         vpp.tell("perfmon watch stalls over 2");
-        std::thread::sleep(std::time::Duration::from_millis(500));
+        vpp.forward("pg0", 1, 25_600);
+        std::thread::sleep(std::time::Duration::from_secs(1));
         vpp.forward("pg0", 1, 25_600);
         let stalls: serde_json::Value = run(&mut vpp.perfmon("stalls --json")).parse().unwrap();
         let sums = stalls["sums"].as_array().unwrap();
         assert!(sums.iter().any(|it| it["node"] == "pg-input"), "{stalls}");
-        let slept = sums.iter().filter(|it| it["cause"] == "slept");
-        let slept: u64 = slept.map(|it| it["stalls"].as_u64().unwrap()).sum();
-        let idle = stalls["workers"][0]["idle_sleeps"].as_u64().unwrap();
-        assert!(idle >= 20 && 5 * slept < idle, "{idle} {}", stalls["sums"]);
+        let is_the_pause = |it: &serde_json::Value| it["longest"].as_f64() > Some(9e5);
+        assert!(!sums.iter().any(is_the_pause), "{}", stalls["sums"]);
     });
 }
 

@@ -206,14 +206,9 @@ pub(super) fn about(record: &Record) -> String {
 
 fn event(name: &str, record: &Record) -> Result<EventEntry, String> {
     // A list, as in "0xB7, 0xBB", offers the same event on another register.
-    let needs_second = (record.get("msrindex")).and_then(number) == Some(0x1a7);
-    let choose = |list: &'_ str| {
-        list.split(',')
-            .take(1 + usize::from(needs_second))
-            .last()
-            .map(String::from)
-    };
-    let value = |key: &str| match record.get(key).and_then(choose).as_deref().map(str::trim) {
+    let choices = 1 + usize::from(record.get("msrindex").and_then(number) == Some(0x1a7));
+    let chosen = |key: &str| Some(record.get(key)?.split(',').take(choices).last()?.trim());
+    let value = |key: &str| match chosen(key) {
         None => Ok(0),
         Some(text) => number(text).ok_or_else(|| {
             format!("its {key} is '{text}'; write a decimal number, or 0x and hexadecimal digits")

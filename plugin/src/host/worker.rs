@@ -87,6 +87,11 @@ impl Worker {
         self.attachment.sync();
     }
 
+    /// Says that it has no work until its next dispatch, so that a watch takes this gap for no stall.
+    pub fn idle(&mut self) {
+        self.hook().excuse_gap();
+    }
+
     /// The worker as the C ABI knows it. After a detach it does nothing.
     #[doc(hidden)]
     pub fn hook(&self) -> &'static Hook {

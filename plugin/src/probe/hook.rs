@@ -228,6 +228,13 @@ impl Hook {
         }
     }
 
+    /// Tells a watch that the gap in progress is for want of work.
+    pub fn excuse_gap(&self) {
+        if self.meter.is_own() {
+            self.recent.idle();
+        }
+    }
+
     /// Whether no bundle runs, as far as the worker has learnt.
     pub fn is_idle(&self) -> bool {
         self.signals.open.load(Relaxed) == IDLE

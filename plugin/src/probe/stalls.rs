@@ -171,6 +171,8 @@ pub(super) struct Recent {
     empty_polls: Cell<u64>,
     most_empty_polls: Cell<u64>,
     after_the_most: Cell<u64>,
+    /// The count that the dispatch after the latest idle gap brings.
+    after_idle: Cell<u64>,
     dispatches: [Cell<Timed>; RECENT],
 }
 
@@ -187,6 +189,7 @@ impl Default for Recent {
             empty_polls: Cell::new(0),
             most_empty_polls: Cell::new(0),
             after_the_most: Cell::new(0),
+            after_idle: Cell::new(0),
             dispatches: std::array::from_fn(|_| Cell::default()),
         }
     }
@@ -201,7 +204,13 @@ impl Recent {
                 cell.set(0);
             }
             self.forget_empty_polls();
+            self.after_idle.set(0);
         }
+    }
+
+    /// The gap that is in progress is no stall.
+    pub fn idle(&self) {
+        self.after_idle.set(self.count.get().wrapping_add(1));
     }
 
     fn forget_empty_polls(&self) {
@@ -243,7 +252,11 @@ impl Recent {
         let latest = self.at(number);
         // The clock goes back if the thread moves to a CPU whose own is behind.
         let ticks = |from: u64, to: u64| to.saturating_sub(from);
-        let before = number.checked_sub(1).map(|it| self.at(it));
+        let is_idle = self.after_idle.get() == self.count.get();
+        let before = number
+            .checked_sub(1)
+            .filter(|_| !is_idle)
+            .map(|it| self.at(it));
         let gap = before.map_or(0, |it| ticks(it.ended, latest.began));
         let length = ticks(latest.began, latest.ended);
         let mut marks = Marks::empty();

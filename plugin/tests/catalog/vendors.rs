@@ -88,6 +88,8 @@ fn each_field_of_intels_that_bears_on_a_code_is_honoured_or_the_event_is_refused
         {"EventName": "TICKS", "Unit": "iMC", "EventCode": "0x00", "Counter": "FIXED"},
         {"EventName": "UNC_IIO_BANDWIDTH_IN.PART3_FREERUN", "Unit": "IIO", "EventCode": "0x00",
          "UMask": "0x00", "CounterType": "FREERUN"},
+        {"EventName": "SECOND", "EventCode": "0xb7", "UMask": "0x01, 0x02", "MSRIndex": "0x1a7",
+         "MSRValue": "0x4"},
         {"EventName": "NOVEL", "EventCode": "0xd6", "MSRIndex": "0x3e0", "MSRValue": "0x4"},
     ]}));
     for (name, pmu, config, config1) in [
@@ -107,6 +109,7 @@ fn each_field_of_intels_that_bears_on_a_code_is_honoured_or_the_event_is_refused
         let found = (event.pmu, event.config, event.config1);
         assert_eq!(found, (Pmu::Named(pmu.into()), config, config1), "{name}");
     }
+    assert_eq!(event(&bench, Some(&catalog), "SECOND").config, 0x02b7);
     for (name, cause) in [
         ("OPEN", "CHAFilter0[26:17]"),
         ("ELSEWHERE", "FILTER_VALUE"),

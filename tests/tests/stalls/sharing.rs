@@ -58,6 +58,24 @@ fn every_long_dispatch_is_counted_while_runs_start_and_stop() {
 }
 
 #[test]
+fn only_the_gap_that_the_host_calls_idle_is_no_stall() {
+    let _alone = alone();
+    let (perfmon, mut worker, node) = local::host();
+    ok(&perfmon, "perfmon watch stalls over 200000");
+    for is_idle in [true, false, true] {
+        dispatch(&mut worker, node, 1, 1);
+        if is_idle {
+            worker.idle();
+        }
+        spin(250_000);
+    }
+    dispatch(&mut worker, node, 1, 1);
+    let stalls: Value = ok(&perfmon, "show perfmon stalls json").parse().unwrap();
+    let found = json!([stalls["total"], stalls["stalls"][0]["dispatches_before"]]);
+    assert_eq!(found, json!([1, 2]));
+}
+
+#[test]
 fn commands_keep_their_short_forms_and_bad_ones_are_refused() {
     let _alone = alone();
     let (perfmon, _worker, _) = local::host();
