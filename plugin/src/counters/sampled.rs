@@ -13,8 +13,8 @@ use crate::sys::ring::{Record, Ring};
 /// The default rates, in samples a second. They are prime, to keep out of step with a host's timers.
 const RATES: [u32; 8] = [1999, 1499, 997, 701, 499, 397, 307, 251];
 /// The share of a worker's time that its interruptions may take at a default rate. Each also cools
-/// the caches, and the hook adds its own cost, so a profile takes about 2% in all.
-const BUDGET: f64 = 0.0075;
+/// the caches, and the hook adds its own cost, so a profile takes up to 2% in all.
+const BUDGET: f64 = 0.004;
 /// How many samples are timed, and for how many seconds at most.
 const TIMED: (usize, f64) = (9, 0.02);
 /// perf's `:ppp`.
@@ -160,6 +160,6 @@ mod tests {
     #[test]
     fn expensive_samples_are_rare() {
         let rates = [0.0, 2e-6, 7e-6, 18e-6, 1e-3].map(affordable_rate);
-        assert_eq!(rates, [1999, 1999, 997, 397, 251]);
+        assert_eq!(rates, [1999, 1999, 499, 251, 251]);
     }
 }

@@ -94,7 +94,7 @@ fn a_recording_needs_no_binary_and_diff_names_the_function() {
     let folder = tempfile::tempdir().unwrap();
     let files = ["before", "slower"].map(|option| {
         let file = folder.path().join(option);
-        let words = "record --bundle runtime --seconds 2 --profile=cpu-clock --output";
+        let words = "record --bundle runtime --seconds 4 --profile=cpu-clock --output";
         run(host(&[option]).perfmon(words).arg(&file));
         file
     });
