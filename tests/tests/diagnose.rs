@@ -186,10 +186,7 @@ fn a_node_that_sleeps_is_found() {
 
 #[test]
 fn nothing_is_claimed_from_few_calls_or_none() {
-    let sluggish = |_| {
-        std::thread::sleep(Duration::from_millis(100));
-        32
-    };
+    let sluggish = |_| spin(100_000);
     let host = Scripted::start("w0", &[("sluggish", sluggish), ("quick", |_| 32)]);
     let text = run(host.perfmon().args(["diagnose", "--seconds", "1"]));
     assert_has(&text, &["sluggish", "Nothing stands out", "too few calls"]);
@@ -197,6 +194,17 @@ fn nothing_is_claimed_from_few_calls_or_none() {
     let host = Scripted::start("w0", &[("input", |_| 0)]);
     let text = run(host.perfmon().args(["diagnose", "--seconds", "0.1"]));
     assert_has(&text, &["No node returned a packet"]);
+}
+
+#[test]
+fn a_node_that_sleeps_is_found_however_few_its_calls() {
+    let sluggish = |_| {
+        std::thread::sleep(Duration::from_millis(100));
+        32
+    };
+    let host = Scripted::start("w0", &[("sluggish", sluggish), ("quick", |_| 32)]);
+    let text = run(host.perfmon().args(["diagnose", "--seconds", "1"]));
+    assert_has(&text, &["Finding 1: sluggish stalls in a sleep"]);
 }
 
 #[test]

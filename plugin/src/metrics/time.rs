@@ -104,13 +104,17 @@ impl Evaluator {
             ];
             for (count, estimate, total) in parts {
                 dispatches += count as f64;
-                if !estimate.is_some_and(|it| it.is_represented) {
+                let Some(part) = estimate else {
                     untimed += count as f64;
-                }
-                time.is_sampled |= count > 0 && estimate.is_none_or(|it| it.coverage < 1.0);
-                let Some(part) = estimate else { continue };
+                    time.is_sampled |= count > 0;
+                    continue;
+                };
+                time.is_sampled |= count > 0 && part.coverage < 1.0;
                 *total += part.value;
-                if !part.is_represented || part.lacks_samples(FEW_SAMPLES) {
+                if !part.is_represented {
+                    untimed += count as f64;
+                    time.rough += part.value;
+                } else if part.lacks_samples(FEW_SAMPLES) {
                     time.rough += part.value;
                 }
             }
