@@ -66,6 +66,8 @@ struct Machine {
     board: &'static str,
     memory: &'static str,
     console: &'static str,
+    /// They are built together: apart, each would compile the library again, with other features.
+    packages: &'static [&'static str],
 }
 
 const ARM64: Machine = Machine {
@@ -74,6 +76,7 @@ const ARM64: Machine = Machine {
     board: "virt",
     memory: "512M",
     console: "ttyAMA0",
+    packages: &["perfmon-ffi", "perfmon-cli"],
 };
 
 const POWER10: Machine = Machine {
@@ -82,6 +85,7 @@ const POWER10: Machine = Machine {
     board: "pseries,x-vof=on,cap-cfpc=broken,cap-sbbc=broken,cap-ibs=broken,cap-ccf-assist=off",
     memory: "1G",
     console: "hvc0",
+    packages: &["perfmon-ffi"],
 };
 
 /// A machine with one CPU, to be given programs and then booted.
@@ -164,7 +168,7 @@ impl Guest {
 
     /// Adds a C program linked with `libperfmon.a`, named as in [`Guest::with_c_program`].
     pub fn with_c_host(self, source: &str) -> Self {
-        let built = self.build(&["--package", "perfmon-ffi"]);
+        let built = self.build();
         run(self
             .c_compiler(source)
             .arg("-I")
@@ -174,18 +178,25 @@ impl Guest {
         self
     }
 
-    /// Adds the `perfmon` program.
+    /// Adds the `perfmon` program, which is built for arm64 only.
     pub fn with_perfmon(self) -> Self {
-        let built = self.build(&["--package", "perfmon-cli"]);
+        let built = self.build();
         self.with_file(&built.join("perfmon"))
     }
 
     /// Runs `cargo build --release` for this guest, and gives the folder with the results.
-    pub fn build(&self, arguments: &[&str]) -> PathBuf {
+    fn build(&self) -> PathBuf {
         let arch = self.machine.arch;
         run(Command::new(root().join("tests/guest/cargo"))
             .args([arch, "build", "--release", "--quiet"])
-            .args(arguments)
+            .args(
+                self.machine
+                    .packages
+                    .iter()
+                    .flat_map(|it| ["--package", it]),
+            )
+            // Other people's crates would take minutes to optimise, and no measured path calls them.
+            .args(["--config", "profile.release.package.\"*\".opt-level=0"])
             .current_dir(root()));
         target().join(format!("{arch}-unknown-linux-gnu/release"))
     }

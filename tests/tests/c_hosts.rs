@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use perfmon_tests::local::row;
-use perfmon_tests::product::{C_FLAGS, c_compiler, release, root, run, skip};
+use perfmon_tests::product::{C_FLAGS, c_compiler, release, root, run, skip, target};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -65,10 +65,12 @@ fn the_c_example_runs_with_either_library_and_without_the_inline_path() {
 
 #[test]
 fn the_rust_example_counts_with_a_bundle_of_its_own() {
-    let mut cargo = Command::new(env!("CARGO"));
-    let table = run(cargo
-        .args(["run", "--quiet", "--example", "own_bundle"])
+    // For the whole workspace, the dependencies have the features that the tests were built with.
+    run(Command::new(env!("CARGO"))
+        .args(["build", "--quiet", "--workspace", "--example", "own_bundle"])
         .current_dir(root()));
+    let example = target().join("debug/examples/own_bundle");
+    let table = run(&mut Command::new(example));
     let pages = |node| -> f64 {
         let line = table
             .lines()

@@ -43,7 +43,7 @@ fn each_kind_of_core_has_its_own_topdown_events() {
 fn merging_keeps_the_kinds_of_core_apart() {
     let mut host = graph();
     host.worker_on("small-too", &[1], 4);
-    host.ok("perfmon start bundle inst-and-clock");
+    host.ok("perfmon start bundle inst-and-clock every 1");
     host.run(100);
     let statistics = host.statistics("merged");
     let rows = statistics.rows();

@@ -137,8 +137,13 @@ fn the_demos_slow_interrupt_is_named_with_privilege() {
     command.arg(product::release().join("perfmon"));
     let host = CHost::build("stalling", &[]).start_as(command, &[]);
     let stalls = host.json("stalls --seconds 3 --over 60 --json");
-    let stall = of(&stalls, "ip4-rewrite", "interrupt");
-    assert!(stall["by"].as_str().unwrap().contains("timer"), "{stall}");
+    // The machine's own devices interrupt it too.
+    let is_planted = |it: &&Value| {
+        let by_timer = it["by"].as_str().is_some_and(|by| by.contains("timer"));
+        it["node"] == "ip4-rewrite" && it["cause"] == "interrupt" && by_timer
+    };
+    let planted = listed(&stalls).iter().filter(is_planted).count();
+    assert!(planted >= 2, "{}", stalls["sums"]);
 }
 
 #[test]
