@@ -1,7 +1,7 @@
 //! Reads any bytes as a recording, and makes every kind of report of what is accepted.
 //!
 //! Seed it with a recording that has no checksums, or nearly every change stops at them:
-//! `sed -E 's/,"crc32":[0-9]+//' tests/tests/recordings/demo-v1.rec >fuzz/corpus/recording/seed`
+//! `sed -E 's/,"crc32":[0-9]+//' tests/tests/program/recordings/demo-v1.rec >fuzz/corpus/recording/seed`
 #![no_main]
 
 use perfmon_cli::recording::{Reader, cost};

@@ -1,0 +1,8 @@
+//! The shipped files in DPDK, on other architectures, and installed.
+
+mod dpdk;
+mod guest_counters;
+mod guest_rigs;
+mod install;
+mod run_lifecycle;
+mod run_programs;

@@ -1,0 +1,38 @@
+# For `promtool test rules`. Host a goes wrong in every way after 90 minutes; host b stays well.
+rule_files: [../../../../docs/prometheus-alerts.yml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'perfmon_up{instance="a"}', values: 1+0x90 0+0x30}
+      - {series: 'perfmon_up{instance="b"}', values: 1+0x120}
+      - {series: 'perfmon_running{instance="a"}', values: 1+0x90 0+0x30}
+      - {series: 'perfmon_running{instance="b"}', values: 1+0x120}
+      - {series: 'perfmon_worker_seconds_total{instance="a",worker="w"}', values: 0+60x120}
+      - {series: 'perfmon_node_busy_seconds_total{instance="a",worker="w",node="n"}', values: 0+30x90 2758+58x30}
+      - {series: 'perfmon_node_timed_packets_total{instance="a",worker="w",node="n"}', values: 0+6000000x120}
+      - {series: 'perfmon_node_packets_total{instance="a",worker="w",node="n"}', values: 0+6000000x120}
+      - {series: 'perfmon_node_calls_total{instance="a",worker="w",node="n"}', values: 0+60000x120}
+      - {series: 'perfmon_node_dropped_samples_total{instance="a",worker="w",node="n"}', values: 0+0x90 30000+30000x30}
+      - {series: 'perfmon_worker_stalls_total{instance="a",worker="w",cause="slept"}', values: 0+0x116 1+0x3}
+      - {series: 'perfmon_worker_stalls_total{instance="b",worker="w",cause="slept"}', values: 7+0x120}
+      # Twice the cost a packet, but in batches a tenth of the size.
+      - {series: 'perfmon_worker_seconds_total{instance="b",worker="w"}', values: 0+60x120}
+      - {series: 'perfmon_node_busy_seconds_total{instance="b",worker="w",node="n"}', values: 0+10x90 920+20x30}
+      - {series: 'perfmon_node_timed_packets_total{instance="b",worker="w",node="n"}', values: 0+6000000x120}
+      - {series: 'perfmon_node_packets_total{instance="b",worker="w",node="n"}', values: 0+6000000x120}
+      - {series: 'perfmon_node_calls_total{instance="b",worker="w",node="n"}', values: 0+60000x90 6000000+600000x30}
+      - {series: 'perfmon_node_dropped_samples_total{instance="b",worker="w",node="n"}', values: 0+1x120}
+    promql_expr_test:
+      - expr: ALERTS
+        eval_time: 89m
+        exp_samples: []
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 119m
+        exp_samples:
+          - {labels: '{alertname="PerfmonHostDown",instance="a"}', value: 1}
+          - {labels: '{alertname="PerfmonNotMeasuring",instance="a"}', value: 1}
+          - {labels: '{alertname="PerfmonWorkerSaturated",instance="a"}', value: 1}
+          - {labels: '{alertname="PerfmonNodeSlower",instance="a"}', value: 1}
+          - {labels: '{alertname="PerfmonSamplesDropped",instance="a"}', value: 1}
+          - {labels: '{alertname="PerfmonWorkerStalls",instance="a"}', value: 1}
