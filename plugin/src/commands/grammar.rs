@@ -1,10 +1,13 @@
 //! The commands' words. The parser, the program's help, VPP's commands and the manual all come
-//! from this one table.
+//! from these tables.
+//!
+//! Each command and each option is a variant of an enum, which the parser matches in full. So a
+//! word that is added here does not compile until `parse.rs` gives it a meaning.
 
 use std::fmt::Write;
 
 /// A keyword, and what follows it, if anything does.
-type Keyword = (&'static str, &'static str);
+type Usage = (&'static str, &'static str);
 
 /// One command.
 #[derive(Debug)]
@@ -14,11 +17,12 @@ pub struct Syntax {
     /// What follows those, if anything does.
     pub operand: &'static str,
     /// Each is optional, and lists its alternatives.
-    pub options: &'static [&'static [Keyword]],
+    pub options: &'static [&'static [Usage]],
     /// What it does.
     pub about: &'static str,
     /// Who gives it.
     pub audience: Audience,
+    pub(super) verb: Verb,
 }
 
 /// Who a command is meant for.
@@ -32,70 +36,110 @@ pub enum Audience {
     Connections,
 }
 
-const START: &[&[Keyword]] = &[
-    &[("type", "node|thread|system")],
-    &[("every", "N"), ("budget", "PERCENT")],
-    &[("for", "SECONDS")],
-    &[("kernel", "")],
-    &[("sizes", "")],
-];
-const STATISTICS: &[&[Keyword]] = &[
-    &[("node", "GLOB")],
-    &[("worker", "GLOB")],
-    &[("merged", "")],
-    &[("sort", "METRIC")],
-    &[("top", "N")],
-    VERBOSE,
-    &[("raw", "")],
-    &[("json", ""), ("csv", "")],
-];
-const VERBOSE: &[Keyword] = &[("verbose", "")];
+/// The words that may stand at one place in a command.
+pub(super) trait Keyword: Copy + 'static {
+    const ALL: &[Self];
+    /// The spelling of each of [`Self::ALL`].
+    const WORDS: &[&str];
+    /// The same, with the alternatives together.
+    const USAGE: &[&[Usage]];
 
-const fn command(
-    audience: Audience,
-    path: &'static str,
-    operand: &'static str,
-    options: &'static [&'static [Keyword]],
-    about: &'static str,
-) -> Syntax {
-    Syntax {
-        path,
-        operand,
-        options,
-        about,
-        audience,
-    }
+    fn word(self) -> &'static str;
 }
 
-/// Every command.
-#[rustfmt::skip]
-pub const COMMANDS: &[Syntax] = {
-    use Audience::*;
-    &[
-        command(People, "perfmon start bundle", "NAME", START, "Start measuring"),
-        command(People, "perfmon start events", "NAME[,NAME...]", START, "Count these events for each packet"),
-        command(People, "perfmon stop", "", &[], "Stop, and keep the totals"),
-        command(People, "perfmon clear", "", &[], "Zero the totals"),
-        command(People, "perfmon reset", "", &[&[("force", "")]], "Stop and drop the totals; with force, end every client's run too"),
-        command(People, "perfmon load metrics", "PATH", &[], "Add bundles from perf's JSON metrics"),
-        command(People, "perfmon watch stalls", "", &[&[("over", "MICROSECONDS")]], "Time every dispatch and gap, and keep the long ones with their causes"),
-        command(People, "perfmon watch off", "", &[], "End the watch, and keep its stalls"),
-        command(Connections, "perfmon observe", "NAME", &[], "Give this connection a run of its own, which borrows the counters if it needs them"),
-        command(Connections, "perfmon monitor", "NAME", &[], "The same, but its run gives way to any other that needs the counters"),
-        command(Connections, "perfmon borrow", "NAME", &[], "The same, but borrow the counters at once, and keep others from changing the host's run"),
-        command(Connections, "perfmon give-back", "", &[], "End this connection's run and its loan, as closing it does"),
-        command(Connections, "perfmon sample", "[rate N] [EVENT]", &[], "Make this connection's run a profile, as `perfmon profile` does"),
-        command(People, "show perfmon statistics", "", STATISTICS, "Print the table"),
-        command(People, "show perfmon stalls", "", &[&[("last", "N")], &[("after", "NUMBER")], &[("json", "")]], "List the watch's stalls"),
-        command(People, "show perfmon bundle", "[NAME]", &[VERBOSE, &[("json", "")]], "List the bundles or describe one"),
-        command(People, "show perfmon source", "[NAME]", &[VERBOSE], "List the sources of events or describe one"),
-        command(People, "show perfmon active-bundle", "", &[], "Describe what runs, and who started it"),
-        command(Programs, "show perfmon snapshot", "", &[&[("packed", "")], &[("summed", "")], &[("untimed", "")]], "The raw sums, with the formulas and the machine's identity, as JSON. The options make it smaller, as in a large recording"),
-        command(Programs, "show perfmon permissions", "", &[], "What the host's process may count, as JSON"),
-        command(Connections, "show perfmon samples", "", &[], "That profile's addresses since the last call, in JSON that may change with the version"),
-        command(Connections, "show perfmon last-error", "", &[], "The causes of this connection's last error, as JSON"),
-    ]
-};
+/// Declares [`Keyword`]s. Each has its spelling, and then what follows it. `|` joins alternatives.
+macro_rules! keywords {
+    ($($name:ident { $($($variant:ident = $word:literal $($value:literal)?)|+),+ $(,)? })+) => {$(
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub(super) enum $name {
+            $($($variant,)+)+
+        }
+
+        impl Keyword for $name {
+            const ALL: &[Self] = &[$($(Self::$variant,)+)+];
+            const WORDS: &[&str] = &[$($($word,)+)+];
+            const USAGE: &[&[Usage]] = &[$(&[$(($word, concat!($($value)?)),)+],)+];
+
+            fn word(self) -> &'static str {
+                Self::WORDS[self as usize]
+            }
+        }
+    )+};
+}
+
+/// Declares [`Verb`] and [`COMMANDS`]. `|` joins the forms of one verb.
+macro_rules! commands {
+    ($($verb:ident => $(($audience:ident, $path:literal, $operand:literal, $options:expr, $about:literal))|+,)+) => {
+        /// Which command a line is.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(super) enum Verb {
+            $($verb,)+
+        }
+
+        /// Every command.
+        pub const COMMANDS: &[Syntax] = &[$($(Syntax {
+            path: $path,
+            operand: $operand,
+            options: $options,
+            about: $about,
+            audience: Audience::$audience,
+            verb: Verb::$verb,
+        },)+)+];
+    };
+}
+
+commands! {
+    Start => (People, "perfmon start bundle", "NAME", StartOption::USAGE, "Start measuring")
+        | (People, "perfmon start events", "NAME[,NAME...]", StartOption::USAGE, "Count these events for each packet"),
+    Stop => (People, "perfmon stop", "", &[], "Stop, and keep the totals"),
+    Clear => (People, "perfmon clear", "", &[], "Zero the totals"),
+    Reset => (People, "perfmon reset", "", ResetOption::USAGE, "Stop and drop the totals; with force, end every client's run too"),
+    Load => (People, "perfmon load metrics", "PATH", &[], "Add bundles from perf's JSON metrics"),
+    Watch => (People, "perfmon watch stalls", "", WatchOption::USAGE, "Time every dispatch and gap, and keep the long ones with their causes"),
+    WatchOff => (People, "perfmon watch off", "", &[], "End the watch, and keep its stalls"),
+    Observe => (Connections, "perfmon observe", "NAME", &[], "Give this connection a run of its own, which borrows the counters if it needs them"),
+    Monitor => (Connections, "perfmon monitor", "NAME", &[], "The same, but its run gives way to any other that needs the counters"),
+    Borrow => (Connections, "perfmon borrow", "NAME", &[], "The same, but borrow the counters at once, and keep others from changing the host's run"),
+    GiveBack => (Connections, "perfmon give-back", "", &[], "End this connection's run and its loan, as closing it does"),
+    Sample => (Connections, "perfmon sample", "[rate N] [EVENT]", &[], "Make this connection's run a profile, as `perfmon profile` does"),
+    ShowStatistics => (People, "show perfmon statistics", "", StatisticsOption::USAGE, "Print the table"),
+    ShowStalls => (People, "show perfmon stalls", "", StallsOption::USAGE, "List the watch's stalls"),
+    ShowBundle => (People, "show perfmon bundle", "[NAME]", BundleOption::USAGE, "List the bundles or describe one"),
+    ShowSource => (People, "show perfmon source", "[NAME]", SourceOption::USAGE, "List the sources of events or describe one"),
+    ShowActiveBundle => (People, "show perfmon active-bundle", "", &[], "Describe what runs, and who started it"),
+    ShowSnapshot => (Programs, "show perfmon snapshot", "", SnapshotOption::USAGE, "The raw sums, with the formulas and the machine's identity, as JSON. The options make it smaller, as in a large recording"),
+    ShowPermissions => (Programs, "show perfmon permissions", "", &[], "What the host's process may count, as JSON"),
+    ShowSamples => (Connections, "show perfmon samples", "", &[], "That profile's addresses since the last call, in JSON that may change with the version"),
+    ShowLastError => (Connections, "show perfmon last-error", "", &[], "The causes of this connection's last error, as JSON"),
+}
+
+keywords! {
+    SubjectWord { Bundle = "bundle" | Events = "events" }
+    KindWord { Node = "node" | Thread = "thread" | System = "system" }
+    StartOption {
+        Type = "type" "node|thread|system",
+        Every = "every" "N" | Budget = "budget" "PERCENT",
+        For = "for" "SECONDS",
+        Kernel = "kernel",
+        Sizes = "sizes",
+    }
+    ResetOption { Force = "force" }
+    WatchOption { Over = "over" "MICROSECONDS" }
+    StatisticsOption {
+        Node = "node" "GLOB",
+        Worker = "worker" "GLOB",
+        Merged = "merged",
+        Sort = "sort" "METRIC",
+        Top = "top" "N",
+        Verbose = "verbose",
+        Raw = "raw",
+        Json = "json" | Csv = "csv",
+    }
+    StallsOption { Last = "last" "N", After = "after" "NUMBER", Json = "json" }
+    BundleOption { Verbose = "verbose", Json = "json" }
+    SourceOption { Verbose = "verbose" }
+    SnapshotOption { Packed = "packed", Summed = "summed", Untimed = "untimed" }
+}
 
 impl Syntax {
     /// All that follows its path, as in `NAME [every N | budget PERCENT]`.
@@ -142,18 +186,17 @@ pub(super) fn words_after(path: &str) -> Vec<&'static str> {
     words
 }
 
-fn keywords_of(path: &str) -> impl Iterator<Item = Keyword> {
-    let first = under(path).take(1);
-    first.flat_map(|(syntax, _)| syntax.options.iter().copied().flatten().copied())
-}
-
-/// The options of the command that begins with `path`.
-pub(super) fn options_of(path: &str) -> Vec<&'static str> {
-    keywords_of(path).map(|(word, _)| word).collect()
-}
-
-/// The words that may follow one of those options.
-pub(super) fn choices_of(path: &str, option: &str) -> Vec<&'static str> {
-    let named = keywords_of(path).filter(|&(word, _)| word == option);
-    named.flat_map(|(_, choices)| choices.split('|')).collect()
+/// The verb that `path` names, if it needs no more words to.
+///
+/// A verb with several forms is named by the words that they share. Its parser reads the rest, so
+/// the options of a start may come before `bundle`.
+pub(super) fn verb_at(path: &str) -> Option<Verb> {
+    let forms: Vec<_> = under(path).collect();
+    match forms[..] {
+        [(only, "")] => Some(only.verb),
+        [(first, _), _, ..] if forms.iter().all(|(form, _)| form.verb == first.verb) => {
+            Some(first.verb)
+        }
+        _ => None,
+    }
 }

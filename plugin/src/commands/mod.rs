@@ -68,7 +68,15 @@ pub enum Command {
     /// The selected bundle and its state.
     ShowActiveBundle,
     /// The raw totals, as the JSON of a [`Snapshot`](crate::snapshot::Snapshot).
-    ShowSnapshot,
+    #[non_exhaustive]
+    ShowSnapshot {
+        /// Each worker's nodes are packed.
+        is_packed: bool,
+        /// Each node has one replicate.
+        sums_replicates: bool,
+        /// No node has its calls' times.
+        omits_histograms: bool,
+    },
     /// What the host may count, as the JSON of [`Permissions`](crate::Permissions).
     ShowPermissions,
     /// Ends and drops every run, those of clients too.
@@ -87,16 +95,6 @@ pub enum Command {
     },
     /// The causes of this connection's last error, as JSON.
     ShowLastError,
-    /// [`Self::ShowSnapshot`] in fewer bytes, as a large recording has it.
-    #[non_exhaustive]
-    ShowSmallerSnapshot {
-        /// Each worker's nodes are packed.
-        is_packed: bool,
-        /// Each node has one replicate.
-        sums_replicates: bool,
-        /// No node has its calls' times.
-        omits_histograms: bool,
-    },
     /// Makes this connection's run a profile of the workers' addresses.
     #[non_exhaustive]
     Sample {
@@ -154,9 +152,7 @@ impl Command {
         });
         let line = quoted.collect::<Vec<_>>().join(" ");
         let is = |word: Option<&str>, keyword, rivals: &[&'static str]| {
-            word.is_some_and(|word| {
-                parse::matching(word, &[&[keyword], rivals].concat()) == Ok(keyword)
-            })
+            word.is_some_and(|word| parse::matching(word, &[&[keyword], rivals].concat()) == Ok(0))
         };
         let mut typed = line.split_whitespace();
         let (first, second) = (typed.next(), typed.next());

@@ -4,7 +4,10 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::grammar::{choices_of, options_of, words_after};
+use super::grammar::{
+    BundleOption, Keyword, KindWord, ResetOption, SnapshotOption, SourceOption, StallsOption,
+    StartOption, StatisticsOption, SubjectWord, Verb, WatchOption, verb_at, words_after,
+};
 use super::{Command, MAX_LINE, Start, Subject};
 use crate::bundle::Kind;
 use crate::error::{Code, Error};
@@ -18,6 +21,7 @@ const BUDGETS: RangeInclusive<f64> = 0.01..=100.0;
 const SECONDS: RangeInclusive<f64> = 0.001..=365.0 * 86_400.0;
 
 /// The words of a line that have not been read yet.
+#[derive(Clone)]
 struct Words<'a> {
     rest: &'a str,
 }
@@ -26,25 +30,24 @@ fn invalid(message: String) -> Error {
     Error::new(Code::Invalid, printable(&message))
 }
 
-/// The one of `keywords` that `word` is, or is the start of.
-pub(super) fn matching(
-    word: &str,
-    keywords: &[&'static str],
-) -> Result<&'static str, Vec<&'static str>> {
+fn given_twice(keyword: impl Keyword) -> Error {
+    invalid(format!("`{}` is given twice", keyword.word()))
+}
+
+/// The place of the one of `keywords` that `word` is, or is the start of. Otherwise all that it is
+/// the start of.
+pub(super) fn matching(word: &str, keywords: &[&'static str]) -> Result<usize, Vec<&'static str>> {
     let word = word.to_lowercase();
-    let starting: Vec<_> = (keywords.iter().copied())
-        .filter(|k| k.starts_with(&word))
-        .collect();
-    match starting[..] {
-        [only] => Ok(only),
-        // `sta` has always been short for the first.
-        ["statistics", "stalls"] => Ok(starting[0]),
-        _ => starting
-            .iter()
-            .copied()
-            .find(|k| *k == word)
-            .ok_or(starting),
-    }
+    let mut starting = keywords.to_vec();
+    starting.retain(|keyword| keyword.starts_with(&word));
+    let meant = match starting[..] {
+        [only] => only,
+        // `show perfmon stat` is typed so often that `sta` is short for it too.
+        ["statistics", "stalls"] => "statistics",
+        _ => &word,
+    };
+    let place = keywords.iter().position(|keyword| *keyword == meant);
+    place.ok_or(starting)
 }
 
 impl<'a> Words<'a> {
@@ -68,7 +71,8 @@ impl<'a> Words<'a> {
         (self.next()).ok_or_else(|| invalid(format!("`{keyword}` needs {wanted} after it")))
     }
 
-    fn keyword(&mut self, keywords: &[&'static str]) -> Result<&'static str, Error> {
+    /// The place of the next word among `keywords`.
+    fn one_of(&mut self, keywords: &[&'static str]) -> Result<usize, Error> {
         let choices = keywords.join(", ");
         let Some(word) = self.next() else {
             return Err(invalid(format!(
@@ -86,12 +90,44 @@ impl<'a> Words<'a> {
         })
     }
 
-    /// Takes the next word if it is one of `keywords`.
-    fn optional(&mut self, keywords: &[&'static str]) -> Option<&'static str> {
-        let mut ahead = Self { rest: self.rest };
-        let keyword = matching(ahead.next()?, keywords).ok()?;
-        self.rest = ahead.rest;
-        Some(keyword)
+    fn keyword<K: Keyword>(&mut self) -> Result<K, Error> {
+        Ok(K::ALL[self.one_of(K::WORDS)?])
+    }
+
+    /// Takes the next word if it is a `K`.
+    fn optional<K: Keyword>(&mut self) -> Option<K> {
+        let mut ahead = self.clone();
+        let place = matching(ahead.next()?, K::WORDS).ok()?;
+        *self = ahead;
+        Some(K::ALL[place])
+    }
+
+    /// Reads the words that name a command.
+    fn verb(&mut self) -> Result<Verb, Error> {
+        let mut path = Vec::new();
+        loop {
+            let choices = words_after(&path.join(" "));
+            path.push(choices[self.one_of(&choices)?]);
+            if let Some(verb) = verb_at(&path.join(" ")) {
+                return Ok(verb);
+            }
+        }
+    }
+
+    /// All that is left: flags, and at most one name among them.
+    fn name_and_flags<K: Keyword>(
+        &mut self,
+        topic: &str,
+    ) -> Result<(Option<String>, Vec<K>), Error> {
+        let (mut name, mut flags) = (None, Vec::new());
+        while !self.is_empty() {
+            match self.optional() {
+                Some(flag) => flags.push(flag),
+                None if name.is_none() => name = Some(self.value(topic, "a name")?.into()),
+                None => flags.push(self.keyword()?),
+            }
+        }
+        Ok((name, flags))
     }
 
     /// A number within `range`, with or without its `unit`.
@@ -142,10 +178,7 @@ impl FromStr for Command {
         let words = &mut Words {
             rest: line.trim_start_matches('\u{feff}'),
         };
-        let command = match words.keyword(&words_after(""))? {
-            "show" => show(words)?,
-            _ => control(words)?,
-        };
+        let command = command(words)?;
         match words.next() {
             None => Ok(command),
             Some(word) => Err(invalid(format!(
@@ -155,89 +188,81 @@ impl FromStr for Command {
     }
 }
 
-fn control(words: &mut Words) -> Result<Command, Error> {
-    Ok(match words.keyword(&words_after("perfmon"))? {
-        "start" => Command::Start(start(words)?),
-        "stop" => Command::Stop,
-        "clear" => Command::Clear,
-        "reset" => match words.optional(&options_of("perfmon reset")) {
-            Some(_) => Command::ResetForce,
+fn command(words: &mut Words) -> Result<Command, Error> {
+    Ok(match words.verb()? {
+        Verb::Start => Command::Start(start(words)?),
+        Verb::Stop => Command::Stop,
+        Verb::Clear => Command::Clear,
+        Verb::Reset => match words.optional() {
+            Some(ResetOption::Force) => Command::ResetForce,
             None => Command::Reset,
         },
-        "load" => {
-            words.keyword(&words_after("perfmon load"))?;
-            let path = words.remainder("metrics", "a path")?.into();
-            Command::Load { path }
-        }
-        "watch" => watch(words)?,
-        "sample" => sample(words)?,
-        "borrow" => Command::Borrow {
-            holder: words.remainder("borrow", "the borrower's name")?.into(),
+        Verb::Load => Command::Load {
+            path: words.remainder("metrics", "a path")?.into(),
         },
-        "observe" => Command::Observe {
+        Verb::Watch => watch(words)?,
+        Verb::WatchOff => Command::WatchOff,
+        Verb::Observe => Command::Observe {
             name: words.remainder("observe", "the client's name")?.into(),
         },
-        "monitor" => Command::Monitor {
+        Verb::Monitor => Command::Monitor {
             name: words.remainder("monitor", "the client's name")?.into(),
         },
-        _ => Command::GiveBack,
+        Verb::Borrow => Command::Borrow {
+            holder: words.remainder("borrow", "the borrower's name")?.into(),
+        },
+        Verb::GiveBack => Command::GiveBack,
+        Verb::Sample => sample(words)?,
+        Verb::ShowStatistics => Command::ShowStatistics(query(words)?),
+        Verb::ShowStalls => stalls(words)?,
+        Verb::ShowBundle => bundle(words)?,
+        Verb::ShowSource => source(words)?,
+        Verb::ShowActiveBundle => Command::ShowActiveBundle,
+        Verb::ShowSnapshot => snapshot(words),
+        Verb::ShowPermissions => Command::ShowPermissions,
+        Verb::ShowSamples => Command::ShowSamples,
+        Verb::ShowLastError => Command::ShowLastError,
     })
 }
 
 fn start(words: &mut Words) -> Result<Start, Error> {
     let (mut subject, mut kind, mut sampling, mut duration) = (None, None, None, None);
     let (mut includes_kernel, mut keeps_batch_sizes) = (false, false);
-    let subjects = words_after("perfmon start");
-    let options = [subjects.clone(), options_of("perfmon start")].concat();
     while !words.is_empty() {
-        // Until the bundle is named, `b` and `e` can only be meant to name it.
-        let naming = subject.is_none().then(|| words.optional(&subjects));
-        let options = &options[if subject.is_some() { subjects.len() } else { 0 }..];
-        let keyword = naming
-            .flatten()
-            .map_or_else(|| words.keyword(options), Ok)?;
-        let is_repeated = match keyword {
-            "bundle" => subject
-                .replace(Subject::Bundle(words.value(keyword, "a name")?.into()))
-                .is_some(),
-            "events" => subject
-                .replace(Subject::Events(words.list(keyword)?))
-                .is_some(),
-            "type" => kind
-                .replace(
-                    match words.keyword(&choices_of("perfmon start", keyword))? {
-                        "node" => Kind::Node,
-                        "thread" => Kind::Thread,
-                        _ => Kind::System,
-                    },
-                )
-                .is_some(),
-            "every" => {
-                let mean = words.number(keyword, "", 1..=Sampling::MAX_EVERY)?;
-                sampling.replace(Sampling::Every(mean)).is_some()
+        if subject.is_none() {
+            // Until the bundle is named, `b` and `e` can only be meant to name it.
+            if let Some(keyword) = words.optional() {
+                subject = Some(subject_after(keyword, words)?);
+                continue;
             }
-            "budget" => sampling
-                .replace(Sampling::Budget(words.number(keyword, "%", BUDGETS)?))
-                .is_some(),
-            "for" => duration
-                .replace(Duration::from_secs_f64(
-                    words.number(keyword, "s", SECONDS)?,
-                ))
-                .is_some(),
-            "kernel" => {
-                includes_kernel = true;
-                false
+            // The error for an unknown word must offer those two as well.
+            let choices = [SubjectWord::WORDS, StartOption::WORDS].concat();
+            words.clone().one_of(&choices)?;
+        }
+        let option: StartOption = words.keyword()?;
+        let word = option.word();
+        match option {
+            StartOption::Type => {
+                if kind.replace(kind_of(words.keyword()?)).is_some() {
+                    return Err(given_twice(option));
+                }
             }
-            _ => {
-                keeps_batch_sizes = true;
-                false
+            StartOption::Every => {
+                let mean = words.number(word, "", 1..=Sampling::MAX_EVERY)?;
+                choose_sampling(&mut sampling, Sampling::Every(mean))?;
             }
-        };
-        if is_repeated {
-            return Err(invalid(match keyword {
-                "every" | "budget" => "give one of `every` and `budget`, once".into(),
-                _ => format!("`{keyword}` is given twice"),
-            }));
+            StartOption::Budget => {
+                let percent = words.number(word, "%", BUDGETS)?;
+                choose_sampling(&mut sampling, Sampling::Budget(percent))?;
+            }
+            StartOption::For => {
+                let seconds = words.number(word, "s", SECONDS)?;
+                if duration.replace(Duration::from_secs_f64(seconds)).is_some() {
+                    return Err(given_twice(option));
+                }
+            }
+            StartOption::Kernel => includes_kernel = true,
+            StartOption::Sizes => keeps_batch_sizes = true,
         }
     }
     let unnamed =
@@ -252,67 +277,88 @@ fn start(words: &mut Words) -> Result<Start, Error> {
     })
 }
 
-fn show(words: &mut Words) -> Result<Command, Error> {
-    words.keyword(&words_after("show"))?;
-    Ok(match words.keyword(&words_after("show perfmon"))? {
-        "statistics" => Command::ShowStatistics(Query::from_words(words)?),
-        "active-bundle" => Command::ShowActiveBundle,
-        "stalls" => stalls(words)?,
-        "samples" => Command::ShowSamples,
-        "snapshot" => snapshot(words),
-        "permissions" => Command::ShowPermissions,
-        "last-error" => Command::ShowLastError,
-        topic => {
-            let (mut name, mut verbose, mut json) = (None, false, false);
-            let flags = &options_of(&format!("show perfmon {topic}"));
-            while !words.is_empty() {
-                match words.optional(flags) {
-                    Some("verbose") => verbose = true,
-                    Some(_) => json = true,
-                    None if name.is_none() => name = Some(words.value(topic, "a name")?.into()),
-                    None => drop(words.keyword(flags)?),
-                }
-            }
-            match topic {
-                "bundle" => Command::ShowBundle {
-                    name,
-                    verbose,
-                    json,
-                },
-                _ => Command::ShowSource { name, verbose },
-            }
-        }
+fn subject_after(keyword: SubjectWord, words: &mut Words) -> Result<Subject, Error> {
+    Ok(match keyword {
+        SubjectWord::Bundle => Subject::Bundle(words.value(keyword.word(), "a name")?.into()),
+        SubjectWord::Events => Subject::Events(words.list(keyword.word())?),
     })
 }
 
-impl Query {
-    fn from_words(words: &mut Words) -> Result<Self, Error> {
-        let mut query = Self::default();
-        let options = options_of("show perfmon statistics");
-        let mut seen = Vec::new();
-        while !words.is_empty() {
-            let keyword = words.keyword(&options)?;
-            match keyword {
-                "node" => query.node = Some(words.value(keyword, "a glob")?.into()),
-                "worker" => query.worker = Some(words.value(keyword, "a glob")?.into()),
-                "merged" => query.merged = true,
-                "sort" => query.sort = Some(words.value(keyword, "a metric")?.into()),
-                "top" => query.top = Some(words.number(keyword, "", 1..=u32::MAX)? as usize),
-                "verbose" => query.verbose = true,
-                "raw" => query.raw = true,
-                _ if query.format != Format::Text => {
-                    return Err(invalid("give one of `json` and `csv`, once".into()));
-                }
-                "json" => query.format = Format::Json,
-                _ => query.format = Format::Csv,
-            }
-            if seen.contains(&keyword) {
-                return Err(invalid(format!("`{keyword}` is given twice")));
-            }
-            seen.push(keyword);
-        }
-        Ok(query)
+fn kind_of(word: KindWord) -> Kind {
+    match word {
+        KindWord::Node => Kind::Node,
+        KindWord::Thread => Kind::Thread,
+        KindWord::System => Kind::System,
     }
+}
+
+fn choose_sampling(chosen: &mut Option<Sampling>, sampling: Sampling) -> Result<(), Error> {
+    if chosen.replace(sampling).is_some() {
+        return Err(invalid("give one of `every` and `budget`, once".into()));
+    }
+    Ok(())
+}
+
+fn bundle(words: &mut Words) -> Result<Command, Error> {
+    let (name, flags) = words.name_and_flags("bundle")?;
+    let (mut verbose, mut json) = (false, false);
+    for flag in flags {
+        match flag {
+            BundleOption::Verbose => verbose = true,
+            BundleOption::Json => json = true,
+        }
+    }
+    Ok(Command::ShowBundle {
+        name,
+        verbose,
+        json,
+    })
+}
+
+fn source(words: &mut Words) -> Result<Command, Error> {
+    let (name, flags) = words.name_and_flags("source")?;
+    let mut verbose = false;
+    for flag in flags {
+        match flag {
+            SourceOption::Verbose => verbose = true,
+        }
+    }
+    Ok(Command::ShowSource { name, verbose })
+}
+
+fn query(words: &mut Words) -> Result<Query, Error> {
+    let mut query = Query::default();
+    let mut seen = Vec::new();
+    while !words.is_empty() {
+        let option: StatisticsOption = words.keyword()?;
+        let word = option.word();
+        match option {
+            StatisticsOption::Node => query.node = Some(words.value(word, "a glob")?.into()),
+            StatisticsOption::Worker => query.worker = Some(words.value(word, "a glob")?.into()),
+            StatisticsOption::Merged => query.merged = true,
+            StatisticsOption::Sort => query.sort = Some(words.value(word, "a metric")?.into()),
+            StatisticsOption::Top => {
+                query.top = Some(words.number(word, "", 1..=u32::MAX)? as usize)
+            }
+            StatisticsOption::Verbose => query.verbose = true,
+            StatisticsOption::Raw => query.raw = true,
+            StatisticsOption::Json => choose_format(&mut query.format, Format::Json)?,
+            StatisticsOption::Csv => choose_format(&mut query.format, Format::Csv)?,
+        }
+        if seen.contains(&option) {
+            return Err(given_twice(option));
+        }
+        seen.push(option);
+    }
+    Ok(query)
+}
+
+fn choose_format(chosen: &mut Format, format: Format) -> Result<(), Error> {
+    if *chosen != Format::Text {
+        return Err(invalid("give one of `json` and `csv`, once".into()));
+    }
+    *chosen = format;
+    Ok(())
 }
 
 impl FromStr for Query {
@@ -320,45 +366,50 @@ impl FromStr for Query {
 
     /// The words that follow `show perfmon statistics`.
     fn from_str(options: &str) -> Result<Self, Error> {
-        Self::from_words(&mut Words { rest: options })
+        query(&mut Words { rest: options })
     }
 }
 
 fn snapshot(words: &mut Words) -> Command {
-    let options = options_of("show perfmon snapshot");
-    let given: Vec<_> = std::iter::from_fn(|| words.optional(&options)).collect();
-    match given[..] {
-        [] => Command::ShowSnapshot,
-        _ => Command::ShowSmallerSnapshot {
-            is_packed: given.contains(&"packed"),
-            sums_replicates: given.contains(&"summed"),
-            omits_histograms: given.contains(&"untimed"),
-        },
+    let (mut is_packed, mut sums_replicates, mut omits_histograms) = (false, false, false);
+    while let Some(option) = words.optional() {
+        match option {
+            SnapshotOption::Packed => is_packed = true,
+            SnapshotOption::Summed => sums_replicates = true,
+            SnapshotOption::Untimed => omits_histograms = true,
+        }
+    }
+    Command::ShowSnapshot {
+        is_packed,
+        sums_replicates,
+        omits_histograms,
     }
 }
 
 fn watch(words: &mut Words) -> Result<Command, Error> {
-    if words.keyword(&words_after("perfmon watch"))? == "off" {
-        return Ok(Command::WatchOff);
-    }
     let mut over = None;
     if !words.is_empty() {
-        let keyword = words.keyword(&options_of("perfmon watch stalls"))?;
+        let option: WatchOption = words.keyword()?;
         let unit = if words.rest.contains('µ') {
             "µs"
         } else {
             "us"
         };
-        over = Some(words.number(keyword, unit, 1..=HIGHEST_THRESHOLD)?);
+        match option {
+            WatchOption::Over => {
+                over = Some(words.number(option.word(), unit, 1..=HIGHEST_THRESHOLD)?)
+            }
+        }
     }
     Ok(Command::Watch { over })
 }
 
 fn sample(words: &mut Words) -> Result<Command, Error> {
     let mut rate = None;
+    // It cannot be cut short, since `r` may begin an event.
     if words.rest.trim_start().to_lowercase().starts_with("rate ") {
-        let keyword = words.keyword(&["rate"])?;
-        rate = Some(words.number(keyword, "", 1..=HIGHEST_RATE)?);
+        words.next();
+        rate = Some(words.number("rate", "", 1..=HIGHEST_RATE)?);
     }
     let event = words.remainder("sample", "an event").ok().map(String::from);
     Ok(Command::Sample { event, rate })
@@ -367,10 +418,12 @@ fn sample(words: &mut Words) -> Result<Command, Error> {
 fn stalls(words: &mut Words) -> Result<Command, Error> {
     let (mut last, mut after, mut json) = (None, 0, false);
     while !words.is_empty() {
-        match words.keyword(&options_of("show perfmon stalls"))? {
-            "last" => last = Some(words.number("last", "", 0..=u32::MAX)? as usize),
-            "after" => after = words.number("after", "", 0..=u64::MAX)?,
-            _ => json = true,
+        let option: StallsOption = words.keyword()?;
+        let word = option.word();
+        match option {
+            StallsOption::Last => last = Some(words.number(word, "", 0..=u32::MAX)? as usize),
+            StallsOption::After => after = words.number(word, "", 0..=u64::MAX)?,
+            StallsOption::Json => json = true,
         }
     }
     Ok(Command::ShowStalls { last, after, json })

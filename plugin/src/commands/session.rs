@@ -105,8 +105,7 @@ impl Session {
                 verbose,
             ),
             Command::ShowActiveBundle => self.active_bundle(),
-            Command::ShowSnapshot => show::snapshot(controller.view(caller)?, false),
-            Command::ShowSmallerSnapshot {
+            Command::ShowSnapshot {
                 is_packed,
                 sums_replicates,
                 omits_histograms,
