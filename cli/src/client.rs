@@ -35,9 +35,11 @@ impl Host {
         self.named.clone().unwrap_or_else(socket::default_path)
     }
 
-    /// A connection for any number of commands.
+    /// A connection whose answers this program can parse: a host of another version is refused.
     pub fn connect(&self) -> Result<Client, Error> {
-        Client::connect(&self.path())
+        let mut client = Client::connect(&self.path())?;
+        client.check_version()?;
+        Ok(client)
     }
 }
 
@@ -78,7 +80,8 @@ pub fn run(
         let machine = Machine::described(id, &registry);
         return output::print(&Perfmon::for_machine(registry, machine).command(&line)?);
     }
-    let answer = match host.connect() {
+    // The answer is only printed, so the host may be of any version.
+    let answer = match Client::connect(&host.path()) {
         Ok(mut client) => client.command(&line)?,
         Err(_) if needs_no_host && host.named.is_none() => {
             let path = host.path();

@@ -10,8 +10,7 @@ use perfmon_plugin::{Code, Error};
 
 use crate::client::Host;
 
-const UNREADABLE: &str =
-    "cannot read the host's totals: use a perfmon as new as the host's library";
+const UNREADABLE: &str = "cannot read the host's totals";
 
 /// A connection with a run of its own, beside the host's. If its bundle needs the counters, it has
 /// them on loan until it is dropped, or the program dies and so closes the connection.
@@ -26,13 +25,7 @@ impl OwnRun {
     /// Connects. Others are told that the run is `name`'s.
     pub fn new(host: &Host, name: &str) -> Result<Self> {
         let mut client = host.connect()?;
-        match client.command(&format!("perfmon observe {name}")) {
-            // An older library knows only the exclusive kind.
-            Err(error) if error.code() == Code::Invalid => {
-                client.command(&format!("perfmon borrow {name}"))
-            }
-            answer => answer,
-        }?;
+        client.command(&format!("perfmon observe {name}"))?;
         Ok(Self {
             client,
             intervals: Intervals::default(),
@@ -106,9 +99,11 @@ pub fn first_cause(error: &Error) -> String {
 }
 
 /// The totals of the run that `ask` reaches, or the host's error.
-pub fn snapshot(ask: impl FnMut(&str) -> Result<String, Error>) -> Result<Result<Snapshot, Error>> {
-    let json = match ask_for_snapshot("packed", ask) {
-        Ok((json, _)) => json,
+pub fn snapshot(
+    ask: impl FnOnce(&str) -> Result<String, Error>,
+) -> Result<Result<Snapshot, Error>> {
+    let json = match ask("show perfmon snapshot packed") {
+        Ok(json) => json,
         Err(error) => return Ok(Err(error)),
     };
     let mut snapshot = parse(&json)?;
@@ -119,15 +114,4 @@ pub fn snapshot(ask: impl FnMut(&str) -> Result<String, Error>) -> Result<Result
 /// Its nodes may still be packed.
 pub fn parse(json: &str) -> Result<Snapshot> {
     serde_json::from_str(json).context(UNREADABLE)
-}
-
-/// The JSON, and whether the host took the options, which an older library does not.
-pub fn ask_for_snapshot(
-    options: &str,
-    mut ask: impl FnMut(&str) -> Result<String, Error>,
-) -> Result<(String, bool), Error> {
-    match ask(&format!("show perfmon snapshot {options}")) {
-        Err(error) if error.code() == Code::Invalid => Ok((ask("show perfmon snapshot")?, false)),
-        answer => Ok((answer?, true)),
-    }
 }

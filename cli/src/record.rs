@@ -97,8 +97,8 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
         let profile = sampler.as_mut().map(|sampler| {
             (sampler.sample_for(args.seconds, &signs.is_stopped)).map(|()| sampler.profile())
         });
-        let [written, asked] =
-            [writing, asking].map(|it| it.join().unwrap_or_else(|it| resume_unwind(it)));
+        let [written, asked] = [writing, asking]
+            .map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)));
         (written.and(asked), profile.transpose())
     });
     let (path, bundle) = (&args.output, &recorder.bundle);
@@ -166,8 +166,12 @@ fn origin() -> Origin {
     }
 }
 
-/// A host's answer, and whether its replicates are summed.
-struct Answer(String, bool);
+/// A host's snapshot.
+struct Answer {
+    json: String,
+    /// Whether each node has one replicate.
+    is_summed: bool,
+}
 
 /// What the two threads tell each other.
 #[derive(Default)]
@@ -206,8 +210,13 @@ impl Asker<'_> {
                 (true, true) => "packed summed",
                 (true, false) => "packed summed untimed",
             };
-            let (json, is_taken) = live::ask_for_snapshot(options, |line| self.run.command(line))?;
-            if answers.send(Answer(json, is_large && is_taken)).is_err() || is_last {
+            let answer = Answer {
+                json: self
+                    .run
+                    .command(&format!("show perfmon snapshot {options}"))?,
+                is_summed: is_large,
+            };
+            if answers.send(answer).is_err() || is_last {
                 break;
             }
             // One slow look may have been preempted, so it moves the interval only part of the way.
@@ -233,7 +242,7 @@ struct Recorder<'a> {
 impl Recorder<'_> {
     fn write(&mut self, answers: Receiver<Answer>) -> Result<()> {
         let origin = origin();
-        for Answer(json, is_summed) in answers {
+        for Answer { json, is_summed } in answers {
             if is_summed {
                 self.intervals.expect_summed();
             }

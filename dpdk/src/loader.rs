@@ -51,7 +51,9 @@ pub fn has_perfmon() -> bool {
         unsafe {
             let file = &*file;
             let segments = std::slice::from_raw_parts(file.dlpi_phdr, file.dlpi_phnum.into());
-            let mut notes = segments.iter().filter(|it| it.p_type == libc::PT_NOTE);
+            let mut notes = segments
+                .iter()
+                .filter(|segment| segment.p_type == libc::PT_NOTE);
             let has_note = notes.any(|segment| {
                 let start = file.dlpi_addr.wrapping_add(segment.p_vaddr) as *const u8;
                 let bytes = std::slice::from_raw_parts(start, segment.p_memsz as usize);
@@ -66,6 +68,5 @@ pub fn has_perfmon() -> bool {
     let mut files_with_note = 0u32;
     // SAFETY: the callback takes its last argument for just such a number.
     unsafe { libc::dl_iterate_phdr(Some(count), (&raw mut files_with_note).cast()) };
-    // The first releases of the C library have no note.
-    files_with_note > 1 || symbol(c"perfmon_new").is_some()
+    files_with_note > 1
 }

@@ -6,9 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use perfmon_cli::recording::profile::{Profile, Site, Sums};
-use perfmon_plugin::Code;
 use perfmon_plugin::snapshot::samples::{SampleTotals, Samples, WorkerSamples};
 use wildmatch::WildMatch;
 
@@ -87,12 +86,7 @@ impl Sampler {
         let event = event.map(str::trim).filter(|event| !event.is_empty());
         let rate = rate.map_or(String::new(), |rate| format!("rate {rate}"));
         let command = format!("perfmon sample {rate}");
-        let answer = match run.command(&format!("{command} {}", event.unwrap_or_default())) {
-            Err(error) if error.code() == Code::Invalid && !knows_profiles(&mut run) => Err(
-                anyhow!("the host's library is too old to take a profile: update it"),
-            )?,
-            answer => answer?,
-        };
+        let answer = run.command(&format!("{command} {}", event.unwrap_or_default()))?;
         Ok(Self {
             symbols: Symbols::new(run.host_process()),
             run,
@@ -128,14 +122,21 @@ impl Sampler {
     pub fn collect(&mut self) -> Result<()> {
         let answer = self.run.command("show perfmon samples")?;
         self.seconds = self.began.elapsed().as_secs_f64();
-        let mut new: Samples = serde_json::from_str(&answer).context(
-            "cannot read the host's samples: use a perfmon as new as the host's library",
-        )?;
+        let mut new: Samples =
+            serde_json::from_str(&answer).context("cannot read the host's samples")?;
         // Each file is opened at once, before anything can replace it.
-        let modules = Vec::from_iter(new.modules.drain(..).map(|it| self.symbols.add_module(it)));
+        let modules = Vec::from_iter(
+            new.modules
+                .drain(..)
+                .map(|module| self.symbols.add_module(module)),
+        );
         // The host sums the workers that left long ago in a row with no number. Those are kept here.
-        new.workers.retain(|it| it.index.is_some());
-        let listed: HashSet<_> = new.workers.iter().map(|it| (it.index, &it.name)).collect();
+        new.workers.retain(|worker| worker.index.is_some());
+        let listed: HashSet<_> = new
+            .workers
+            .iter()
+            .map(|worker| (worker.index, &worker.name))
+            .collect();
         let is_gone = |key: &(Option<u32>, String), _: &mut Worker| {
             key.0.is_some() && !listed.contains(&(key.0, &key.1))
         };
@@ -193,7 +194,7 @@ impl Sampler {
     /// The sums of all workers, with their costs scaled to all that happened.
     pub fn places(&self) -> HashMap<Place, Sums> {
         let mut all = HashMap::<Place, Sums>::new();
-        for worker in self.workers.values().filter(|it| it.is_sampled()) {
+        for worker in self.workers.values().filter(|worker| worker.is_sampled()) {
             let totals = worker.latest.totals;
             // The clock also counts in the kernel, where it takes no sample. Any other event
             // counts just what it samples, so its count makes up for every gap.
@@ -231,10 +232,10 @@ impl Sampler {
         };
         (profile.all_samples, profile.all_weight) = (profile.samples(), profile.weight());
         profile.notes.extend(self.symbols.notes(&profile));
-        let sampled = self.workers.values().filter(|it| it.is_sampled());
+        let sampled = self.workers.values().filter(|worker| worker.is_sampled());
         profile.precision = sampled
             .clone()
-            .map(|it| it.latest.totals.precision)
+            .map(|worker| worker.latest.totals.precision)
             .min()
             .unwrap_or(0);
         for WorkerSamples {
@@ -243,7 +244,7 @@ impl Sampler {
         {
             profile.lost += totals.lost;
             profile.throttled += totals.throttled;
-            profile.path_packets += packets.iter().map(|it| it.1).max().unwrap_or(0);
+            profile.path_packets += packets.iter().map(|(_, count)| *count).max().unwrap_or(0);
             for (node, packets) in packets {
                 *profile.packets.entry(node.clone()).or_default() += packets;
             }
@@ -253,20 +254,20 @@ impl Sampler {
 
     fn doubts(&self) -> Vec<String> {
         let latest = || self.workers.values().map(|worker| &worker.latest);
-        let problems =
-            latest().filter_map(|it| Some(format!("{}: {}.", it.name, it.problem.as_ref()?)));
+        let problems = latest()
+            .filter_map(|worker| Some(format!("{}: {}.", worker.name, worker.problem.as_ref()?)));
         let mut notes: Vec<_> = problems.collect();
         let sum = |of: fn(&Worker) -> f64| self.workers.values().map(of).sum::<f64>();
-        let running = sum(|it| it.latest.totals.running_ns as f64);
-        let share = running / sum(|it| it.latest.totals.enabled_ns as f64);
+        let running = sum(|worker| worker.latest.totals.running_ns as f64);
+        let share = running / sum(|worker| worker.latest.totals.enabled_ns as f64);
         if share < 0.99 {
             notes.push(format!(
                 "The event had a counter for {:.0}% of the time, and its costs are scaled up.",
                 100.0 * share
             ));
         }
-        let unsampled = 1.0 - sum(|it| it.periods) / running;
-        let has_lost = latest().any(|it| it.totals.lost + it.totals.throttled > 0);
+        let unsampled = 1.0 - sum(|worker| worker.periods) / running;
+        let has_lost = latest().any(|worker| worker.totals.lost + worker.totals.throttled > 0);
         if self.about.is_clock && unsampled > MUCH_UNSAMPLED && running > 1e8 && !has_lost {
             notes.push(format!(
                 "{:.0}% of the workers' CPU time has no samples, and is in no cost here: it went on the \
@@ -283,9 +284,4 @@ impl Sampler {
         }
         notes
     }
-}
-
-/// A library that has the command says that no profile runs. An older one does not know the word.
-fn knows_profiles(run: &mut OwnRun) -> bool {
-    !(run.command("show perfmon samples")).is_err_and(|error| error.code() == Code::Invalid)
 }

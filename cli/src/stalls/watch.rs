@@ -1,6 +1,6 @@
 //! The host's watch for stalls, as a client sees it.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use perfmon_plugin::Code;
 use perfmon_plugin::snapshot::stalls::{HIGHEST_THRESHOLD, Stalls};
 
@@ -11,22 +11,20 @@ use crate::profile::symbols::Symbols;
 pub fn threshold(text: &str) -> Result<u32, String> {
     let text = text.trim().to_lowercase();
     let number = text.trim_end_matches("us").trim_end_matches("µs").parse();
-    (number
-        .ok()
-        .filter(|it| (1..=HIGHEST_THRESHOLD).contains(it)))
-    .ok_or_else(|| format!("give whole microseconds, from 1 to {HIGHEST_THRESHOLD}"))
+    match number {
+        Ok(over @ 1..=HIGHEST_THRESHOLD) => Ok(over),
+        _ => Err(format!(
+            "give whole microseconds, from 1 to {HIGHEST_THRESHOLD}"
+        )),
+    }
 }
 
 /// Keeps a watch on for as long as this connection lasts. It joins one that is on already, and then
 /// gives the host's remark if that has another threshold.
 pub fn start(run: &mut OwnRun, over: Option<u32>) -> Result<Option<String>> {
     let over = over.map_or(String::new(), |over| format!("over {over}"));
-    match run.command(&format!("perfmon watch stalls {over}")) {
-        Err(error) if error.code() == Code::Invalid => {
-            bail!("the host's library is too old to watch for stalls: update it")
-        }
-        answer => Ok(answer?.lines().next().map(String::from)),
-    }
+    let answer = run.command(&format!("perfmon watch stalls {over}"))?;
+    Ok(answer.lines().next().map(String::from))
 }
 
 /// What the watch has kept, with these options of `show stalls`. None if there is no watch.
@@ -40,10 +38,8 @@ pub fn command(options: &str) -> String {
 
 pub fn parse(answer: Result<String, perfmon_plugin::Error>) -> Result<Option<Stalls>> {
     match answer {
-        // An older library does not know the command.
-        Err(error) if matches!(error.code(), Code::State | Code::Invalid) => Ok(None),
-        answer => serde_json::from_str(&answer?)
-            .context("cannot read the host's stalls: use a perfmon as new as the host's library"),
+        Err(error) if error.code() == Code::State => Ok(None),
+        answer => serde_json::from_str(&answer?).context("cannot read the host's stalls"),
     }
 }
 
@@ -70,12 +66,16 @@ impl Since {
 /// Gives each instruction its function and line, where its file has those.
 pub fn name_code(stalls: &mut Stalls, process: Option<i32>) {
     let mut symbols = Symbols::new(process);
-    for code in stalls.stalls.iter_mut().filter_map(|it| it.code.as_mut()) {
+    for code in stalls
+        .stalls
+        .iter_mut()
+        .filter_map(|stall| stall.code.as_mut())
+    {
         let module = symbols.add_module(code.module.clone());
         let found = symbols.code((Some(module), code.offset));
         code.place = found.own_frame().map(|frame| {
             let line = frame.place().map(|line| line + " in ");
-            let holder = Some(found.symbol()).filter(|it| *it != frame.function);
+            let holder = Some(found.symbol()).filter(|symbol| *symbol != frame.function);
             let holder = holder.map(|symbol| format!(", inlined in {symbol}"));
             line.unwrap_or_default() + &frame.function + &holder.unwrap_or_default()
         });

@@ -109,6 +109,7 @@ commands! {
     ShowActiveBundle => (People, "show perfmon active-bundle", "", &[], "Describe what runs, and who started it"),
     ShowSnapshot => (Programs, "show perfmon snapshot", "", SnapshotOption::USAGE, "The raw sums, with the formulas and the machine's identity, as JSON. The options make it smaller, as in a large recording"),
     ShowPermissions => (Programs, "show perfmon permissions", "", &[], "What the host's process may count, as JSON"),
+    ShowVersion => (Programs, "show perfmon version", "", &[], "The library's `release`, and the number of its `protocol`, as JSON"),
     ShowSamples => (Connections, "show perfmon samples", "", &[], "That profile's addresses since the last call, in JSON that may change with the version"),
     ShowLastError => (Connections, "show perfmon last-error", "", &[], "The causes of this connection's last error, as JSON"),
 }

@@ -7,11 +7,13 @@ pub(crate) mod grammar;
 mod parse;
 mod session;
 mod show;
+mod version;
 
 use std::path::PathBuf;
 
 pub use crate::run::{Start, Subject};
 pub(crate) use session::Session;
+pub(crate) use version::Version;
 
 use crate::error::{Code, Error};
 use crate::report::Query;
@@ -79,6 +81,8 @@ pub enum Command {
     },
     /// What the host may count, as the JSON of [`Permissions`](crate::Permissions).
     ShowPermissions,
+    /// The library's release and the number of its protocol, as JSON.
+    ShowVersion,
     /// Ends and drops every run, those of clients too.
     ResetForce,
     /// Gives this connection a run of its own, which borrows the counters if it needs them.

@@ -220,6 +220,7 @@ fn command(words: &mut Words) -> Result<Command, Error> {
         Verb::ShowActiveBundle => Command::ShowActiveBundle,
         Verb::ShowSnapshot => snapshot(words),
         Verb::ShowPermissions => Command::ShowPermissions,
+        Verb::ShowVersion => Command::ShowVersion,
         Verb::ShowSamples => Command::ShowSamples,
         Verb::ShowLastError => Command::ShowLastError,
     })

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Command, show};
+use super::{Command, Version, show};
 use crate::controller::{Caller, Controller, Role, RunSummary, refuse_within_callback};
 use crate::error::{Cause, Code, Error};
 use crate::report::describe::{Describer, write_events};
@@ -119,6 +119,7 @@ impl Session {
                 show::snapshot(view, is_packed)
             }
             Command::ShowPermissions => show::to_json(&crate::counters::Permissions::read()),
+            Command::ShowVersion => show::to_json(&Version::own()),
             Command::ShowLastError => show::to_json(&self.last_causes),
         }
     }

@@ -17,8 +17,7 @@ pub struct BundleList {
 /// One of a host's bundles, and whether it can run there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BundleInfo {
-    /// The parts of `unavailable`, the most basic first. An older host sends none.
-    #[serde(default)]
+    /// The parts of `unavailable`, the most basic first.
     pub causes: Vec<Cause>,
     /// The names of its default type's columns.
     pub metrics: Vec<String>,

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::binding::left_behind;
-use crate::commands::MAX_LINE;
+use crate::commands::{MAX_LINE, Version};
 use crate::error::{Code, Error};
 use crate::sys::process;
 use crate::text::printable;
@@ -78,23 +78,45 @@ impl Client {
         }
     }
 
-    /// The same, with an error's causes told apart, if the host is new enough to give them.
+    /// The same, with an error's causes told apart.
     #[doc(hidden)]
     pub fn command_with_causes(&mut self, line: &str) -> Result<String, Error> {
-        self.command(line).map_err(|error| {
+        let error = match self.command(line) {
             // A host that has stopped answering must not be waited for again.
-            let is_there = error.code() != Code::System;
-            let answer = is_there.then(|| self.command("show perfmon last-error").ok());
-            match answer
-                .flatten()
-                .and_then(|json| serde_json::from_str::<Vec<_>>(&json).ok())
-            {
-                Some(causes) if !causes.is_empty() => {
-                    Error::with_causes(error.code(), causes).reworded(error.to_string())
+            Err(error) if error.code() != Code::System => error,
+            answer => return answer,
+        };
+        let json = self.command("show perfmon last-error").unwrap_or_default();
+        let causes: Vec<_> = serde_json::from_str(&json).unwrap_or_default();
+        // A connection that the host turned away has only the refusal.
+        if causes.is_empty() {
+            return Err(error);
+        }
+        Err(Error::with_causes(error.code(), causes).reworded(error.to_string()))
+    }
+
+    /// Fails unless the host speaks this library's protocol, so that its answers can be parsed.
+    #[doc(hidden)]
+    pub fn check_version(&mut self) -> Result<(), Error> {
+        let own = Version::own();
+        let hosts = match self.command("show perfmon version") {
+            Ok(json) => {
+                let host: Version =
+                    serde_json::from_str(&json).map_err(|_| lost(ErrorKind::InvalidData.into()))?;
+                if host.protocol == own.protocol {
+                    return Ok(());
                 }
-                _ => error,
+                format!("{}, protocol {}", printable(&host.release), host.protocol)
             }
-        })
+            Err(error) if error.code() == Code::Invalid => "one from before protocol 1".into(),
+            Err(error) => return Err(error),
+        };
+        let message = format!(
+            "the host runs another version of perfmon ({hosts}) than this program ({}, protocol {}): \
+             use the `perfmon` that came with the host's library, or restart the host with this version's",
+            own.release, own.protocol
+        );
+        Err(Error::new(Code::Unsupported, message))
     }
 
     fn answer(&mut self) -> io::Result<(i32, String)> {
