@@ -162,6 +162,7 @@ COMMAND(show_perfmon_snapshot, "show perfmon snapshot", "show perfmon snapshot [
 COMMAND(show_perfmon_source, "show perfmon source", "show perfmon source [NAME] [verbose]");
 COMMAND(show_perfmon_stalls, "show perfmon stalls", "show perfmon stalls [last N] [after NUMBER] [json]");
 COMMAND(show_perfmon_statistics, "show perfmon statistics", "show perfmon statistics [node GLOB] [worker GLOB] [merged] [sort METRIC] [top N] [verbose] [raw] [json|csv]");
+COMMAND(show_perfmon_version, "show perfmon version", "show perfmon version");
 /* End of generated code. */
 
 /* To VPP these would be ambiguous, since `stalls` begins with them too. */
