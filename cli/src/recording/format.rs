@@ -7,8 +7,8 @@ use serde_json::value::RawValue;
 
 use super::profile::Profile;
 
-/// The latest. A file with no packed nodes is written as version 1.
-pub(super) const VERSION: u64 = 2;
+/// The one that is written. All from 1 on are read.
+pub(super) const VERSION: u64 = 3;
 pub(super) const MAX_START_BYTES: u64 = 2 << 20;
 pub(super) const MAX_LINE_BYTES: u64 = 64 << 20;
 pub(super) const MAX_FILE_BYTES: u64 = 16 << 30;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File, Permissions};
 use std::io::{Read, Write};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -23,8 +23,6 @@ const END_BYTES: u64 = 16 << 10;
 const MOST_NOTES: usize = 16;
 /// An interval with more nodes than this is packed. Up to here it stays plain JSON, for scripts.
 const MOST_PLAIN_NODES: usize = 500;
-/// Where the version's digit is in a file.
-const VERSION_PLACE: u64 = r#"{"perfmon_recording":"#.len() as u64;
 
 /// Where a file is to be. Nothing there changes until the first of its contents are written.
 pub struct Destination {
@@ -111,7 +109,7 @@ impl Writer {
         let mut encoder = Encoder::default();
         let first = encoder.line(1, first)?;
         let mut text = seal(Line {
-            perfmon_recording: Some(if encoder.has_packed { VERSION } else { 1 }),
+            perfmon_recording: Some(VERSION),
             start: Some(&start),
             ..Line::default()
         })?;
@@ -143,17 +141,13 @@ impl Writer {
     pub fn append(&mut self, interval: Snapshot) -> Result<()> {
         self.has_mixed_sampling |= interval.header.has_mixed_sampling;
         for note in &interval.header.notes {
-            if !self.notes.iter().any(|it| it.contains(note)) && self.notes[1].len() < MOST_NOTES {
+            if !self.notes.iter().any(|notes| notes.contains(note))
+                && self.notes[1].len() < MOST_NOTES
+            {
                 self.notes[1].push(note.clone());
             }
         }
-        let had_packed = self.encoder.has_packed;
         let text = self.encoder.line(self.intervals + 1, interval)?;
-        // A reader of version 1 would take packed nodes for none.
-        if self.encoder.has_packed && !had_packed {
-            let version = VERSION.to_string();
-            (self.file.write_all_at(version.as_bytes(), VERSION_PLACE)).context("cannot write")?;
-        }
         self.bytes += text.len() as u64;
         ensure!(
             self.bytes + END_BYTES <= MAX_FILE_BYTES && self.intervals < MAX_INTERVALS,
@@ -204,8 +198,11 @@ struct Encoder {
 impl Encoder {
     fn line(&mut self, number: u64, interval: Snapshot) -> Result<Vec<u8>> {
         let most_rows = check::most_rows(&interval.header);
-        let instances = interval.instances.into_iter().filter(|it| !has_left(it));
-        let mut instances: Vec<_> = instances.map(|it| self.name(it)).collect();
+        let instances = interval
+            .instances
+            .into_iter()
+            .filter(|instance| !has_left(instance));
+        let mut instances: Vec<_> = instances.map(|instance| self.name(instance)).collect();
         let (workers, nodes) = (instances.len(), instances.iter().map(Instance::node_count));
         let nodes: usize = nodes.sum();
         let too_large = || {

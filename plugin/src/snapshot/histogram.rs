@@ -1,6 +1,7 @@
 //! The times of a node's calls, in buckets a 24th of a doubling wide.
 
-use serde::{Deserialize, Serialize};
+use serde::ser::SerializeStruct;
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::Sign;
 
@@ -11,6 +12,8 @@ pub(crate) const BUCKETS: usize = (DOUBLINGS * FINE) as usize;
 /// The buckets in a doubling.
 const FINE: u64 = 24;
 const COARSE: u64 = 8;
+/// The last wide bucket, which also holds all longer times.
+const LAST_WIDE: u16 = 255;
 /// Beyond this, fine buckets would take too much of the host's address space.
 const MOST_FINE_NODES: usize = 16_384;
 /// The bits of a float's mantissa that choose the bucket, and those below them.
@@ -54,9 +57,10 @@ impl Resolution {
         let buckets = (0..)
             .step_by((FINE / self.in_a_doubling) as usize)
             .zip(counts);
-        let mut histogram = Histogram::new(buckets.filter(|it| it.1 > 0).collect(), longest);
+        let buckets = buckets.filter(|&(_, calls)| calls > 0);
+        let mut histogram = Histogram::new(buckets.collect(), longest);
         if self.in_a_doubling != FINE {
-            histogram.fine_buckets = Vec::new();
+            histogram.widen();
         }
         histogram
     }
@@ -68,28 +72,77 @@ fn lowest_in(bucket: u64, in_a_doubling: u64) -> f64 {
 }
 
 /// How long calls took, in ticks, with the hook's own time still in.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "Stored")]
 #[non_exhaustive]
 pub struct Histogram {
     /// The buckets that are not empty, in order, with the calls that their samples stand for.
-    /// These are an eighth of a doubling wide.
-    pub buckets: Vec<(u8, u64)>,
+    pub(super) buckets: Vec<(u16, u64)>,
+    /// Whether those are an eighth of a doubling wide, as in a huge table or an early recording.
+    pub(super) is_wide: bool,
     /// The longest call that was measured.
     pub longest: u64,
-    /// The same calls in buckets a third as wide. An older recording has none, nor a huge table.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) fine_buckets: Vec<(u16, u64)>,
+}
+
+/// A histogram's JSON. A recording before version 3 may have the same calls in both lists.
+#[derive(Deserialize)]
+struct Stored {
+    #[serde(default, rename = "buckets")]
+    wide_buckets: Vec<(u8, u64)>,
+    #[serde(default)]
+    fine_buckets: Vec<(u16, u64)>,
+    longest: u64,
+}
+
+impl From<Stored> for Histogram {
+    fn from(stored: Stored) -> Self {
+        if !stored.fine_buckets.is_empty() || stored.wide_buckets.is_empty() {
+            return Self::new(stored.fine_buckets, stored.longest);
+        }
+        let buckets = stored.wide_buckets.into_iter();
+        Self {
+            buckets: buckets.map(|(at, calls)| (at.into(), calls)).collect(),
+            is_wide: true,
+            longest: stored.longest,
+        }
+    }
+}
+
+impl Serialize for Histogram {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let name = if self.is_wide {
+            "buckets"
+        } else {
+            "fine_buckets"
+        };
+        let mut fields = serializer.serialize_struct("Histogram", 2)?;
+        fields.serialize_field(name, &self.buckets)?;
+        fields.serialize_field("longest", &self.longest)?;
+        fields.end()
+    }
 }
 
 impl Histogram {
     pub(super) fn new(fine_buckets: Vec<(u16, u64)>, longest: u64) -> Self {
-        let coarse = |fine: u16| u8::try_from(u64::from(fine) / (FINE / COARSE)).unwrap_or(u8::MAX);
-        let buckets = fine_buckets.chunk_by(|a, b| coarse(a.0) == coarse(b.0));
-        let calls = |fine: &[(u16, u64)]| fine.iter().map(|b| b.1).fold(0, u64::saturating_add);
         Self {
-            buckets: (buckets.map(|fine| (coarse(fine[0].0), calls(fine)))).collect(),
+            buckets: fine_buckets,
+            is_wide: false,
             longest,
-            fine_buckets,
+        }
+    }
+
+    /// Merges fine buckets into wide ones.
+    fn widen(&mut self) {
+        if self.is_wide {
+            return;
+        }
+        self.is_wide = true;
+        for (bucket, calls) in std::mem::take(&mut self.buckets) {
+            let wide = (bucket / (FINE / COARSE) as u16).min(LAST_WIDE);
+            match self.buckets.last_mut() {
+                Some((last, sum)) if *last == wide => *sum = sum.saturating_add(calls),
+                _ => self.buckets.push((wide, calls)),
+            }
         }
     }
 
@@ -105,35 +158,29 @@ impl Histogram {
 
     /// With it, the most that the width of its bucket can put it off by.
     pub(crate) fn quantile_and_error(&self, share: f64) -> Option<(f64, f64)> {
-        let ((low, high), place) = match self.fine_buckets.is_empty() {
-            // The middle is never off by more than 2.1%, however the calls lie in the bucket.
-            false => (self.fine_edges(find(&self.fine_buckets, share)?.0), 0.5),
-            true => find(&self.buckets, share).map(|(at, place)| (self.edges(at), place))?,
-        };
+        let (bucket, place) = find(&self.buckets, share)?;
+        // A fine bucket's middle is never off by more than 2.1%, however the calls lie in it.
+        let place = if self.is_wide { place } else { 0.5 };
+        let (low, high) = self.edges(bucket);
         let width = (high - low).max(0.0);
         Some((low + width * place, width * place.max(1.0 - place)))
     }
 
-    /// The middle of each bucket, and its calls.
-    #[doc(hidden)]
+    /// The middle of each bucket in ticks, and its calls.
     pub fn middles(&self) -> impl Iterator<Item = (f64, u64)> {
-        let fine = (self.fine_buckets.iter()).map(|&(at, calls)| (self.fine_edges(at), calls));
-        let coarse = (self.buckets.iter()).filter(|_| self.fine_buckets.is_empty());
-        let all = fine.chain(coarse.map(|&(at, calls)| (self.edges(at), calls)));
-        all.map(|((low, high), calls)| (low.midpoint(high.max(low)), calls))
+        self.buckets.iter().map(|&(bucket, calls)| {
+            let (low, high) = self.edges(bucket);
+            (low.midpoint(high.max(low)), calls)
+        })
     }
 
-    fn edges(&self, bucket: u8) -> (f64, f64) {
-        self.edges_of(bucket.into(), COARSE, bucket == u8::MAX)
-    }
-
-    fn fine_edges(&self, bucket: u16) -> (f64, f64) {
-        let last = BUCKETS as u64 - 1;
-        self.edges_of(last.min(bucket.into()), FINE, last <= bucket.into())
-    }
-
-    fn edges_of(&self, bucket: u64, in_a_doubling: u64, is_last: bool) -> (f64, f64) {
-        let high = match is_last {
+    fn edges(&self, bucket: u16) -> (f64, f64) {
+        let (in_a_doubling, last) = match self.is_wide {
+            true => (COARSE, LAST_WIDE.into()),
+            false => (FINE, BUCKETS as u64 - 1),
+        };
+        let bucket = last.min(bucket.into());
+        let high = match bucket == last {
             true => self.longest as f64,
             false => lowest_in(bucket + 1, in_a_doubling).min(self.longest as f64),
         };
@@ -150,24 +197,29 @@ impl Histogram {
         if other.is_empty() {
             return;
         }
-        let is_fine = |it: &Self| it.is_empty() || !it.fine_buckets.is_empty();
-        match is_fine(self) && is_fine(other) {
-            true => combine(&mut self.fine_buckets, &other.fine_buckets, sign),
-            false => self.fine_buckets.clear(),
+        if self.is_empty() {
+            self.is_wide = other.is_wide;
+        } else if other.is_wide {
+            self.widen();
         }
-        combine(&mut self.buckets, &other.buckets, sign);
-        self.longest = match (sign, self.fine_buckets.last(), self.buckets.last()) {
-            (Sign::Plus, ..) => self.longest.max(other.longest),
+        if self.is_wide == other.is_wide {
+            combine(&mut self.buckets, &other.buckets, sign);
+        } else {
+            let mut other = other.clone();
+            other.widen();
+            combine(&mut self.buckets, &other.buckets, sign);
+        }
+        self.longest = match (sign, self.buckets.last()) {
+            (Sign::Plus, _) => self.longest.max(other.longest),
             // An interval's longest call is only known to its bucket, unless it set a record.
-            (Sign::Minus, Some(&(last, _)), _) => self.fine_edges(last).1 as u64,
-            (Sign::Minus, _, Some(&(last, _))) => self.edges(last).1 as u64,
-            (Sign::Minus, None, None) => 0,
+            (Sign::Minus, Some(&(last, _))) => self.edges(last).1 as u64,
+            (Sign::Minus, None) => 0,
         };
     }
 }
 
 /// The bucket in which this share of the calls is reached, and how far into its calls.
-fn find<B: Copy>(buckets: &[(B, u64)], share: f64) -> Option<(B, f64)> {
+fn find(buckets: &[(u16, u64)], share: f64) -> Option<(u16, f64)> {
     let total: f64 = buckets.iter().map(|&(_, count)| count as f64).sum();
     let mut rank = share * total;
     for &(bucket, count) in buckets {
@@ -180,7 +232,7 @@ fn find<B: Copy>(buckets: &[(B, u64)], share: f64) -> Option<(B, f64)> {
 }
 
 /// Both are in order.
-fn combine<B: Copy + Ord>(own: &mut Vec<(B, u64)>, other: &[(B, u64)], sign: Sign) {
+fn combine(own: &mut Vec<(u16, u64)>, other: &[(u16, u64)], sign: Sign) {
     let (known, mut place) = (own.len(), 0);
     for &(bucket, count) in other {
         while place < known && own[place].0 < bucket {
@@ -193,9 +245,9 @@ fn combine<B: Copy + Ord>(own: &mut Vec<(B, u64)>, other: &[(B, u64)], sign: Sig
         }
     }
     if own.len() > known {
-        own.sort_by_key(|it| it.0);
+        own.sort_by_key(|&(bucket, _)| bucket);
     }
-    own.retain(|it| it.1 > 0);
+    own.retain(|&(_, calls)| calls > 0);
 }
 
 #[cfg(test)]
@@ -249,7 +301,32 @@ mod tests {
         sum.add(&histogram(&second));
         assert_eq!(sum, histogram(&[&first[..], &second].concat()));
         sum.combine(&histogram(&first), Sign::Minus);
-        assert_eq!(sum.fine_buckets, histogram(&second).fine_buckets);
+        assert_eq!(sum.buckets, histogram(&second).buckets);
         assert_eq!(sum.longest, 4095 + 4096 / 24);
+    }
+
+    #[test]
+    fn a_sum_of_fine_and_wide_buckets_is_wide() {
+        let wide = |times: &[u64]| with_resolution(Resolution::for_nodes(65_536), times);
+        let (first, second) = ([5, 900, 930, 1 << 35], [1, 900, 4095, 1 << 36]);
+        for (mut sum, other) in [
+            (histogram(&first), wide(&second)),
+            (wide(&first), histogram(&second)),
+        ] {
+            sum.add(&other);
+            assert_eq!(sum, wide(&[first, second].concat()));
+        }
+    }
+
+    #[test]
+    fn one_list_of_buckets_is_written_and_the_finer_of_two_is_read() {
+        let fine = r#"{"fine_buckets":[[240,1],[241,1]],"longest":1070}"#;
+        let wide = r#"{"buckets":[[80,2]],"longest":1070}"#;
+        let both = r#"{"buckets":[[80,2]],"longest":1070,"fine_buckets":[[240,1],[241,1]]}"#;
+        for (nodes, written, read) in [(1, fine, fine), (1, fine, both), (65_536, wide, wide)] {
+            let times = with_resolution(Resolution::for_nodes(nodes), &[1030, 1070]);
+            assert_eq!(serde_json::to_string(&times).unwrap(), written);
+            assert_eq!(serde_json::from_str::<Histogram>(read).unwrap(), times);
+        }
     }
 }

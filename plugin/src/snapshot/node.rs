@@ -188,8 +188,7 @@ impl Node {
         Self::PLACE
             + Size::block(self.tallies.capacity() * size_of::<Tally>())
             + self.tallies.iter().map(sums).sum()
-            + Size::block(self.times.buckets.capacity() * size_of::<(u8, u64)>())
-            + Size::block(self.times.fine_buckets.capacity() * size_of::<(u16, u64)>())
+            + Size::block(self.times.buckets.capacity() * size_of::<(u16, u64)>())
     }
 
     /// The most that [`Self::size`] can be under this plan.

@@ -43,7 +43,7 @@ impl Instance {
     /// Moves its nodes to `packed_nodes`, unless they have only wide buckets.
     #[doc(hidden)]
     pub fn pack(&mut self) {
-        let fits = |node: &Node| node.times.is_empty() || !node.times.fine_buckets.is_empty();
+        let fits = |node: &Node| node.times.is_empty() || !node.times.is_wide;
         if self.nodes.is_empty() || self.packed_nodes.is_some() || !self.nodes.iter().all(fits) {
             return;
         }
@@ -111,7 +111,7 @@ fn write_node(node: &Node, out: &mut Vec<u8>) -> postcard::Result<()> {
         drops: [node.drops.moved, node.drops.off_pmu, node.drops.unreadable],
         longest: [node.times.longest, node.longest_empty_poll],
         tallies: node.tallies.len(),
-        buckets: node.times.fine_buckets.len(),
+        buckets: node.times.buckets.len(),
     };
     put(&head, out)?;
     for tally in &node.tallies {
@@ -129,7 +129,7 @@ fn write_node(node: &Node, out: &mut Vec<u8>) -> postcard::Result<()> {
         }
     }
     let mut previous = 0;
-    for &(bucket, calls) in &node.times.fine_buckets {
+    for &(bucket, calls) in &node.times.buckets {
         put(&(bucket.wrapping_sub(previous), calls), out)?;
         previous = bucket;
     }
