@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::{cpu_list, number, read};
+use super::files::{cpu_list, number, read};
 
 const DEVICES: &str = "/sys/bus/event_source/devices";
 pub(crate) const WORDS: [&str; 3] = ["config", "config1", "config2"];

@@ -3,6 +3,7 @@
 mod cpu_id;
 mod cpuinfo;
 pub(crate) mod device;
+mod files;
 mod hypervisor;
 pub mod pci;
 mod topology;
@@ -16,10 +17,12 @@ use serde::{Deserialize, Serialize};
 
 pub use cpu_id::CpuId;
 pub use device::Device;
+use files::cpu_list;
+pub(crate) use files::{number, read};
 #[doc(hidden)]
 pub use hypervisor::Hypervisor;
-
-const CPUS: &str = "/sys/devices/system/cpu";
+use topology::CPUS;
+pub use topology::Processor;
 
 /// Which of a CPU's kinds of core this is.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -77,18 +80,6 @@ impl Cpu {
     pub(crate) fn without_pmu(&self) -> Self {
         Self::described(self.id.clone(), self.kind.clone(), self.smt)
     }
-}
-
-/// One logical CPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Processor {
-    /// The kernel's number for it.
-    pub number: u32,
-    /// Its package.
-    pub socket: u32,
-    /// Its core within the package.
-    pub core: u32,
 }
 
 /// The CPUs and PMUs of a machine.
@@ -214,28 +205,4 @@ impl Machine {
 /// The CPUs that the kernel keeps free of ordinary threads.
 pub(crate) fn isolated_cpus() -> Vec<u32> {
     cpu_list(&read(format!("{CPUS}/isolated")).unwrap_or_default())
-}
-
-/// A small file of the kernel's, without its line end.
-pub(crate) fn read(path: impl AsRef<Path>) -> Option<String> {
-    let bytes = std::fs::read(path).ok()?;
-    Some(String::from_utf8_lossy(&bytes).trim().into())
-}
-
-/// A decimal number, or a hexadecimal one after `0x`.
-pub(crate) fn number(text: &str) -> Option<u64> {
-    let text = text.trim();
-    match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
-        Some(digits) => u64::from_str_radix(digits, 16).ok(),
-        None => text.parse().ok(),
-    }
-}
-
-/// The CPUs of a list such as `0-3,8`.
-fn cpu_list(text: &str) -> Vec<u32> {
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        Some(first.trim().parse().ok()?..=last.trim().parse::<u16>().ok()?.into())
-    };
-    text.split(',').filter_map(range).flatten().collect()
 }

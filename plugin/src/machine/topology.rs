@@ -3,8 +3,22 @@
 //! A container may renumber `/proc/cpuinfo` and the `online` list from 0, as LXCFS does, while
 //! `perf_event_open` and each CPU's folder in sysfs keep the true numbers.
 
-use super::{CPUS, Processor, cpu_list, number, read};
+use super::files::{cpu_list, number, read};
 use crate::sys::thread;
+
+pub(super) const CPUS: &str = "/sys/devices/system/cpu";
+
+/// One logical CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Processor {
+    /// The kernel's number for it.
+    pub number: u32,
+    /// Its package.
+    pub socket: u32,
+    /// Its core within the package.
+    pub core: u32,
+}
 
 /// The CPUs that are online, in order. Without sysfs, those that this thread may use.
 pub(super) fn processors() -> Vec<Processor> {

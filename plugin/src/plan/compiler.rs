@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::definition::{Definition, Input, replacement};
-use crate::bundle::Binding;
+use crate::bundle::{Binding, Column};
 use crate::expr::{ExpandError, Expr, MAX_NESTING, Replacement, Symbol};
 use crate::memory::Size;
 
@@ -11,6 +11,15 @@ use crate::memory::Size;
 const SHORT: usize = 512;
 /// A row takes a value for its figure, and some more for its error bound.
 const REMEMBERED: usize = 16;
+
+impl Definition {
+    /// What each column needs, or why it has no value here.
+    #[doc(hidden)]
+    pub fn column_inputs(&self) -> impl Iterator<Item = (&Column, Result<Vec<Input>, String>)> {
+        let mut compiler = Compiler::new(self);
+        (self.columns.iter()).map(move |column| (column, compiler.inputs(&column.formula)))
+    }
+}
 
 /// A formula that may use [`Parts`].
 pub(crate) struct Program {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::compiler::Compiler;
 use crate::bundle::{Binding, Check, Column, Event, Variable};
 use crate::expr::{self, Expr, Replacement, Symbol};
 use crate::memory::Size;
@@ -81,13 +80,6 @@ impl Definition {
             _ => (Variable::named(name).map(Input::Variable))
                 .ok_or_else(|| format!("nothing defines {name}")),
         }
-    }
-
-    /// What each column needs, or why it has no value here.
-    #[doc(hidden)]
-    pub fn column_inputs(&self) -> impl Iterator<Item = (&Column, Result<Vec<Input>, String>)> {
-        let mut compiler = Compiler::new(self);
-        (self.columns.iter()).map(move |column| (column, compiler.inputs(&column.formula)))
     }
 
     /// The most that compiling any one of its formulas takes.

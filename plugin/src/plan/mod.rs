@@ -12,6 +12,7 @@ pub(crate) use compiler::{Compiler, Parts, Program};
 pub use definition::{Definition, Formula, Input};
 #[doc(hidden)]
 pub use obstacle::PmuFaults;
+pub use packing::MAX_GROUP;
 
 use crate::bundle::{
     Binding, Bundle, CoreModel, Counters, Event, Grouping, Kind, Registry, Variable,
@@ -19,8 +20,6 @@ use crate::bundle::{
 use crate::error::{Code, Error};
 use crate::machine::{CoreKind, Cpu, Machine};
 
-/// The most events in one group.
-pub const MAX_GROUP: usize = 24;
 /// The most events in one bundle.
 pub const MAX_EVENTS: usize = 1024;
 

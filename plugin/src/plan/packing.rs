@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::MAX_GROUP;
 use crate::bundle::{Counters, Event, Pmu};
 
+/// The most events in one group.
+pub const MAX_GROUP: usize = 24;
 /// Shuffled orders to try after the sorted one, unless that reaches the lower bound.
 const ATTEMPTS: usize = 64;
 /// The general counters of an uncore box.

@@ -150,7 +150,7 @@ impl Machine {
 
     /// Writes the machine's files, so that programs can run on it.
     pub fn boot(self) -> Rig {
-        Rig::new(&self)
+        Rig::new(self.files(), self.privileged)
     }
 
     /// Starts the scenario host on it.

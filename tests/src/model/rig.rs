@@ -1,6 +1,5 @@
 //! Builds the model, and runs programs under it in a mount namespace.
 
-use super::Machine;
 use crate::product::{C_FLAGS, root, run, target};
 use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::{ffi::OsStrExt, process::CommandExt};
@@ -66,17 +65,14 @@ pub fn build_with_model(name: &str, compiler: impl FnOnce(&Path) -> Command) -> 
 }
 
 impl Rig {
-    pub(super) fn new(machine: &Machine) -> Self {
+    pub(super) fn new(files: impl IntoIterator<Item = (String, String)>, privileged: bool) -> Self {
         let folder = TempDir::new().expect("a temporary folder");
-        for (name, text) in machine.files() {
+        for (name, text) in files {
             let path = folder.path().join(name);
             fs::create_dir_all(path.parent().expect("a parent")).expect("a folder");
             fs::write(path, text + "\n").expect("a file of the machine");
         }
-        Self {
-            folder,
-            privileged: machine.privileged,
-        }
+        Self { folder, privileged }
     }
 
     /// A folder for the test's own files, which goes when the rig does.
