@@ -3,7 +3,8 @@
 use perfmon_plugin::bundle::{CoreModel, Event, Pmu};
 use perfmon_plugin::machine::{Cpu, CpuId};
 
-use super::{Core, GENERIC_BRANCHES};
+use super::Core;
+use super::rules::{self, GENERIC_BRANCHES};
 
 const CYCLES: u64 = 0x76;
 const INSTRUCTIONS: u64 = 0xc0;
@@ -27,7 +28,7 @@ fn is_zen(cpu: &Cpu) -> bool {
 
 fn constrain(cpu: &Cpu, event: &mut Event) {
     event.is_never_zero |= (&event.pmu, event.config) == (&Pmu::Generic, GENERIC_BRANCHES);
-    let Some(code) = super::code(event, CYCLES, INSTRUCTIONS) else {
+    let Some(code) = rules::code(event, CYCLES, INSTRUCTIONS) else {
         return;
     };
     event.is_never_zero |= Core::of(cpu).is_some() && NEVER_ZERO.contains(&code);

@@ -4,7 +4,7 @@ use perfmon_plugin::bundle::{Event, Pmu};
 use perfmon_plugin::machine::{Cpu, CpuId, Device};
 
 use super::Core::{self, CoyoteCove, SunnyCove};
-use super::GENERIC_BRANCHES;
+use super::rules::GENERIC_BRANCHES;
 
 /// Bits of Intel's list of architectural events in CPUID.
 const SLOTS: u32 = 7;
@@ -51,11 +51,17 @@ fn has_events(cpu: &Cpu, bits: [u32; 4]) -> bool {
     cpu.pmu.is_some() && bits.iter().all(|&bit| cpu.id.has_architectural_event(bit))
 }
 
+/// A hypervisor may hide the counter, and a CPU that is not known here may have it.
+pub(super) fn has_slots(cpu: &Cpu) -> bool {
+    match &cpu.pmu {
+        Some(pmu) => pmu.file("events/slots").is_some(),
+        None => super::cores(SunnyCove..=CoyoteCove)(cpu),
+    }
+}
+
 /// An unknown core with the slots counter and the top-down register.
 pub fn has_topdown_register(cpu: &Cpu) -> bool {
-    unknown_intel(cpu)
-        && super::intel::has_slots(cpu)
-        && lists_categories(cpu, [0x8000, 0x8100, 0x8200, 0x8300])
+    unknown_intel(cpu) && has_slots(cpu) && lists_categories(cpu, [0x8000, 0x8100, 0x8200, 0x8300])
 }
 
 /// An unknown core with architectural events for the slots and three categories, as big cores have.

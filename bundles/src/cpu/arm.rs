@@ -3,6 +3,8 @@
 use perfmon_plugin::bundle::{CoreModel, Counters, Event};
 use perfmon_plugin::machine::Cpu;
 
+use super::rules;
+
 const CYCLES: u64 = 0x11;
 const INSTRUCTIONS: u64 = 0x08;
 const SPECULATED: u64 = 0x1b;
@@ -17,12 +19,12 @@ pub fn model() -> CoreModel {
 }
 
 fn constrain(_: &Cpu, event: &mut Event) {
-    let code = super::code(event, CYCLES, INSTRUCTIONS);
+    let code = rules::code(event, CYCLES, INSTRUCTIONS);
     let allowed = match code {
         Some(CYCLES) => Counters::GENERAL.or(Counters::fixed(0)),
         _ => Counters::GENERAL,
     };
-    super::allow(event, allowed);
+    rules::allow(event, allowed);
     event.is_never_zero |= code.is_some_and(|code| NEVER_ZERO.contains(&code));
     event.always_advances |= matches!(code, Some(CYCLES | INSTRUCTIONS));
 }

@@ -6,14 +6,14 @@ use perfmon_plugin::bundle::{CoreModel, Counters, Event, Pmu, Register};
 use perfmon_plugin::machine::Cpu;
 
 use super::Core::{self, *};
-use super::architectural::{counts_each_category, counts_slots, lacks_its_driver};
-use super::{GENERIC_BRANCHES, NO_COUNTER};
+use super::architectural::{counts_each_category, counts_slots, has_slots, lacks_its_driver};
+use super::intel_slots::SLOTS;
+use super::rules::{self, GENERIC_BRANCHES, NO_COUNTER};
 
 const CYCLES: u64 = 0x003c;
 const INSTRUCTIONS: u64 = 0x00c0;
 const PRECISE_INSTRUCTIONS: u64 = 0x0100;
 const REFERENCE_CYCLES: u64 = 0x0300;
-pub(super) const SLOTS: u64 = 0x0400;
 const BRANCHES: u64 = 0x00c4;
 const GENERIC_REFERENCE_CYCLES: u64 = 9;
 const ANY_THREAD: u64 = 1 << 21;
@@ -34,19 +34,11 @@ pub fn model(cpu: &Cpu) -> CoreModel {
     model
 }
 
-/// A hypervisor may hide the counter, and a CPU that is not known here may have it.
-pub(super) fn has_slots(cpu: &Cpu) -> bool {
-    match &cpu.pmu {
-        Some(pmu) => pmu.file("events/slots").is_some(),
-        None => super::cores(SunnyCove..=CoyoteCove)(cpu),
-    }
-}
-
 fn constrain(cpu: &Cpu, event: &mut Event) {
     let code = match (&event.pmu, event.config) {
         (Pmu::Generic, GENERIC_REFERENCE_CYCLES) => Some(REFERENCE_CYCLES),
         (Pmu::Generic, GENERIC_BRANCHES) => Some(BRANCHES),
-        _ => super::code(event, CYCLES, INSTRUCTIONS),
+        _ => rules::code(event, CYCLES, INSTRUCTIONS),
     };
     let Some(code) = code.map(|code| code & !ANY_THREAD) else {
         return;
@@ -72,7 +64,7 @@ fn constrain(cpu: &Cpu, event: &mut Event) {
             false => Counters::general(general).or(fixed),
         }
     };
-    super::allow(event, allowed);
+    rules::allow(event, allowed);
     event.always_advances |= matches!(code, CYCLES | INSTRUCTIONS | SLOTS);
     if event.config1 != 0 {
         event.register = event.register.or(register(select));

@@ -7,7 +7,9 @@ use perfmon_plugin::machine::Cpu;
 
 use super::Core::{self, *};
 use super::architectural::counts_slots;
-use super::intel::SLOTS;
+
+/// The code of the slots counter.
+pub(super) const SLOTS: u64 = 0x0400;
 
 /// The events, each with its factor, whose sum is what `event` would have counted.
 pub fn substitute(cpu: &Cpu, event: &Event) -> Vec<(f64, Event)> {

@@ -1,48 +1,20 @@
 //! What is known of each CPU: its generation, its counters, and the rules for sharing them.
 
 mod amd;
+mod applies;
 pub mod architectural;
 mod arm;
 mod generation;
 mod intel;
 mod intel_slots;
 mod power;
+mod rules;
 
-use std::ops::RangeInclusive;
-
-use perfmon_plugin::bundle::{CoreModel, Counters, Event, Pmu};
+use perfmon_plugin::bundle::CoreModel;
 use perfmon_plugin::machine::{CoreKind, Cpu, CpuId};
 
+pub use applies::{any_arm, chips, core, cores, either};
 pub use generation::{ARM_REVISION, Core, Generation};
-
-const NO_COUNTER: Counters = Counters::general(0);
-/// The kernel's portable number for retired branches.
-const GENERIC_BRANCHES: u64 = 4;
-
-/// A variant's test for one core design.
-pub fn core(core: Core) -> impl Fn(&Cpu) -> bool {
-    cores(core..=core)
-}
-
-/// A variant's test for successive core designs of one family.
-pub fn cores(range: RangeInclusive<Core>) -> impl Fn(&Cpu) -> bool {
-    move |cpu| Core::of(cpu).is_some_and(|core| range.contains(&core))
-}
-
-/// A variant's test for some generations of chip.
-pub fn chips(generations: &'static [Generation]) -> impl Fn(&Cpu) -> bool {
-    |cpu| Generation::of(cpu).is_some_and(|generation| generations.contains(&generation))
-}
-
-/// A variant's test that passes when one of two does.
-pub fn either(a: impl Fn(&Cpu) -> bool, b: impl Fn(&Cpu) -> bool) -> impl Fn(&Cpu) -> bool {
-    move |cpu| a(cpu) || b(cpu)
-}
-
-/// Arm's common events have one meaning on every core, and the kernel lists those that a core has.
-pub fn any_arm(cpu: &Cpu) -> bool {
-    matches!(cpu.id, CpuId::Arm { .. })
-}
 
 /// The counters of a CPU. An unknown one gets what its vendor's architecture promises.
 pub fn model(cpu: &Cpu) -> CoreModel {
@@ -68,25 +40,4 @@ pub fn model(cpu: &Cpu) -> CoreModel {
         };
     }
     model
-}
-
-/// The vendor's code of an event. Of the kernel's portable ones, only these two need rules.
-fn code(event: &Event, cycles: u64, instructions: u64) -> Option<u64> {
-    match (&event.pmu, event.config) {
-        (Pmu::Generic, 0) => Some(cycles),
-        (Pmu::Generic, 1) => Some(instructions),
-        (Pmu::Generic | Pmu::Cache, _) => None,
-        (_, config) => Some(config),
-    }
-}
-
-/// Gives an event the counters that the kernel allows it, less general ones that it rules out.
-fn allow(event: &mut Event, allowed: Counters) {
-    let named = event.counters.and(Counters::GENERAL);
-    // A vendor's list names a fixed counter alone where the kernel would use a general one too.
-    event.counters = if named == NO_COUNTER {
-        allowed
-    } else {
-        allowed.and(named.or(Counters::SPECIAL))
-    };
 }

@@ -4,7 +4,8 @@
 use perfmon_plugin::bundle::{CoreModel, Counters, Event};
 use perfmon_plugin::machine::Cpu;
 
-use super::{Core, NO_COUNTER};
+use super::Core;
+use super::rules::{self, NO_COUNTER};
 
 const CYCLES: u64 = 0x1e;
 const INSTRUCTIONS: u64 = 0x02;
@@ -24,7 +25,7 @@ pub fn model(cpu: &Cpu) -> CoreModel {
 }
 
 fn constrain(cpu: &Cpu, event: &mut Event) {
-    let Some(code) = super::code(event, CYCLES, INSTRUCTIONS) else {
+    let Some(code) = rules::code(event, CYCLES, INSTRUCTIONS) else {
         return;
     };
     // From POWER10 on, the kernel moves these two between their own counter and the others.
@@ -40,7 +41,7 @@ fn constrain(cpu: &Cpu, event: &mut Event) {
         (_, pmc @ 1..=4) => Counters::general(1 << (pmc - 1)),
         _ => NO_COUNTER,
     };
-    super::allow(event, allowed);
+    rules::allow(event, allowed);
     event.is_never_zero |= NEVER_ZERO.contains(&code);
     event.always_advances |= matches!(
         code,

@@ -9,7 +9,7 @@ use perfmon_plugin::snapshot::{Header, Instance, Node, Part, REPLICATES, Snapsho
 use serde::Serialize;
 
 use super::statistics::{self, Method, Observation};
-use super::tail::{Percentiles, Times};
+use super::times::{Percentiles, Times};
 
 /// A point from fewer intervals is shown, but is no evidence.
 pub const FEW_INTERVALS: usize = 5;

@@ -17,6 +17,7 @@ mod runs;
 mod statistics;
 mod tail;
 mod text;
+mod times;
 mod unpriced;
 mod verdict;
 mod warnings;

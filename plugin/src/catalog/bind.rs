@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::file::fault;
+use super::fault::fault;
 use super::lookup::{Failure, Lookup};
 use super::mapfile::cpu_id_matches;
 use super::metric::{MetricEntry, Positions};

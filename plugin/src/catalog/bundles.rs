@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::bind::{Binder, SUMMED_CPUS, TIME_STAMPS};
 use super::columns::{Core, Shared};
+use super::lists::{append, merged};
 use super::lookup::Lookup;
-use super::{Catalog, Metric, Tables, merged};
+use super::tables::Tables;
 use crate::bundle::{Binding, Bundle, Kind, Kinds, Rows, Variant};
 use crate::error::Error;
 use crate::machine::{Cpu, Machine, Processor, read};
@@ -25,7 +26,7 @@ pub(super) struct Bundles {
     pub variants: Vec<Variant>,
     legend: String,
     /// For each metric of each kind of core, in order.
-    is_system_wide: Vec<bool>,
+    pub is_system_wide: Vec<bool>,
     /// By that same place.
     pub problems: BTreeMap<usize, Arc<str>>,
 }
@@ -84,7 +85,7 @@ impl Bundles {
                 is_hybrid: cores.len() > 1,
                 has_watchdog,
             };
-            super::append(notes, bundles.bind(core)?, memory)?;
+            append(notes, bundles.bind(core)?, memory)?;
         }
         for column in 0..bundles.columns.len() {
             bundles.join_groups(column, cores, memory)?;
@@ -169,47 +170,27 @@ impl Bundles {
         let metrics = (self.columns.iter()).map(|c| (c.metric.key(), c.metric.name()));
         merged(groups, metrics)
     }
-}
 
-impl Catalog {
     /// The bundle whose name is `key` in lower case.
-    pub(super) fn bundle(&self, key: &str, memory: &Reservation) -> Result<Option<Bundle>, Error> {
-        let all = &self.bundles;
-        let (name, members) = match (all.groups.get(key), all.column_index(key)) {
+    pub fn bundle(
+        &self,
+        key: &str,
+        title: Option<&str>,
+        memory: &Reservation,
+    ) -> Result<Option<Bundle>, Error> {
+        let (name, members) = match (self.groups.get(key), self.column_index(key)) {
             (Some(group), _) => (&*group.name, &group.members[..]),
-            (None, Some(index)) => (all.columns[index].metric.name(), &[index as u32][..]),
+            (None, Some(index)) => (self.columns[index].metric.name(), &[index as u32][..]),
             (None, None) => return Ok(None),
         };
-        let members = members.iter().map(|&index| &all.columns[index as usize]);
-        let title = self.group_titles.get(key).map(String::as_str);
+        let members = members.iter().map(|&index| &self.columns[index as usize]);
         let columns = members
             .clone()
             .map(|c| c.column_size() * 2 + Size::of_texts([name]));
-        let texts = Size::of_texts([name, name, title.unwrap_or_default(), &all.legend]);
-        memory.take(columns.sum::<Size>() + texts + Size::new(256, 2) * all.variants.len())?;
-        let bundle = bundle(name, title, &members.collect::<Vec<_>>()).legend(&all.legend);
-        Ok(Some(bundle.variants(all.variants.iter().cloned())))
-    }
-
-    pub(super) fn list_metrics(&self) -> Vec<Metric> {
-        let metrics = self
-            .cores
-            .iter()
-            .flat_map(|t| t.metrics.iter().map(move |m| (t, m)));
-        let metrics = metrics.enumerate().map(|(place, (tables, metric))| Metric {
-            name: metric.name().into(),
-            core: tables.cpu.kind.clone(),
-            about: metric.about().into(),
-            formula: metric.formula().into(),
-            groups: metric.groups().map(String::from).collect(),
-            is_system_wide: self.bundles.is_system_wide[place],
-            problem: self
-                .bundles
-                .problems
-                .get(&place)
-                .map(|text| text.to_string()),
-        });
-        metrics.collect()
+        let texts = Size::of_texts([name, name, title.unwrap_or_default(), &self.legend]);
+        memory.take(columns.sum::<Size>() + texts + Size::new(256, 2) * self.variants.len())?;
+        let bundle = bundle(name, title, &members.collect::<Vec<_>>()).legend(&self.legend);
+        Ok(Some(bundle.variants(self.variants.iter().cloned())))
     }
 }
 

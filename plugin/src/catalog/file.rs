@@ -2,44 +2,23 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::fmt::{self, Display};
+use std::fmt::{self};
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
 use serde::de::{Deserializer, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::fault::{Origin, fault, past_limit, unreadable};
 use super::scan::{self, BYTE_ORDER_MARK};
-use crate::error::{Code, Error};
+use crate::error::Error;
 use crate::expr;
 use crate::memory::{Reservation, Size};
-use crate::text;
 
 /// The most bytes in a file.
 const MAX_BYTES: u64 = 64 << 20;
-
-/// Where a record starts.
-#[derive(Clone, Debug)]
-pub(super) struct Origin {
-    pub file: Arc<PathBuf>,
-    pub line: u32,
-}
-
-impl Origin {
-    pub fn new(path: &Path, line: u32) -> Self {
-        let file = Arc::new(path.into());
-        Self { file, line }
-    }
-}
-
-impl Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, line {}", self.file.display(), self.line)
-    }
-}
 
 /// One JSON object: its fields that have a value, by their keys in lower case.
 #[derive(Clone, Debug)]
@@ -60,27 +39,6 @@ impl Record {
             + Size::of_entry::<[String; 2]>() * self.fields.len()
             + Size::of_texts(texts)
     }
-}
-
-/// An error in the user's files, at `place`.
-pub(super) fn fault(place: impl Display, problem: impl Display) -> Error {
-    Error::new(
-        Code::Invalid,
-        text::printable(&format!("{place}: {problem}")),
-    )
-}
-
-pub(super) fn unreadable(path: &Path, error: &std::io::Error) -> Error {
-    let code = match error.kind() {
-        std::io::ErrorKind::PermissionDenied => Code::Permission,
-        _ => Code::Invalid,
-    };
-    let message = format!("cannot read {}: {error}", path.display());
-    Error::new(code, text::printable(&message))
-}
-
-pub(super) fn past_limit(place: impl Display, problem: impl Display) -> Error {
-    Error::new(Code::Limit, fault(place, problem).to_string())
 }
 
 fn open(path: &Path) -> Result<File, Error> {

@@ -3,8 +3,17 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use super::entry::{Caveat, Unit};
+use super::fields::Unit;
 use super::file::Record;
+
+/// Why an event's terms are not all that it takes.
+#[derive(Debug)]
+pub(super) enum Caveat {
+    /// It only means something with a value in this register.
+    NeedsFilter(String),
+    /// It cannot be counted, for this reason.
+    Refused(String),
+}
 
 /// Words for no filter, and filters that other fields of the same record give their values.
 const NO_FILTER: [&str; 6] = ["na", "null", "0", "fc, chnl", "chnl", "ctrctrl[55:32]"];

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Catalog, event_list, merged, reserve_for_planning};
+use super::lists::merged;
+use super::{Catalog, event_list, reserve_for_planning};
 use crate::bundle::{Bundle, Registry, Variant, key_for};
 use crate::error::{Code, Error};
 use crate::machine::Machine;

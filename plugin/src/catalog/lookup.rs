@@ -6,8 +6,10 @@ use std::rc::Rc;
 
 use wildmatch::WildMatch;
 
-use super::entry::{CORE_UNITS, Caveat, EventEntry, Unit, is_whole_name};
+use super::entry::EventEntry;
+use super::fields::{CORE_UNITS, Unit, is_whole_name};
 use super::format::Format;
+use super::intel::Caveat;
 use super::spelling::{self, Spelling, changes_no_count};
 use super::{Tables, generic};
 use crate::bundle::{Counters, Event, Mode, Pmu};

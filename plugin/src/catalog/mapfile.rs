@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use regex_lite::Regex;
 
-use super::file::{Origin, fault, read_text};
+use super::fault::{Origin, fault};
+use super::file::read_text;
 use super::intel;
 use crate::error::Error;
 use crate::machine::CpuId;

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::entry::{CORE_UNITS, Unit, about, one_line, one_word};
-use super::file::{Origin, Record};
+use super::fault::Origin;
+use super::fields::{CORE_UNITS, Unit, about, one_line, one_word};
+use super::file::Record;
 use crate::expr::{self, Expr};
 use crate::machine::CoreKind;
 use crate::memory::Size;

@@ -16,17 +16,21 @@ mod bundles;
 mod columns;
 mod entry;
 mod event_list;
+mod fault;
+mod fields;
 mod file;
 mod format;
 mod generic;
 mod intel;
 mod library;
+mod lists;
 mod lookup;
 mod mapfile;
 mod metric;
 mod planning;
 mod scan;
 mod spelling;
+mod stand_ins;
 mod tables;
 mod tree;
 
@@ -36,6 +40,7 @@ use std::sync::OnceLock;
 
 pub use event_list::events_bundle;
 pub(crate) use library::Library;
+use lists::append;
 use lookup::{Failure, Lookup};
 pub use mapfile::cpu_id_matches;
 pub(crate) use planning::reserve_for_planning;
@@ -182,7 +187,7 @@ impl Catalog {
                 tables.add(&entries, memory)?,
                 memory,
             )?;
-            tables.stand_in_for_sysfs(&standard, machine, registry, memory)?;
+            stand_ins::add(tables, &standard, machine, registry, memory)?;
         }
         self.summary.events += entries.events.len();
         self.summary.metrics += entries.metrics.len();
@@ -210,9 +215,36 @@ impl Catalog {
             .collect()
     }
 
+    /// The bundle whose name is `key` in lower case.
+    fn bundle(&self, key: &str, memory: &Reservation) -> Result<Option<Bundle>, Error> {
+        let title = self.group_titles.get(key).map(String::as_str);
+        self.bundles.bundle(key, title, memory)
+    }
+
     /// Each metric, once for each kind of core that has it.
     pub fn metrics(&self) -> &[Metric] {
         self.metrics.get_or_init(|| self.list_metrics())
+    }
+
+    fn list_metrics(&self) -> Vec<Metric> {
+        let metrics = self
+            .cores
+            .iter()
+            .flat_map(|t| t.metrics.iter().map(move |m| (t, m)));
+        let metrics = metrics.enumerate().map(|(place, (tables, metric))| Metric {
+            name: metric.name().into(),
+            core: tables.cpu.kind.clone(),
+            about: metric.about().into(),
+            formula: metric.formula().into(),
+            groups: metric.groups().map(String::from).collect(),
+            is_system_wide: self.bundles.is_system_wide[place],
+            problem: self
+                .bundles
+                .problems
+                .get(&place)
+                .map(|text| text.to_string()),
+        });
+        metrics.collect()
     }
 
     /// Each event, loaded or the kernel's, once for each kind of core that has it.
@@ -232,25 +264,4 @@ impl Catalog {
         }
         events
     }
-}
-
-fn append(notes: &mut Vec<String>, more: Vec<String>, memory: &Reservation) -> Result<(), Error> {
-    (more.into_iter()).try_for_each(|note| memory.grow(notes).map(|()| notes.push(note)))
-}
-
-/// Two lists of keys and names, each in the order of its keys, as one. The first wins a tie.
-fn merged<'a>(
-    first: impl Iterator<Item = (&'a str, &'a str)>,
-    second: impl Iterator<Item = (&'a str, &'a str)>,
-) -> impl Iterator<Item = (&'a str, &'a str)> {
-    let (mut first, mut second) = (first.peekable(), second.peekable());
-    std::iter::from_fn(move || {
-        let Some(&(key, _)) = first.peek() else {
-            return second.next();
-        };
-        second.next_if(|other| other.0 == key);
-        second
-            .next_if(|other| other.0 < key)
-            .or_else(|| first.next())
-    })
 }

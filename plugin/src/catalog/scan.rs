@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use super::file::{Origin, fault, past_limit, unreadable};
+use super::fault::{Origin, fault, past_limit, unreadable};
 use crate::error::Error;
 use crate::expr::MAX_NESTING;
 

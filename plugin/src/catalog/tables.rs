@@ -4,29 +4,17 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::entry::{Entries, EventEntry, Unit};
-use super::file::{Record, fault, read_records};
-use super::lookup::Lookup;
+use super::entry::{Entries, EventEntry};
+use super::fault::fault;
+use super::file::{Record, read_records};
 use super::mapfile::Pattern;
 use super::metric::MetricEntry;
 use super::tree::Selection;
-use crate::bundle::{Event, Registry};
+use crate::bundle::Event;
 use crate::error::{Code, Error};
 use crate::expr;
 use crate::machine::{Cpu, Machine};
 use crate::memory::{Reservation, Size};
-
-/// What sysfs calls the bytes of Intel's PERF_METRICS register, in order.
-const SHARES: [&str; 8] = [
-    "retiring",
-    "bad-spec",
-    "fe-bound",
-    "be-bound",
-    "heavy-ops",
-    "br-mispredict",
-    "fetch-lat",
-    "mem-bound",
-];
 
 /// All keys are in lower case.
 #[derive(Clone)]
@@ -95,41 +83,6 @@ impl Tables {
         result?;
         notes.sort_unstable();
         Ok(notes.into_iter().map(|(_, note)| note).collect())
-    }
-
-    /// Takes Intel's `topdown-*` from the core's model, and Arm's common events from the files.
-    pub fn stand_in_for_sysfs(
-        &mut self,
-        standard: &Entries,
-        machine: &Machine,
-        registry: &Registry,
-        memory: &Reservation,
-    ) -> Result<(), Error> {
-        // A guest's sysfs lists none of them, and the planner then counts other events for them.
-        let designed = self.cpu.without_pmu();
-        let model = registry.model(&designed);
-        if let Some(slots) = &model.slots {
-            let names = SHARES.iter().map(|share| format!("topdown-{share}"));
-            self.stand_ins
-                .extend(names.zip(model.slots_shares(&designed)));
-            self.stand_ins.insert("slots".into(), slots.clone());
-        }
-        if self.cpu.pmu.is_some() {
-            return Ok(());
-        }
-
-        let mut architected = Self::new(&self.cpu);
-        architected.add(standard, memory)?;
-        let lookup = Lookup::new(&architected, machine);
-        for (key, entry) in &architected.events {
-            if let (Unit::Core(_), Ok(event)) = (&entry.unit, lookup.event(key))
-                && matches!(event.config, 0..0x40 | 0x4000..0x4040)
-            {
-                memory.take(event.size() * 4)?;
-                self.stand_ins.insert(key.clone(), event);
-            }
-        }
-        Ok(())
     }
 }
 

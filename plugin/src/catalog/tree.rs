@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::file::{fault, unreadable};
+use super::fault::{fault, unreadable};
 use super::intel;
 use super::mapfile::{MAPFILE, Row};
 use crate::error::{Code, Error};

@@ -4,15 +4,16 @@
 //! that used the counter instruction would not.
 
 use std::hint::black_box;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::failure::{Call, Failure};
 use super::group::{Encoder, GroupRead};
-use super::trial::PATIENCE;
 use crate::bundle::{CoreModel, Event};
 use crate::plan::PmuFaults;
 use crate::sys::perf::Target;
 
+/// Long enough for the kernel to rotate to a group that only has to wait its turn.
+pub(super) const PATIENCE: Duration = Duration::from_millis(15);
 /// The categories of top-down level 1, which together are all the slots.
 const LEVEL1: usize = 4;
 /// Each of the four shares is rounded to 255ths.

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::check;
+use super::check::{self, PATIENCE};
 use super::failure::{Call, Failure};
 use super::group::{Encoder, Group, GroupRead};
 use super::permissions::{Permissions, Privilege};
@@ -17,8 +17,6 @@ use crate::plan::{Plan, Planner, PmuFaults};
 use crate::sys::perf::Target;
 use crate::sys::{cpu, thread};
 
-/// Long enough for the kernel to rotate to a group that only has to wait its turn.
-pub(super) const PATIENCE: Duration = Duration::from_millis(15);
 /// If more events than this find their counters held, all counters probably are.
 const MOST_GIVEN_UP: u32 = 3;
 /// A counter instruction takes 10 to 30 ns, and one that leaves the guest 200 ns or more.

@@ -6,8 +6,10 @@
 
 use arrayvec::ArrayVec;
 
-use super::estimate::{Estimate, Source};
-use super::{Calculator, Compiled, Subject};
+use super::Subject;
+use super::calculator::{Calculator, Compiled, MOST_DROPPED, MOST_EXTRAPOLATED};
+use super::estimate::Estimate;
+use super::source::Source;
 use crate::bundle::Variable;
 use crate::snapshot::{Node, Part, REPLICATES};
 
@@ -18,10 +20,6 @@ const UNSEEN: f64 = 3.0;
 /// Samples of a long tail mostly lack its end, and then both their mean and their spread are low.
 /// This factor makes up for that with Pareto costs of shape 1.5, and lognormal ones of sigma 2.
 const MOST_WIDENING: f64 = 3.0;
-/// Beyond these shares a figure is flagged and has no bound. Below, each adds up to a tenth to it:
-/// a call whose sample was dropped may cost 100 times the mean, and one with no counters 10 times.
-pub(super) const MOST_DROPPED: f64 = 0.001;
-pub(super) const MOST_EXTRAPOLATED: f64 = 0.01;
 
 pub(super) fn of(
     calculator: &mut Calculator,

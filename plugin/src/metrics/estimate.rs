@@ -2,63 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::source::Source;
 use super::zero::ZeroRules;
 use super::{Remark, Subject};
-use crate::bundle::{Kind, Mode, Variable};
-use crate::memory::Size;
+use crate::bundle::{Kind, Variable};
 use crate::plan::Plan;
-use crate::snapshot::{Header, Histogram, Instance, Node, Part, Sampling, Tally, stand_for};
+use crate::snapshot::{Header, Histogram, Instance, Node, Part, Sampling, stand_for};
 
 /// A system call that runs cold takes several times what its calibration did, so a count that
 /// includes it means little unless it is this many times the hook's own.
 const SWAMPED: f64 = 30.0;
 /// A sum of workers has no value if those that lost all their samples had more of its packets.
 const MOST_LOST: f64 = 0.05;
-
-/// Where one input of a formula comes from.
-pub(super) enum Source {
-    Event {
-        /// For each group to take it from, its place there.
-        places: Vec<Option<usize>>,
-        always_advances: bool,
-        is_never_zero: bool,
-        is_core: bool,
-        /// Whether it counts in the kernel whatever the run's mode.
-        sees_kernel: bool,
-    },
-    Variable(Variable),
-}
-
-impl Source {
-    pub fn event(plan: &Plan, event: usize, is_wanted: impl Fn(&[usize]) -> bool) -> Self {
-        let place = |group: &Vec<usize>| {
-            let place = group.iter().position(|&member| member == event);
-            place.filter(|_| is_wanted(group))
-        };
-        Self::Event {
-            places: plan.groups.iter().map(place).collect(),
-            always_advances: plan.events[event].always_advances,
-            is_never_zero: plan.events[event].is_never_zero,
-            is_core: plan.events[event].pmu.is_core(),
-            sees_kernel: !plan.events[event].pmu.is_core()
-                || matches!(plan.events[event].mode, Mode::Kernel | Mode::Both),
-        }
-    }
-
-    /// Of any one, in a list.
-    pub fn size(plan: &Plan) -> Size {
-        let places = plan.groups.len() * size_of::<Option<usize>>();
-        Size::block(2 * size_of::<Self>() + places)
-    }
-
-    /// Its place among a tally's counts. The clock is last.
-    fn place_in(&self, tally: &Tally) -> Option<usize> {
-        match self {
-            Self::Event { places, .. } => *places.get(tally.group)?,
-            Self::Variable(_) => tally.counts.len().checked_sub(1),
-        }
-    }
-}
 
 #[derive(Clone, Copy)]
 pub(super) struct Estimate {

@@ -1,9 +1,12 @@
 //! Applies a plan's formulas to a snapshot's totals.
 
 mod bound;
+mod calculator;
 mod estimate;
 mod progress;
 mod remark;
+mod source;
+mod subject;
 mod time;
 mod zero;
 
@@ -12,45 +15,21 @@ use std::sync::Arc;
 use crate::bundle::{Column, Kind, Variable};
 use crate::error::Error;
 use crate::memory::{Reservation, Size};
-use crate::plan::{Compiler, Input, Parts, Plan, Program};
+use crate::plan::{Compiler, Parts, Plan};
 use crate::snapshot::{Header, Instance, Node};
-use estimate::{Estimate, Estimator, Source};
+pub use calculator::FEW_SAMPLES;
+use calculator::{Calculator, Compiled, compile};
+use estimate::Estimator;
 #[doc(hidden)]
 pub use progress::Progress;
 pub use remark::Remark;
+use source::Source;
+pub use subject::Subject;
 #[doc(hidden)]
 pub use time::{MUCH_PREEMPTED, WorkerTime};
 
-/// A figure from fewer samples than this is flagged, unless they are all that there were.
-pub const FEW_SAMPLES: u64 = 30;
-/// Fewer than this have too few calls beyond the 99th percentile to place it.
-const FEW_SAMPLES_FOR_P99: u64 = 300;
-/// An empty poll is told of if it took this long, and twice as long as any call.
-const LONG_POLL_SECONDS: f64 = 100e-6;
 /// Shares may stray this many points outside 0 to 100, from rounding and skid.
 const SHARE_TOLERANCE: f64 = 1.0;
-
-/// What a row of a table stands for.
-#[derive(Clone, Copy)]
-pub enum Subject<'a> {
-    /// One node of a worker, or of a sum of workers.
-    Node(&'a Instance, &'a Node),
-    /// Whole threads, CPUs, sockets or boxes, summed.
-    Whole(&'a [Instance]),
-}
-
-impl Subject<'_> {
-    /// Whether it was dispatched, and never returned a packet.
-    fn is_idle(self) -> bool {
-        match self {
-            Self::Node(_, node) => node.calls == 0,
-            Self::Whole(all) => {
-                let mut nodes = all.iter().flat_map(|it| &it.nodes).peekable();
-                nodes.peek().is_some() && nodes.all(|node| node.calls == 0)
-            }
-        }
-    }
-}
 
 /// One metric of one row.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -64,17 +43,6 @@ pub struct Figure {
     pub error_bound: Option<f64>,
     /// Reasons and flags.
     pub remarks: Vec<Remark>,
-}
-
-struct Compiled {
-    program: Program,
-    sources: Vec<Source>,
-}
-
-impl Compiled {
-    fn uses(&self, is_meant: impl Fn(Variable) -> bool) -> bool {
-        (self.sources.iter()).any(|source| matches!(source, Source::Variable(v) if is_meant(*v)))
-    }
 }
 
 struct Metric {
@@ -117,7 +85,7 @@ impl Evaluator {
         let metrics = Vec::from_iter(
             columns
                 .iter()
-                .map(|it| Metric::new(plan, it, &mut compiler)),
+                .map(|column| Metric::new(plan, column, &mut compiler)),
         );
         Self::with_metrics(header, plan, raw, metrics, compiler)
     }
@@ -264,112 +232,5 @@ impl Evaluator {
         };
         let all = self.estimator.of_empty_polls(&source, &self.plan, node)?;
         Some(all.value / (node.empty_polls as f64).max(1.0))
-    }
-}
-
-/// Takes all of a formula's events from the groups that hold them all, if there are any.
-fn compile(plan: &Plan, compiler: &mut Compiler, text: &str) -> Result<Compiled, String> {
-    let (program, inputs) = compiler.compile(text)?;
-    let index = |event| {
-        let found = plan.events.iter().position(|e| e.counts_the_same_as(event));
-        found.ok_or_else(|| format!("{} is not counted in this run", event.name))
-    };
-    let events = inputs
-        .iter()
-        .filter_map(Input::event)
-        .map(index)
-        .collect::<Result<Vec<_>, _>>()?;
-    let holds_all = |group: &[usize]| events.iter().all(|event| group.contains(event));
-    let has_home = plan.groups.iter().any(|group| holds_all(group));
-    let sources = inputs.iter().map(|input| match input {
-        Input::Variable(variable) => Ok(Source::Variable(*variable)),
-        Input::Event(event) => Ok(Source::event(plan, index(event)?, |g| {
-            !has_home || holds_all(g)
-        })),
-    });
-    Ok(Compiled {
-        sources: sources.collect::<Result<_, String>>()?,
-        program,
-    })
-}
-
-/// Evaluates formulas for one row.
-struct Calculator<'a> {
-    estimator: &'a Estimator,
-    subject: Subject<'a>,
-    parts: &'a mut Parts,
-    inputs: &'a mut Vec<f64>,
-    steps: &'a mut Vec<f64>,
-}
-
-impl Calculator<'_> {
-    /// A missing input makes the result missing, even where perf's `max` or `d_ratio` would give 0.
-    #[inline]
-    fn value(&mut self, formula: &Compiled, left_out: Option<u8>) -> Result<Estimate, Remark> {
-        let mut result = Estimate::exact(0.0);
-        self.inputs.clear();
-        for source in &formula.sources {
-            let input = self.estimator.estimate(source, self.subject, left_out)?;
-            self.inputs.push(input.value);
-            result.weaken_to(&input);
-        }
-        result.value = self.evaluate(formula).ok_or(Remark::ZeroDivisor)?;
-        Ok(result)
-    }
-
-    /// The flags that come from how the formula's inputs were measured.
-    fn doubts(&self, formula: &Compiled, estimate: &Estimate) -> Vec<Remark> {
-        let node = match self.subject {
-            Subject::Node(_, node) => Some(node),
-            Subject::Whole(_) => None,
-        };
-        let needed = match formula.uses(|v| v == Variable::CallTimeP99) {
-            true => FEW_SAMPLES_FOR_P99,
-            false => FEW_SAMPLES,
-        };
-        let longest = node.filter(|_| formula.uses(|v| v == Variable::CallTimeMax));
-        let has_longer_poll = |node: &Node| {
-            node.longest_empty_poll / 2 > node.times.longest
-                && self.estimator.longest_empty_poll(node) > Some(LONG_POLL_SECONDS)
-        };
-        let doubts = [
-            (
-                node.is_some() && estimate.lacks_samples(needed),
-                Remark::FewSamples,
-            ),
-            (estimate.was_raised, Remark::BelowOwnCost),
-            (estimate.is_swamped, Remark::NearOwnCost),
-            (
-                estimate.dropped > bound::MOST_DROPPED,
-                Remark::DroppedSamples,
-            ),
-            (
-                estimate.extrapolated > bound::MOST_EXTRAPOLATED,
-                Remark::Extrapolated,
-            ),
-            (
-                longest.is_some() && estimate.coverage < 1.0,
-                Remark::NotEveryCall,
-            ),
-            (
-                longest.is_some_and(has_longer_poll),
-                Remark::LongerEmptyPoll,
-            ),
-        ];
-        (doubts
-            .into_iter()
-            .filter_map(|(applies, remark)| applies.then_some(remark)))
-        .collect()
-    }
-
-    fn evaluate(&mut self, formula: &Compiled) -> Option<f64> {
-        let value = formula
-            .program
-            .evaluate(self.inputs, self.parts, self.steps);
-        value.filter(|value| value.is_finite())
-    }
-
-    fn holds(&mut self, condition: &Compiled) -> bool {
-        self.value(condition, None).is_ok_and(|c| c.value != 0.0)
     }
 }

@@ -1,6 +1,7 @@
 //! A node's totals for counters that only grow, and so cannot carry a flag or take much back.
 
-use super::estimate::{Estimate, Source};
+use super::estimate::Estimate;
+use super::source::Source;
 use super::{Evaluator, FEW_SAMPLES, Remark, Subject};
 use crate::bundle::Variable;
 use crate::snapshot::{Instance, Node};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::estimate::Source;
+use super::source::Source;
 use super::{Evaluator, FEW_SAMPLES, Subject};
 use crate::bundle::Variable;
 use crate::snapshot::Instance;

@@ -2,7 +2,7 @@
 //!
 //! A hypervisor may filter events. Such a counter opens, runs all the time, and stays at 0.
 
-use super::estimate::Source;
+use super::source::Source;
 use crate::plan::Plan;
 
 /// What shows, in one plan, that the PMU leaves events at 0.

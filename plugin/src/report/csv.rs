@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::writer::Layout;
-use super::{Report, Row, failed};
+use super::layout::{Layout, failed};
+use super::{Report, Row};
 use crate::bundle::Column;
 use crate::error::Error;
 use crate::memory::Answer;

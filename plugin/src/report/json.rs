@@ -3,7 +3,7 @@
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::writer::Layout;
+use super::layout::Layout;
 use super::{Report, Row};
 use crate::bundle::Kind;
 use crate::error::Error;

@@ -5,8 +5,8 @@ use std::fmt::Write;
 
 use unicode_width::UnicodeWidthStr;
 
+use super::layout::Layout;
 use super::table::{about_instance, about_row, format_value, percent, write_footer};
-use super::writer::Layout;
 use super::{Report, Row};
 use crate::bundle::Column;
 use crate::error::Error;

@@ -36,7 +36,7 @@ impl Ranking {
         self.rows.push(Written {
             key,
             start,
-            length: length.map_err(|_| super::failed("a row is over 4 GiB"))?,
+            length: length.map_err(|_| super::layout::failed("a row is over 4 GiB"))?,
             instance: instance as u32,
         });
         Ok(())

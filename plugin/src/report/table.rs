@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::writer::Layout;
+use super::layout::Layout;
 use super::{Report, Row};
 use crate::bundle::{Column, Kind};
 use crate::error::Error;

@@ -2,25 +2,13 @@
 
 use std::ops::Range;
 
+use super::layout::Layout;
 use super::notes::Notes;
+use super::order::Order;
 use super::ranking::Ranking;
-use super::{Format, Order, Report, Row, csv, json, list, table};
+use super::{Format, Report, Row, csv, json, list, table};
 use crate::error::Error;
 use crate::memory::{Answer, Reservation, Size};
-use crate::snapshot::Instance;
-
-/// One format.
-pub(super) trait Layout {
-    /// What stands before an instance's rows.
-    fn heading(&self, _report: &Report, _instance: &Instance) -> String {
-        String::new()
-    }
-
-    fn row(&mut self, report: &Report, row: &Row, out: &mut Answer) -> Result<(), Error>;
-
-    /// Adds what stands before and after the rows, which is only known once they are written.
-    fn finish(&self, report: &Report, notes: &[String], out: &mut Answer) -> Result<(), Error>;
-}
 
 pub(super) struct Writer<'a> {
     layout: Box<dyn Layout>,

@@ -3,7 +3,7 @@
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::Sign;
+use super::sign::Sign;
 
 /// Buckets reach 2^37 ticks, which is most of a minute.
 const DOUBLINGS: u64 = 37;

@@ -6,8 +6,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::Node;
 use super::node::is_zero;
-use super::{Node, Sign};
+use super::sign::Sign;
 use crate::memory::Size;
 use crate::text::printable;
 

@@ -2,31 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use super::node::Merged;
 use super::{Node, Part, Tally};
 
 /// Random samples seldom stand for less than this share of the dispatches that they were drawn from.
 const LEAST_RANDOM_SHARE: f64 = 0.25;
 /// Dispatches that were sure to be measured, as a node's first is, say nothing of the others.
 const LEAST_CERTAIN_SHARE: f64 = 0.9;
-
-/// What a sum of workers must remember of them, in packets.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Merged {
-    /// Those of workers that lost all their samples.
-    pub lost: f64,
-    /// Each worker's, times the share of its samples that it dropped.
-    dropped: f64,
-    /// For each worker that was sampled, their square over its samples.
-    squares: f64,
-}
-
-impl Merged {
-    pub(super) fn add(&mut self, other: &Self) {
-        self.lost += other.lost;
-        self.dropped += other.dropped;
-        self.squares += other.squares;
-    }
-}
 
 /// Whether samples of this total weight can stand for so many dispatches.
 pub(crate) fn stand_for(samples: u64, weight: f64, dispatches: f64) -> bool {

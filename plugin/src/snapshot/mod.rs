@@ -12,6 +12,7 @@ mod packed;
 mod read_method;
 #[doc(hidden)]
 pub mod samples;
+mod sign;
 #[doc(hidden)]
 pub mod stalls;
 
@@ -141,27 +142,4 @@ impl Snapshot {
 pub(crate) struct Brevity {
     pub sums_replicates: bool,
     pub omits_histograms: bool,
-}
-
-/// Whether one set of totals is added to another or taken from it.
-#[derive(Clone, Copy)]
-enum Sign {
-    Plus,
-    Minus,
-}
-
-impl Sign {
-    fn whole(self, total: &mut u64, other: u64) {
-        *total = match self {
-            Self::Plus => total.saturating_add(other),
-            Self::Minus => total.saturating_sub(other),
-        };
-    }
-
-    fn real(self, total: &mut f64, other: f64) {
-        match self {
-            Self::Plus => *total += other,
-            Self::Minus => *total -= other,
-        }
-    }
 }

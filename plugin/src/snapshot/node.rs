@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::merge::Merged;
-use super::{BUCKETS, Histogram, Sign};
+use super::sign::Sign;
+use super::{BUCKETS, Histogram};
 use crate::memory::Size;
 use crate::plan::Plan;
 
@@ -94,6 +94,25 @@ impl Drops {
         sign.whole(&mut self.moved, other.moved);
         sign.whole(&mut self.off_pmu, other.off_pmu);
         sign.whole(&mut self.unreadable, other.unreadable);
+    }
+}
+
+/// What a sum of workers must remember of them, in packets.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Merged {
+    /// Those of workers that lost all their samples.
+    pub lost: f64,
+    /// Each worker's, times the share of its samples that it dropped.
+    pub(super) dropped: f64,
+    /// For each worker that was sampled, their square over its samples.
+    pub(super) squares: f64,
+}
+
+impl Merged {
+    fn add(&mut self, other: &Self) {
+        self.lost += other.lost;
+        self.dropped += other.dropped;
+        self.squares += other.squares;
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
+use perfmon_plugin::commands::Command;
 use perfmon_plugin::internal::{Audience, COMMANDS};
 use perfmon_tests::product::root;
 use regex_lite::Regex;
@@ -54,30 +55,153 @@ fn sources(folder: &Path, module: &Module, all: &mut BTreeMap<Module, String>) {
     }
 }
 
-/// Each pair of a file and another that it names.
-fn imports(folder: &str) -> BTreeSet<(Module, Module)> {
-    let mut files = BTreeMap::new();
-    sources(&root().join(folder), &Vec::new(), &mut files);
-    let paths = Regex::new(r"([a-z_0-9]+(?:::[a-z_0-9]+)*)::(?:\{([^;]*)\};|(\w+))").unwrap();
-    let mut pairs = BTreeSet::new();
-    for (file, code) in &files {
-        for found in paths.captures_iter(code) {
-            let items = found.get(2).or(found.get(3)).unwrap().as_str();
-            for item in items.split(',') {
-                let mut target = file.clone();
-                for part in found[1].split("::").chain(item.trim().split("::")) {
-                    match part {
-                        "crate" => target.clear(),
-                        "super" => drop(target.pop()),
-                        _ => target.push(part.into()),
-                    }
+/// One name that a `use` brings in.
+struct Use {
+    name: String,
+    path: Vec<String>,
+    is_public: bool,
+}
+
+/// A file's `use` declarations, and the rest of its code.
+struct File {
+    uses: Vec<Use>,
+    code: String,
+}
+
+/// The paths of a tree such as `a::{b, c::{self, D as E}}`, each with the name that it gets.
+fn flatten(tree: &str) -> Vec<(String, Vec<String>)> {
+    let tokens = Regex::new(r"as \w+|\w+|[{},*]").unwrap();
+    let (mut all, mut path, mut depths) = (Vec::new(), Vec::<String>::new(), vec![0]);
+    let mut name = None;
+    for token in tokens
+        .find_iter(tree)
+        .map(|token| token.as_str())
+        .chain([","])
+    {
+        match token {
+            "{" => {
+                depths.push(path.len());
+                name = None;
+            }
+            "," | "}" => {
+                all.extend(name.take().map(|name| (name, path.clone())));
+                if token == "}" {
+                    depths.pop();
                 }
-                while !files.contains_key(&target) && target.pop().is_some() {}
-                pairs.extend((target != *file).then(|| (file.clone(), target)));
+                path.truncate(*depths.last().unwrap());
+            }
+            "self" => name = path.last().cloned(),
+            alias if alias.starts_with("as ") => name = Some(alias["as ".len()..].into()),
+            word => {
+                path.push(word.into());
+                name = Some(word.into());
+            }
+        }
+    }
+    all
+}
+
+impl File {
+    fn new(code: &str) -> Self {
+        let declarations = r"(pub(?:\([\w: ]+\))? )?\b(?:use ([\w:{},*\s]+)|mod \w+);";
+        let declarations = Regex::new(declarations).unwrap();
+        let mut uses = Vec::new();
+        for found in declarations.captures_iter(code) {
+            let Some(tree) = found.get(2) else { continue };
+            for (name, path) in flatten(tree.as_str()) {
+                let is_public = found.get(1).is_some();
+                uses.push(Use {
+                    name,
+                    path,
+                    is_public,
+                });
+            }
+        }
+        let code = declarations.replace_all(code, "").into();
+        Self { uses, code }
+    }
+
+    /// The paths that it depends on, which leaves out what it only re-exports.
+    fn paths(&self) -> Vec<Vec<String>> {
+        let mut paths = Vec::new();
+        let words: BTreeSet<_> = self
+            .code
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .collect();
+        for import in &self.uses {
+            if !import.is_public || words.contains(import.name.as_str()) {
+                paths.push(import.path.clone());
+            }
+        }
+        for found in Regex::new(r"\w+(::\w+)+").unwrap().find_iter(&self.code) {
+            paths.push(found.as_str().split("::").map(String::from).collect());
+        }
+        paths
+    }
+}
+
+/// The file that defines what `path` means in `from`, past any re-exports. For another crate's
+/// item, that is the last file on the way.
+fn resolve(files: &BTreeMap<Module, File>, from: &Module, path: &[String]) -> Module {
+    let mut module = from.clone();
+    for (place, part) in path.iter().enumerate() {
+        let child = [module.as_slice(), std::slice::from_ref(part)].concat();
+        match part.as_str() {
+            // The program reaches the library half of its own folder by name.
+            "crate" | "perfmon_cli" => module.clear(),
+            "super" => drop(module.pop()),
+            "self" => {}
+            _ if files.contains_key(&child) => module = child,
+            _ => {
+                let mut uses = files.get(&module).into_iter().flat_map(|file| &file.uses);
+                let import = uses.find(|import| import.name == *part && import.path[0] != *part);
+                let Some(import) = import else { break };
+                return resolve(files, &module, &[&import.path, &path[place + 1..]].concat());
+            }
+        }
+    }
+    module
+}
+
+/// Each pair of a file and another whose items it names.
+type Imports = BTreeSet<(Module, Module)>;
+
+fn imports_among(sources: BTreeMap<Module, String>) -> Imports {
+    let files = sources
+        .into_iter()
+        .map(|(module, code)| (module, File::new(&code)));
+    let files: BTreeMap<_, _> = files.collect();
+    let mut pairs = BTreeSet::new();
+    for (module, file) in &files {
+        for path in file.paths() {
+            let used = resolve(&files, module, &path);
+            if used != *module {
+                pairs.insert((module.clone(), used));
             }
         }
     }
     pairs
+}
+
+fn imports(folder: &str) -> Imports {
+    let mut files = BTreeMap::new();
+    sources(&root().join(folder), &Vec::new(), &mut files);
+    imports_among(files)
+}
+
+/// The imports that are part of a circle, or lead from one circle to another.
+fn circles(mut imports: Imports) -> Vec<String> {
+    loop {
+        let (users, used): (BTreeSet<_>, BTreeSet<_>) = imports.iter().cloned().unzip();
+        let before = imports.len();
+        // Each file of a circle both imports and is imported.
+        imports.retain(|(from, to)| used.contains(from) && users.contains(to));
+        if imports.len() == before {
+            let line =
+                |(from, to): &(Module, Module)| format!("{} -> {}", from.join("/"), to.join("/"));
+            return imports.iter().map(line).collect();
+        }
+    }
 }
 
 #[test]
@@ -102,12 +226,50 @@ fn each_module_of_the_library_uses_only_those_before_it() {
 }
 
 #[test]
-fn no_two_files_of_the_program_import_each_other() {
-    let imports = imports("cli/src");
-    assert!(imports.len() > 80, "{}", imports.len());
-    let is_mutual = |(a, b): &&(Module, Module)| imports.contains(&(b.clone(), a.clone()));
-    let mutual: Vec<_> = imports.iter().filter(is_mutual).collect();
-    assert!(mutual.is_empty(), "{mutual:?}");
+fn no_crate_has_a_circle_of_imports() {
+    // The counts show that the imports were found at all.
+    for (folder, least) in [
+        ("plugin/src", 300),
+        ("cli/src", 150),
+        ("bundles/src", 50),
+        ("dpdk/src", 10),
+        ("ffi/src", 2),
+        ("tests/src", 10),
+    ] {
+        let imports = imports(folder);
+        assert!(imports.len() >= least, "{folder}: {}", imports.len());
+        let circles = circles(imports);
+        assert!(circles.is_empty(), "{folder}: {circles:#?}");
+    }
+}
+
+#[test]
+fn a_circle_is_found_at_any_length_and_through_a_re_export() {
+    let circles_with = |parent: &str, last: &str| {
+        let files = [
+            (
+                "top",
+                format!("mod a; mod b; mod c; pub use a::A; {parent}"),
+            ),
+            ("top/a", "use super::{b::{self, B as Other}, c};".into()),
+            ("top/b", "fn b() { crate::top::c::run() }".into()),
+            ("top/c", last.into()),
+        ];
+        let files = files.map(|(path, code)| (path.split('/').map(String::from).collect(), code));
+        circles(imports_among(files.into()))
+    };
+    let (none, shared) = (Vec::<String>::new(), "use super::Shared;");
+    assert_eq!(circles_with("struct Shared;", shared), none);
+    assert!(circles_with("struct Shared(A);", shared).contains(&"top/c -> top".into()));
+    assert_eq!(
+        circles_with("", "use super::A;"),
+        [
+            "top/a -> top/b",
+            "top/a -> top/c",
+            "top/b -> top/c",
+            "top/c -> top/a"
+        ]
+    );
 }
 
 /// Asserts that a file has `text` between these two lines. `UPDATE=1` puts it there.
@@ -190,12 +352,31 @@ fn every_command_of_the_grammar_parses() {
             command.operand,
             options.collect::<Vec<_>>().join(" ")
         );
-        let parsed = line.parse::<perfmon_plugin::commands::Command>();
+        let parsed = line.parse::<Command>();
         let parsed = parsed.unwrap_or_else(|error| panic!("{line}: {error}"));
         assert_eq!(
             parsed.needs_a_connection(),
             command.audience == Audience::Connections,
             "{line}"
         );
+    }
+}
+
+#[test]
+fn no_two_options_of_a_command_mean_the_same() {
+    for command in COMMANDS {
+        let bare = format!("{} {}", command.path, command.operand);
+        let mut seen = vec![bare.parse::<Command>().unwrap()];
+        for (word, values) in command.options.iter().copied().flatten() {
+            for value in values.split('|') {
+                let is_placeholder = value.starts_with(char::is_uppercase);
+                let line = format!("{bare} {word} {}", if is_placeholder { "1" } else { value });
+                let parsed = line
+                    .parse()
+                    .unwrap_or_else(|error| panic!("{line}: {error}"));
+                assert!(!seen.contains(&parsed), "{line}");
+                seen.push(parsed);
+            }
+        }
     }
 }
