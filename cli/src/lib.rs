@@ -2,7 +2,9 @@
 //! API: a host links `perfmon-plugin`.
 
 #[doc(hidden)]
-pub mod forwarder;
+pub mod demo {
+    pub mod forwarder;
+}
 #[doc(hidden)]
 pub mod prometheus;
 #[doc(hidden)]

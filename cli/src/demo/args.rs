@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::value_parser;
-use perfmon_cli::forwarder::{Fault, MAX_BATCH, Node, Plant};
+use perfmon_cli::demo::forwarder::{Fault, MAX_BATCH, Node, Plant};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(2);
 

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use perfmon_cli::forwarder::{Dataplane, Node, capture, traffic};
+use perfmon_cli::demo::forwarder::{Dataplane, Node, capture, traffic};
 use perfmon_plugin::{Code, Perfmon};
 use signal_hook::consts::{SIGINT, SIGTERM};
 

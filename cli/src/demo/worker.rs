@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use core_affinity::CoreId;
-use perfmon_cli::forwarder::{Counters, Dataplane, Forwarder, Measured, NodeIds, traffic};
+use perfmon_cli::demo::forwarder::{Counters, Dataplane, Forwarder, Measured, NodeIds, traffic};
 use perfmon_plugin::Perfmon;
 
 use super::args::{Args, Limit};
