@@ -9,3 +9,4 @@ mod profile;
 mod recordings;
 mod shell;
 mod top;
+mod versions;

@@ -99,10 +99,9 @@ fn a_recording_becomes_packed_as_its_host_grows_and_loses_nothing() {
     ok(&perfmon, "perfmon start bundle runtime every 2 sizes");
     let file = folder.path().join("large.rec");
     follow(&perfmon, &file, 3, |step| {
-        assert!(std::fs::read(&file).unwrap().starts_with(match step {
-            0 | 1 => b"{\"perfmon_recording\":1,",
-            _ => b"{\"perfmon_recording\":2,",
-        }));
+        let text = std::fs::read_to_string(&file).unwrap();
+        assert!(text.starts_with("{\"perfmon_recording\":3,"));
+        assert_eq!(text.contains("packed_nodes"), step == 2);
         for &node in &nodes[..[10, 600, 600][step]] {
             (0..40).for_each(|packets| dispatch(&mut worker, node, packets, 2));
         }

@@ -137,11 +137,7 @@ fn a_large_host_is_recorded_whole_with_its_times_and_its_bounds() {
     }
     recorder.finish();
 
-    assert!(
-        fs::read(&file)
-            .unwrap()
-            .starts_with(b"{\"perfmon_recording\":2,")
-    );
+    assert!(fs::read_to_string(&file).unwrap().contains("packed_nodes"));
     let total = Reader::open(&file).unwrap().read(|_| {}).unwrap().total;
     let statistics = report_json(&file);
     for (number, node) in total.instances[0].nodes.iter().enumerate() {
@@ -157,7 +153,7 @@ fn a_large_host_is_recorded_whole_with_its_times_and_its_bounds() {
             .tallies
             .iter()
             .filter(|it| matches!(it.part, Part::Replicate(_)));
-        let timed: u64 = node.times.buckets.iter().map(|bucket| bucket.1).sum();
+        let timed: u64 = node.times.middles().map(|(_, calls)| calls).sum();
         assert_eq!(timed as f64, replicates.map(|it| it.weight).sum::<f64>());
         assert!(statistics["rows"][number]["error_bounds"]["ns_per_packet"].is_number());
     }

@@ -53,6 +53,24 @@ fn the_stored_recording_reports_what_it_always_did() {
     assert_eq!(run(&mut report(&stored(), "")), include_str!("demo-v1.txt"));
 }
 
+/// Each text is what the program that made the recording printed. Both have histograms, a profile
+/// and stalls.
+#[test]
+fn recordings_from_before_version_3_report_what_they_did_then() {
+    for (name, nodes, expected) in [
+        (
+            "both-buckets-v1.rec",
+            3,
+            include_str!("both-buckets-v1.txt"),
+        ),
+        ("packed-v2.rec", 505, include_str!("packed-v2.txt")),
+    ] {
+        let file = stored().with_file_name(name);
+        assert_eq!(run(&mut report(&file, "top 4 verbose --lines")), expected);
+        assert_eq!(report_json(&file)["rows"].as_array().unwrap().len(), nodes);
+    }
+}
+
 #[test]
 fn it_takes_the_options_of_show_statistics() {
     let csv = run(&mut report(
@@ -126,7 +144,7 @@ fn damage_is_named_with_its_line() {
         ("node,calls\n".into(), "not a recording"),
         ("{\"format\":1,\"rows\":[]}".into(), "not a recording"),
         (
-            "{\"perfmon_recording\":3,\"start\":7}".into(),
+            "{\"perfmon_recording\":4,\"start\":7}".into(),
             "newer perfmon",
         ),
         (
