@@ -8,12 +8,12 @@ use std::ptr::null;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use perfmon_plugin::internal::Counts;
+use perfmon_plugin::internal::Outcome;
 
 use crate::bindings::{NO_KEY, Pool, STUB_SIZE, STUBS_A_POOL, binding, replace};
 use crate::host::Host;
 use crate::scanner::{EPOCH, PROCESS_OFFSET};
-use crate::worker::Thread;
+use crate::worker::{Cached, Thread};
 
 // A thread may be cancelled in a driver's system call, and then unwinds through these.
 type BurstFunction = unsafe extern "C-unwind" fn(usize, usize, u16) -> u16;
@@ -73,9 +73,8 @@ pub fn first_address() -> usize {
 
 /// The state of a thread in a stub. A bond's bursts on its members count as the bond's.
 const IN_A_CALL: u64 = u64::MAX;
-/// These are added to the epoch: after a node, and after a burst that left `application` open.
+/// It is added to the epoch after a node. After a burst `application` is open, and nothing is added.
 const AFTER_A_NODE: u64 = 1;
-const IN_APPLICATION: u64 = 2;
 
 /// Each thread's, and all zeros at first.
 struct Local {
@@ -191,94 +190,54 @@ unsafe extern "C-unwind" fn burst<const IS_TX: bool>(
         if local.state.get() == EPOCH.get()
             && let thread = &*local.thread.get()
             && let Some(entry) = thread.cached(stub, queue)
-            && let cached = entry.get()
-            && !thread.hook.needs_begin()
-            && !cached.counts.is_due()
         {
             local.state.set(IN_A_CALL);
-            // The counts' addresses stay in registers: a store to an address that is still being
-            // loaded can hold up the driver's next loads.
-            let moved = transmute::<usize, BurstFunction>(cached.function)(queue, packets, count);
-            if moved == 0 {
-                cached.counts.add_empty_poll();
-            } else {
-                cached.counts.add_call(moved.into());
+            let application = thread.application_outcome(IS_TX && count != 0);
+            if !thread.hook.try_switch(application, entry.get().node) {
+                return burst_through_hook::<IS_TX>(queue, packets, count, thread, entry);
             }
-            after_burst::<IS_TX>(thread, cached.application, moved);
-            return moved;
-        }
-        burst_through_hook::<IS_TX>(queue, packets, count, 0, stub)
-    }
-}
-
-/// Counts the application's next dispatch at once, unless it is to be measured or follows an empty
-/// burst. In that case only the next burst tells whether it had work.
-#[inline(always)]
-fn after_burst<const IS_TX: bool>(thread: &Thread, application: Counts, moved: u16) {
-    let packets = thread.take_packets(pool_of(IS_TX), moved);
-    if moved != 0 && !application.is_due() {
-        application.add_call(packets);
-        local().state.set(thread.epoch.get());
-    } else {
-        open_application(thread, packets, moved != 0);
-    }
-}
-
-#[cold]
-#[inline(never)]
-fn open_application(thread: &Thread, packets: u32, is_busy: bool) {
-    thread.begin_application(packets, is_busy);
-    local().state.set(thread.epoch.get() + IN_APPLICATION);
-}
-
-/// For a burst that is measured, or that follows a sample of `application` or an empty burst.
-#[inline(never)]
-unsafe extern "C-unwind" fn burst_through_hook<const IS_TX: bool>(
-    queue: usize,
-    packets: usize,
-    count: u16,
-    _: usize,
-    stub: u32,
-) -> u16 {
-    let local = local();
-    // SAFETY: as in `burst`.
-    unsafe {
-        if local.state.get() & !IN_APPLICATION == EPOCH.get()
-            && let thread = &*local.thread.get()
-            && let Some(entry) = thread.cached(stub, queue)
-        {
-            let node = entry.get().node;
-            if local.state.replace(IN_A_CALL) & IN_APPLICATION != 0 {
-                thread.end_application(IS_TX && count != 0);
+            let moved = transmute::<usize, BurstFunction>(entry.get().function)(queue, packets, count);
+            if !thread.hook.try_switch(Outcome::of(moved.into()), thread.application) {
+                return after_burst_aside::<IS_TX>(thread, moved);
             }
-            return measure_burst::<IS_TX>(thread, node, queue, packets, count, stub);
+            return leave_burst::<IS_TX>(thread, moved);
         }
         burst_slowly::<IS_TX>(queue, packets, count, stub)
     }
 }
 
-#[inline(always)]
-unsafe fn measure_burst<const IS_TX: bool>(
-    thread: &Thread,
-    node: u32,
+/// For a burst that is traced or measured, or that follows a sample of `application`.
+#[inline(never)]
+unsafe extern "C-unwind" fn burst_through_hook<const IS_TX: bool>(
     queue: usize,
     packets: usize,
     count: u16,
-    stub: u32,
+    thread: &Thread,
+    entry: &Cell<Cached>,
 ) -> u16 {
-    // SAFETY: passed on from the caller, whose own hook it is.
-    unsafe {
-        let function = function_of::<BurstFunction>(stub);
-        thread.hook.begin(node);
-        let moved = function(queue, packets, count);
-        thread.hook.end(moved.into());
-        after_burst::<IS_TX>(
-            thread,
-            thread.refresh(stub, function as usize, queue, node),
-            moved,
-        );
-        moved
-    }
+    let application = thread.application_outcome(IS_TX && count != 0);
+    thread.hook.switch(application, entry.get().node);
+    // SAFETY: as in `burst`.
+    let moved = unsafe { transmute::<usize, BurstFunction>(entry.get().function)(queue, packets, count) };
+    after_burst::<IS_TX>(thread, moved)
+}
+
+#[inline(always)]
+fn after_burst<const IS_TX: bool>(thread: &Thread, moved: u16) -> u16 {
+    thread.hook.switch(Outcome::of(moved.into()), thread.application);
+    leave_burst::<IS_TX>(thread, moved)
+}
+
+#[inline(never)]
+extern "C" fn after_burst_aside<const IS_TX: bool>(thread: &Thread, moved: u16) -> u16 {
+    after_burst::<IS_TX>(thread, moved)
+}
+
+#[inline(always)]
+fn leave_burst<const IS_TX: bool>(thread: &Thread, moved: u16) -> u16 {
+    thread.take_packets(pool_of(IS_TX), moved);
+    local().state.set(thread.epoch.get());
+    moved
 }
 
 #[cold]
@@ -308,25 +267,23 @@ unsafe extern "C-unwind" fn burst_slowly<const IS_TX: bool>(
             thread.restart();
             return None;
         }
-        let (is_open, is_sending) = (last_state & IN_APPLICATION != 0, IS_TX && count != 0);
-        if thread.epoch.get() != epoch {
-            thread.enter_epoch(is_open, is_sending, epoch);
-        } else if is_open {
-            thread.end_application(is_sending);
-        }
+        let is_open = last_state != 0 && last_state & AFTER_A_NODE == 0;
+        thread.enter_epoch(is_open, IS_TX && count != 0, epoch);
         // SAFETY: this is that burst.
-        let node = unsafe { thread.find_node(port, pool_of(IS_TX), queue) };
-        Some((thread, node.unwrap_or(NO_KEY)))
+        let node = unsafe { thread.find_node(port, pool_of(IS_TX), queue) }.unwrap_or(NO_KEY);
+        thread.cache(stub, function as usize, queue, node);
+        Some((thread, node))
     });
-    // SAFETY: as in `burst`.
-    unsafe {
-        if let Some((thread, node)) = found {
-            return measure_burst::<IS_TX>(thread, node, queue, packets, count, stub);
-        }
-        let moved = function(queue, packets, count);
-        local.state.set(0);
-        moved
+    if let Some((thread, node)) = found {
+        thread.hook.begin(node);
     }
+    // SAFETY: as in `burst`.
+    let moved = unsafe { function(queue, packets, count) };
+    match found {
+        Some((thread, _)) => return after_burst_aside::<IS_TX>(thread, moved),
+        None => local.state.set(0),
+    }
+    moved
 }
 
 unsafe extern "C-unwind" fn node(

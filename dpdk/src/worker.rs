@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::compiler_fence;
 use std::time::Duration;
 
-use perfmon_plugin::internal::Counts;
+use perfmon_plugin::internal::Outcome;
 use perfmon_plugin::{Hook, Worker};
 
 use crate::bindings::{NO_KEY, Pool};
@@ -26,37 +26,23 @@ use crate::scanner::Epoch;
 const PAUSE: Duration = Duration::from_millis(100);
 const CACHE_BITS: u32 = 7;
 
-/// What a burst leaves for the application to do.
-#[derive(Clone, Copy, Default)]
-struct Work {
-    packets: u32,
-    is_busy: bool,
-}
-
 /// What is known of the queue that a stub was called for.
 #[derive(Clone, Copy)]
-#[repr(align(64))]
+#[repr(align(32))]
 pub struct Cached {
     queue: usize,
     stub: u32,
     pub node: u32,
     pub function: usize,
-    /// These two hold until the hook takes up another table.
-    pub counts: Counts,
-    pub application: Counts,
 }
 
 impl Cached {
-    fn none() -> Self {
-        Self {
-            queue: 0,
-            stub: u32::MAX,
-            node: NO_KEY,
-            function: 0,
-            counts: Counts::none(),
-            application: Counts::none(),
-        }
-    }
+    const NONE: Self = Self {
+        queue: 0,
+        stub: u32::MAX,
+        node: NO_KEY,
+        function: 0,
+    };
 }
 
 struct Queue {
@@ -71,15 +57,14 @@ pub struct Thread {
     pub hook: &'static Hook,
     /// That of its last burst.
     pub epoch: Cell<u64>,
-    application: u32,
-    work: Cell<Work>,
+    pub application: u32,
+    /// What the open dispatch of `application` comes to, unless it goes on to send.
+    work: Cell<Outcome>,
     /// Received and not yet sent. What is sent beyond those, the application has made itself.
     packets_in_hand: Cell<u64>,
     /// Queues by their stub and their address. It is emptied at each epoch, since a queue
     /// may be freed and its address given to another.
     cache: [Cell<Cached>; 1 << CACHE_BITS],
-    /// The hook's table that the cached counts are in.
-    table: Cell<usize>,
     queues: RefCell<Vec<Queue>>,
     pub host: &'static Host,
     _worker: Option<Worker>,
@@ -113,8 +98,7 @@ impl Thread {
             application: application.unwrap_or(NO_KEY),
             work: Cell::default(),
             packets_in_hand: Cell::new(0),
-            cache: std::array::from_fn(|_| Cell::new(Cached::none())),
-            table: Cell::new(0),
+            cache: std::array::from_fn(|_| Cell::new(Cached::NONE)),
             queues: RefCell::default(),
             host,
             _worker: worker,
@@ -139,35 +123,13 @@ impl Thread {
         (entry.get().stub == stub).then_some(entry)
     }
 
-    /// Caches a queue after a burst that went through the hook. Returns the application's counts.
-    #[inline(always)]
-    pub fn refresh(&self, stub: u32, function: usize, queue: usize, node: u32) -> Counts {
-        self.check_table();
-        let application = self.hook.counts(self.application);
+    pub fn cache(&self, stub: u32, function: usize, queue: usize, node: u32) {
         self.entry(stub, queue).set(Cached {
             queue,
             stub,
             node,
             function,
-            counts: self.hook.counts(node),
-            application,
         });
-        application
-    }
-
-    #[inline(always)]
-    fn check_table(&self) {
-        if self.hook.table() != self.table.get() {
-            self.empty_cache();
-        }
-    }
-
-    #[cold]
-    fn empty_cache(&self) {
-        self.cache
-            .iter()
-            .for_each(|entry| entry.set(Cached::none()));
-        self.table.set(self.hook.table());
     }
 
     /// The node of a queue, which is registered at its first burst.
@@ -206,9 +168,9 @@ impl Thread {
         })
     }
 
-    /// After a burst: the packets that are the application's next dispatch's.
+    /// After a burst: notes what it leaves for the application to do.
     #[inline(always)]
-    pub fn take_packets(&self, pool: Pool, moved: u16) -> u32 {
+    pub fn take_packets(&self, pool: Pool, moved: u16) {
         let in_hand = self.packets_in_hand.get();
         let (packets, in_hand) = match (pool, in_hand.checked_sub(moved.into())) {
             (Pool::Tx, Some(left)) => (0, left),
@@ -219,44 +181,31 @@ impl Thread {
             _ => (moved.into(), in_hand.wrapping_add(moved.into())),
         };
         self.packets_in_hand.set(in_hand);
-        packets
-    }
-
-    /// After a burst, which is busy if it moved any packets.
-    #[inline(always)]
-    pub fn begin_application(&self, packets: u32, is_busy: bool) {
-        self.work.set(Work { packets, is_busy });
-        // SAFETY: a `Thread` is not `Sync`, and nothing else has its hook.
-        unsafe { self.hook.begin(self.application) };
-        self.check_table();
+        self.work.set(Outcome::new(packets, moved != 0));
     }
 
     /// Before a burst. One that has packets to send shows that the application was at work.
     #[inline(always)]
-    pub fn end_application(&self, is_sending: bool) {
-        let work = self.work.get();
-        // SAFETY: as above, and it attached on this thread.
-        unsafe {
-            match work.is_busy || is_sending {
-                true => self.hook.end_busy(work.packets),
-                false => self.hook.end(0),
-            }
+    pub fn application_outcome(&self, is_sending: bool) -> Outcome {
+        match is_sending {
+            true => Outcome::new(self.work.get().packets(), true),
+            false => self.work.get(),
         }
     }
 
-    /// In place of that, if the epoch has changed since the last burst.
+    /// Ends what is open, where the epoch may have changed since the last burst.
     pub fn enter_epoch(&self, is_open: bool, is_sending: bool, epoch: u64) {
-        let has_packets = self.work.get().packets != 0 && self.packets_in_hand.get() != 0;
-        match Epoch::between(self.epoch.replace(epoch), epoch) {
+        let has_packets = self.work.get().packets() != 0 && self.packets_in_hand.get() != 0;
+        let last_epoch = self.epoch.replace(epoch);
+        match Epoch::between(last_epoch, epoch) {
             None => self.restart(),
             Some(_) if !is_open => {}
-            Some(time) if time >= PAUSE && !has_packets => {
-                self.work.take();
-                self.end_application(false);
-            }
-            Some(_) => self.end_application(is_sending),
+            Some(time) if time >= PAUSE && !has_packets => self.hook.end(0),
+            Some(_) => self.hook.end_with(self.application_outcome(is_sending)),
         }
-        self.empty_cache();
+        if last_epoch != epoch {
+            self.cache.iter().for_each(|entry| entry.set(Cached::NONE));
+        }
     }
 
     /// What was open belongs to a run that has ended.

@@ -179,26 +179,6 @@ PERFMON_INLINE bool perfmon_dpdk_skips(struct rte_graph *graph, struct rte_node 
     return !perfmon_runs_out(*slot);
 }
 
-/* As perfmon_count, but it returns the packets, and so needs no second register. */
-PERFMON_INLINE uint16_t perfmon_dpdk_count(struct perfmon_slot *slot, uint16_t packets)
-{
-#if defined(__x86_64__) && defined(__GCC_ASM_FLAG_OUTPUTS__)
-    uint64_t call;
-    bool is_empty;
-    __asm__("andl $0xffff, %k0" : "=r"(call), "=@ccz"(is_empty) : "0"(packets));
-    if (PERFMON_RARELY(is_empty)) {
-        slot->empty_polls++;
-    } else {
-        __asm__("btsq $48, %0" : "+r"(call) : : "cc");
-        slot->packed += call;
-    }
-    return (uint16_t)call;
-#else
-    perfmon_count(slot, packets);
-    return packets;
-#endif
-}
-
 static inline uint16_t perfmon_dpdk_source(struct rte_graph *graph, struct rte_node *node, void **objects,
                                            uint16_t count)
 {
@@ -208,7 +188,8 @@ static inline uint16_t perfmon_dpdk_source(struct rte_graph *graph, struct rte_n
         return perfmon_dpdk_dispatch(graph, node, objects, count);
     own->slot = slot;
     count = perfmon_dpdk_run(graph, node, objects, count, own);
-    return perfmon_dpdk_count(own->slot, count);
+    perfmon_count(own->slot, count);
+    return count;
 }
 
 static inline uint16_t perfmon_dpdk_internal(struct rte_graph *graph, struct rte_node *node, void **objects,
@@ -218,7 +199,8 @@ static inline uint16_t perfmon_dpdk_internal(struct rte_graph *graph, struct rte
     struct perfmon_slot *slot;
     if (!perfmon_dpdk_skips(graph, node, &own, &slot))
         return perfmon_dpdk_dispatch(graph, node, objects, count);
-    return perfmon_dpdk_run(graph, node, objects, perfmon_dpdk_count(slot, count), own);
+    perfmon_count(slot, count);
+    return perfmon_dpdk_run(graph, node, objects, count, own);
 }
 
 static inline uint16_t perfmon_dpdk_parked_source(struct rte_graph *graph, struct rte_node *node, void **objects,

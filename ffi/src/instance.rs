@@ -54,6 +54,39 @@ pub unsafe extern "C" fn perfmon_node_register(perfmon: *mut Instance, name: *co
     result.map_or_else(|error| error.code() as i32, |node| u32::from(node) as i32)
 }
 
+/// Makes another thread of this process a worker, by the id that `gettid` gives it. Returns 0 or a
+/// negative code. The thread gets a row, thread bundles and profiles, and need do nothing for that.
+/// If it attaches under this name later, it finds its events open and its table mapped.
+///
+/// # Safety
+/// `perfmon` is null or live. `name` is null or ends with NUL; it is copied.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_thread_add(
+    perfmon: *mut Instance,
+    name: *const c_char,
+    thread: i32,
+) -> i32 {
+    status(&guarded(|| {
+        // SAFETY: the caller vouches for both.
+        let (perfmon, name) = unsafe { (perfmon.as_ref(), boundary::text(name, "worker's name")?) };
+        required(perfmon, "instance")?.0.add_thread(name, thread)
+    }))
+}
+
+/// Takes away a thread that was added and has not attached; its totals stay in the run. It ignores
+/// any other. One that has ended is taken away by the next command.
+///
+/// # Safety
+/// `perfmon` is null or live.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_thread_remove(perfmon: *mut Instance, thread: i32) {
+    let _ = guarded(|| {
+        // SAFETY: the caller vouches for it.
+        required(unsafe { perfmon.as_ref() }, "instance")?.0.remove_thread(thread);
+        Ok(())
+    });
+}
+
 /// Carries out one command, such as "perfmon start bundle runtime" or "show perfmon statistics".
 /// Returns 0 or a negative code. Unless `text` is null, `*text` becomes the answer or the error,
 /// to be freed with `perfmon_string_free`.
@@ -155,6 +188,29 @@ pub unsafe extern "C" fn perfmon_on_start_and_stop(
     status(&guarded(|| {
         required(perfmon, "instance")?.0.on_start_and_stop(notify)
     }))
+}
+
+/// Has `callback` called whenever the workers may have been told something new, under the same
+/// rules as that of `perfmon_on_start_and_stop`. Returns 0 or a negative code.
+///
+/// # Safety
+/// As for `perfmon_on_start_and_stop`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_on_change(
+    perfmon: *mut Instance,
+    callback: Option<unsafe extern "C" fn(context: *mut c_void)>,
+    context: *mut c_void,
+) -> i32 {
+    let context = context.expose_provenance();
+    let notify = move || {
+        if let Some(callback) = callback {
+            // SAFETY: the host vouches for its callback, on any thread.
+            unsafe { callback(std::ptr::with_exposed_provenance_mut(context)) };
+        }
+    };
+    // SAFETY: the caller vouches for it.
+    let perfmon = unsafe { perfmon.as_ref() };
+    status(&guarded(|| required(perfmon, "instance")?.0.on_change(notify)))
 }
 
 /// Why the last call on this thread that failed did so. It is valid until another one fails.

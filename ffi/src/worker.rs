@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::{c_char, c_void};
+use std::ptr::NonNull;
 
 use perfmon_plugin::{Code, Error, Hook, Worker};
 
@@ -37,8 +38,9 @@ unsafe fn attach(perfmon: *mut Instance, name: *const c_char, index: Option<u32>
     attached.unwrap_or(std::ptr::null_mut())
 }
 
-/// Makes the calling thread a worker; if a bundle runs, it takes part at once. Only this thread
-/// may use the result. Returns null if it fails, and the hook does nothing with null.
+/// Makes the calling thread a worker. If anything runs, it waits while a thread of the library's
+/// opens its events, and then takes part at once; `perfmon_thread_add` spares it that wait.
+/// Only this thread may use the result. Returns null if it fails, and the hook does nothing with null.
 ///
 /// A name has 1 to 255 bytes of UTF-8, and there may be 1,024 workers at a time.
 ///
@@ -117,8 +119,8 @@ pub extern "C" fn perfmon_worker_detach(worker: *mut Hook) {
 /// `worker` is null, or was attached by this thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfmon_worker_sync(worker: *mut Hook) {
-    // SAFETY: a hook is never unmapped, and the caller vouches for the thread.
-    unsafe { worker.as_ref().map(|hook| hook.sync()) };
+    // SAFETY: a hook is never unmapped, and keeps a thread that is not its owner to its atomics.
+    unsafe { worker.as_ref() }.inspect(|hook| hook.sync());
 }
 
 /// Says that the worker has no work until its next dispatch, so that a watch takes this gap for no
@@ -128,8 +130,33 @@ pub unsafe extern "C" fn perfmon_worker_sync(worker: *mut Hook) {
 /// `worker` is null, or was attached by this thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfmon_worker_idle(worker: *mut Hook) {
-    // SAFETY: a hook is never unmapped.
+    // SAFETY: as in `perfmon_worker_sync`.
     unsafe { worker.as_ref() }.inspect(|hook| hook.excuse_gap());
+}
+
+/// For a host that reads the CPU's time-stamp counter around its nodes anyway, so that a watch need
+/// not. Call it between two dispatches, at the start of each round of the worker's loop. It also
+/// does what `perfmon_worker_sync` does.
+///
+/// `last_end` is the counter as it was when the last round's dispatches were over. Until the next
+/// round, `*clock` holds at each begin the counter as it was just then, and a dispatch is taken to
+/// last until the next begins. Give a null `clock` for a round that may wait or do other work
+/// between its readings and its dispatches.
+///
+/// Returns whether a watch is on. If not, the calls can stop until `perfmon_on_change` next tells.
+///
+/// # Safety
+/// `worker` is null, or was attached by this thread. `clock` is null, or stays readable until the
+/// next call or the detach.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_worker_round(
+    worker: *mut Hook,
+    last_end: u64,
+    clock: *const u64,
+) -> bool {
+    let clock = NonNull::new(clock.cast_mut());
+    // SAFETY: as in `perfmon_worker_sync`, and the caller vouches for the clock.
+    unsafe { (worker.as_ref()).is_some_and(|hook| hook.begin_round(last_end, clock)) }
 }
 
 /// Call it just before a node's dispatch. It never blocks or allocates.
@@ -141,8 +168,8 @@ pub unsafe extern "C" fn perfmon_worker_idle(worker: *mut Hook) {
 /// `worker` is null, or was attached by this thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfmon_dispatch_begin(worker: *mut Hook, node: u32) {
-    // SAFETY: a hook is never unmapped, and the caller vouches for the thread.
-    unsafe { worker.as_ref().map(|hook| hook.begin(node)) };
+    // SAFETY: as in `perfmon_worker_sync`.
+    unsafe { worker.as_ref() }.inspect(|hook| hook.begin(node));
 }
 
 /// Call it just after, with the packets that the node handled. 0 is an empty poll.
@@ -151,8 +178,8 @@ pub unsafe extern "C" fn perfmon_dispatch_begin(worker: *mut Hook, node: u32) {
 /// `worker` is null, or was attached by this thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfmon_dispatch_end(worker: *mut Hook, packets: u32) {
-    // SAFETY: as in `perfmon_dispatch_begin`.
-    unsafe { Hook::end_unless_null(worker.as_ref(), packets) }
+    // SAFETY: as in `perfmon_worker_sync`.
+    Hook::end_unless_null(unsafe { worker.as_ref() }, packets);
 }
 
 /// A node that takes three pointers and returns its packets, which must fit 32 bits.
@@ -177,7 +204,7 @@ pub unsafe extern "C-unwind" fn perfmon_dispatch_call(
     node: u32,
     function: NodeFunction,
 ) -> usize {
-    // SAFETY: as in `perfmon_dispatch_begin`, and the caller vouches for its node.
+    // SAFETY: as in `perfmon_worker_sync`, and the caller vouches for its node.
     unsafe {
         match (worker.as_ref(), function) {
             (Some(hook), Some(function)) => hook.call(node, function, [a, b, c]),

@@ -17,6 +17,9 @@ static int change_event = -1;
 static pthread_mutex_t slots_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool is_running;
 
+/* Makes one step of looking for a thread's loop callback and changing it. */
+static clib_spinlock_t rounds_lock;
+
 /* The worker of a thread that is not measured. */
 static struct perfmon_worker unmeasured;
 
@@ -54,10 +57,14 @@ const char *shim_start_or_stop(__clib_unused void *context, bool running)
     if (!is_running)
         leave_slots();
     pthread_mutex_unlock(&slots_lock);
-    eventfd_write(change_event, 1);
     return is_refused ? "another plugin has VPP's dispatch wrapper; free it with "
                         "`set buffer traces off` or `pcap dispatch trace off`"
                       : NULL;
+}
+
+void shim_note_change(__clib_unused void *context)
+{
+    eventfd_write(change_event, 1);
 }
 
 /* bufmon clears every slot when it is switched off, and when it fails to take them. */
@@ -90,33 +97,56 @@ void shim_set_loop_callback(vlib_main_t *vm, void (*callback)(vlib_main_t *, u64
                                  vm->worker_thread_main_loop_callback_lock, callback, is_on);
 }
 
-/* With the wrapper gone, nothing else would make the thread let go of a stopped run's counters. */
-static void sync_once(vlib_main_t *vm, __clib_unused u64 time)
+/* Whether VPP's own readings of the clock will time this round's nodes, and nothing else. The main
+ * thread also runs processes. From 25.06 on, a round may poll its files after its first reading. */
+static bool times_only_nodes(const vlib_main_t *vm)
 {
-    /* In this order, a stop that finds the callback still set is served by this sync. */
-    shim_set_loop_callback(vm, sync_once, false);
-    perfmon_worker_sync(shim_tables.workers[vm->thread_index]);
+#if __has_include(<vlib/file.h>)
+    if (vm->file_poll_skip_loops == 0)
+        return false;
+#endif
+    return vm->thread_index != 0;
 }
 
 /* A thread with nothing to poll may go round its loop for long without a dispatch. That is no stall. */
-static void note_idle_loop(vlib_main_t *vm, __clib_unused u64 time)
+static void note_if_idle(vlib_main_t *vm, perfmon_worker_t *worker)
 {
     /* A cache line for each thread. */
     static u64 all_calls[SHIM_MAX_THREADS][8];
     u64 *calls = all_calls[vm->thread_index];
-    if (vm->node_main.input_node_counts_by_state[VLIB_NODE_STATE_POLLING])
-        return;
-    perfmon_worker_t *worker = shim_tables.workers[vm->thread_index];
-    if (*calls == vm->internal_node_calls && worker != &unmeasured)
+    if (*calls == vm->internal_node_calls)
         perfmon_worker_idle(worker);
     *calls = vm->internal_node_calls;
 }
 
-static void ensure_loop_callback(vlib_main_t *vm, void (*callback)(vlib_main_t *, u64), bool is_on)
+static void begin_round(vlib_main_t *vm, u64 last_end);
+
+/* Any thread may call it for any other. */
+static void follow_rounds(vlib_main_t *vm, bool is_on)
 {
+    clib_spinlock_lock(&rounds_lock);
     if (is_on != (bool)clib_callback_is_set(vm->worker_thread_main_loop_callbacks,
-                                            vm->worker_thread_main_loop_callback_lock, callback))
-        shim_set_loop_callback(vm, callback, is_on);
+                                            vm->worker_thread_main_loop_callback_lock, begin_round))
+        shim_set_loop_callback(vm, begin_round, is_on);
+    clib_spinlock_unlock(&rounds_lock);
+}
+
+/* It runs at least once after each change, so that a thread whose wrapper has gone lets go of a
+ * stopped run's counters. It stays only for a watch. */
+static void begin_round(vlib_main_t *vm, u64 last_end)
+{
+    perfmon_worker_t *worker = shim_tables.workers[vm->thread_index];
+    if (worker == &unmeasured)
+        worker = NULL;
+    const u64 *clock = times_only_nodes(vm) ? &vm->cpu_time_last_node_dispatch : NULL;
+    if (PERFMON_RARELY(!perfmon_worker_round(worker, last_end, clock))) {
+        /* In this order, a change that finds the callback still set is seen by the second look. */
+        follow_rounds(vm, false);
+        if (perfmon_worker_round(worker, last_end, clock))
+            follow_rounds(vm, true);
+    }
+    if (!vm->node_main.input_node_counts_by_state[VLIB_NODE_STATE_POLLING])
+        note_if_idle(vm, worker);
 }
 
 /* Up to VPP 25.02 this runs within a node's dispatch, where not even the main thread may sync. */
@@ -124,13 +154,8 @@ static clib_error_t *after_change(__clib_unused clib_file_t *file)
 {
     eventfd_t changes;
     eventfd_read(change_event, &changes);
-    pthread_mutex_lock(&slots_lock);
-    const bool has_run = is_running;
-    pthread_mutex_unlock(&slots_lock);
-    for (u32 thread = 0; thread < vlib_get_n_threads(); thread++) {
-        ensure_loop_callback(vlib_get_main_by_index(thread), note_idle_loop, has_run);
-        ensure_loop_callback(vlib_get_main_by_index(thread), sync_once, true);
-    }
+    for (u32 thread = 0; thread < vlib_get_n_threads(); thread++)
+        follow_rounds(vlib_get_main_by_index(thread), true);
     return 0;
 }
 
@@ -148,10 +173,11 @@ void shim_prepare_runs(void)
                                   .read_function = after_change,
                                   .description = format(0, "perfmon"),
                               });
-    /* Makes room for both callbacks in both of a thread's lists, so that neither list moves under it. */
+    clib_spinlock_init(&rounds_lock);
+    /* Makes room for the callback in both of a thread's lists, so that neither list moves under it. */
     for (u32 thread = 0; thread < vlib_get_n_threads(); thread++) {
         for (int step = 0; step < 4; step++)
-            shim_set_loop_callback(vlib_get_main_by_index(thread), step % 2 ? sync_once : note_idle_loop, step < 2);
+            shim_set_loop_callback(vlib_get_main_by_index(thread), begin_round, step < 2);
     }
 }
 

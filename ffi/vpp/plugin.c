@@ -59,6 +59,7 @@ static clib_error_t *perfmon_rs_enter(vlib_main_t *vm)
     shim_prepare_runs();
     vlib_worker_thread_barrier_release(vm);
     if (perfmon_on_start_and_stop(shim_perfmon, shim_start_or_stop, NULL) < 0 ||
+        perfmon_on_change(shim_perfmon, shim_note_change, NULL) < 0 ||
         (socket_path && perfmon_listen(shim_perfmon, (char *)socket_path) < 0))
         vlib_log_err(shim_log, "%s", perfmon_last_error());
     return 0;

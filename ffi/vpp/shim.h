@@ -30,6 +30,8 @@ void shim_attach(vlib_main_t *vm);
 void shim_prepare_runs(void);
 /* The library's start and stop callback. Any thread may call it, VPP's or not. */
 const char *shim_start_or_stop(void *context, bool running);
+/* Its callback for any change. */
+void shim_note_change(void *context);
 /* Adds or removes a call at the start of each of a thread's loops, which is outside any dispatch. */
 void shim_set_loop_callback(vlib_main_t *vm, void (*callback)(vlib_main_t *, u64), bool is_on);
 

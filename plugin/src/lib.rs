@@ -62,6 +62,7 @@ pub mod report;
 mod run;
 pub mod snapshot;
 pub mod socket;
+mod sources;
 #[allow(unsafe_code)]
 mod sys;
 pub mod text;
@@ -80,7 +81,7 @@ pub mod internal {
     pub use crate::commands::grammar::{Audience, COMMANDS, Syntax};
     pub use crate::counters::{PmuHold, find_faults};
     pub use crate::error::{Cause, Reason};
-    pub use crate::probe::Counts;
+    pub use crate::probe::Outcome;
     pub use crate::report::bundle_info::{BundleInfo, BundleList};
 
     /// The variables of the environment by which `perfmon run` tells the library that it preloads.

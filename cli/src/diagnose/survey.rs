@@ -171,9 +171,9 @@ impl Meter {
         self.watched = nodes;
     }
 
-    /// Times every dispatch for this share of the time.
+    /// Times the nodes for this share of the time.
     pub fn runtime(&mut self, share: f64) -> Result<Snapshot> {
-        self.run.start("runtime every 1")?;
+        self.run.start("runtime")?;
         let is_enough = |report: &Report| report.rows.iter().any(|row| !lacks_samples(row));
         self.wait("runtime", share, is_enough)
     }

@@ -46,11 +46,6 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     run.start(&bundle)?;
     let mut view = View::new(&bundles, run.interval()?)?;
 
-    // The usual bundle times every dispatch anyway. Beside any other, a watch would be most of the cost.
-    if bundle == USUAL_BUNDLE {
-        toggle_watch(&mut run, &mut view);
-    }
-
     let mut screen = Screen::open().context("cannot set up the terminal")?;
     let soon = || Instant::now() + args.interval.min(FIRST_INTERVAL);
     let mut due = soon();

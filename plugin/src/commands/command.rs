@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::report::Query;
-use crate::run::Start;
+use crate::sources::counting::Start;
 
 /// The longest command, in bytes.
 pub const MAX_LINE: usize = 8192;

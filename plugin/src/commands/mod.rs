@@ -9,9 +9,10 @@ mod parse;
 mod session;
 mod shell;
 mod show;
+mod start;
 mod version;
 
-pub use crate::run::{Start, Subject};
+pub use crate::sources::counting::{Start, Subject};
 pub use command::{Command, MAX_LINE};
 pub(crate) use session::Session;
 pub(crate) use version::Version;

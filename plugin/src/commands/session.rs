@@ -5,13 +5,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Command, Version, show};
+use super::{Command, Version, show, start};
 use crate::controller::{Caller, Controller, Role, RunSummary, refuse_within_callback};
 use crate::error::{Cause, Code, Error};
 use crate::report::describe::{Describer, write_events};
-use crate::run::Selection;
+use crate::run::downcast;
 use crate::snapshot::Brevity;
-use crate::sys::process;
+use crate::sources::counting::Counting;
+use crate::sources::watch::{Selection, Watch};
+use crate::sys::{process, thread};
 use crate::text::printable;
 
 pub(crate) struct Session {
@@ -63,14 +65,18 @@ impl Session {
         let (controller, caller) = (&self.controller, &self.caller);
         // The housekeeping thread may be late, or may not have been started.
         controller.stop_if_due();
+        controller.remove_threads(|tid| !thread::exists(tid));
         controller.tidy();
         let done = |()| String::new();
         match command {
-            Command::Start(start) => controller.start(caller, &start),
-            Command::Sample { event, rate } => controller.sample(caller, event.as_deref(), rate),
+            Command::Start(start) => start::counting(controller, caller, &start),
+            Command::Sample { event, rate } => start::profile(controller, caller, event.as_deref(), rate),
             Command::ShowSamples => show::samples(controller.view(caller)?),
-            Command::Watch { over } => controller.watch(caller, over),
-            Command::WatchOff => controller.unwatch(caller),
+            Command::Watch { over } => start::watch(controller, caller, over),
+            Command::WatchOff => match controller.unshare::<Watch>(caller)? {
+                true => Ok(self.shared_runs().concat()),
+                false => Err(Error::new(Code::State, "no watch is on")),
+            },
             Command::ShowStalls { last, after, json } => {
                 show::stalls(controller, Selection { last, after }, json)
             }
@@ -114,9 +120,7 @@ impl Session {
                     sums_replicates,
                     omits_histograms,
                 };
-                let mut view = controller.view(caller)?;
-                view.brevity = brevity;
-                show::snapshot(view, is_packed)
+                show::snapshot(controller.view(caller)?, brevity, is_packed)
             }
             Command::ShowPermissions => show::to_json(&crate::counters::Permissions::read()),
             Command::ShowVersion => show::to_json(&Version::own()),
@@ -169,13 +173,19 @@ impl Session {
         if parts.is_empty() {
             parts.push("no bundle selected\n".into());
         }
-        parts.extend(self.controller.describe_watch());
+        parts.extend(self.shared_runs());
         Ok(parts.join("\n"))
     }
 
+    /// A line on each that is on.
+    fn shared_runs(&self) -> Vec<String> {
+        Vec::from_iter(self.controller.shared_runs().iter().map(|(source, users)| {
+            let line = format!("{}: {}, for {users}", source.name(), source.describe());
+            format!("{}\n", printable(&line))
+        }))
+    }
+
     fn describe(&self, run: &RunSummary) -> Result<String, Error> {
-        let (library, setup) = (self.controller.library(), &run.setup);
-        let mut out = Describer::new(&library, &setup.machine).heading(&setup.bundle)?;
         let state = match (run.is_running, run.waits_for_counters) {
             (true, true) => {
                 "running, but counting only calls and packets until its counters are back"
@@ -183,17 +193,18 @@ impl Session {
             (true, false) => "running",
             (false, _) => "stopped",
         };
-        let _ = writeln!(
-            out,
-            "type: {}\nstate: {state}\nstarted by: {}",
-            setup.kind, run.started_by
-        );
+        let state = format!("state: {state}\nstarted by: {}\n", run.started_by);
+        let Some(counting) = downcast::<Counting>(&run.source) else {
+            let (name, about) = (run.source.name(), run.source.describe());
+            return Ok(format!("name: {name}\ndescription: {}\n{state}", printable(&about)));
+        };
+        let (library, setup) = (self.controller.library(), &counting.setup);
+        let mut out = Describer::new(&library, &setup.cores.machine).heading(&setup.bundle)?;
+        let _ = write!(out, "type: {}\n{state}", setup.kind);
         if let Some(sampling) = setup.sampling {
             let _ = writeln!(out, "sampling: {sampling}");
         }
-        for core in &setup.cores {
-            write_events(&mut out, &core.proven.plan);
-        }
+        setup.plans().for_each(|plan| write_events(&mut out, plan));
         Ok(out)
     }
 }

@@ -10,14 +10,27 @@ use crate::machine::Machine;
 use crate::memory::{Answer, Reservation, Size};
 use crate::report::describe::Describer;
 use crate::report::{Format, Query, Report};
-use crate::run::{Selection, View};
-use crate::snapshot::{Header, Instance, Node, Snapshot};
+use crate::run::{View, downcast};
+use crate::snapshot::{Brevity, Header, Instance, Node, Snapshot};
+use crate::sources::counting::{Counting, Totals};
+use crate::sources::profile::Profile;
+use crate::sources::watch::{Selection, Watch};
+
+fn totals(view: View) -> Result<Totals, Error> {
+    let Some(counting) = downcast::<Counting>(&view.source) else {
+        let name = view.source.name();
+        let message = format!("no bundle selected: this connection's run is a {name}");
+        return Err(Error::new(Code::State, message));
+    };
+    Ok(counting.totals(view))
+}
 
 pub(super) fn statistics(view: View, query: &Query) -> Result<String, Error> {
     let memory = Reservation::advising("ask for less with `node`, `worker` or `top`");
-    let (workers, nodes) = view.size();
+    let totals = totals(view)?;
+    let (workers, nodes) = totals.size();
     let with_places = query.verbose || query.format == Format::Json;
-    let (header, instances) = read(view, with_places, &memory);
+    let (header, instances) = read(totals, Brevity::default(), with_places, &memory);
     let most_rows = match header.kind {
         Kind::Node => workers * nodes,
         _ => usize::MAX,
@@ -25,9 +38,9 @@ pub(super) fn statistics(view: View, query: &Query) -> Result<String, Error> {
     Report::stream(header, instances, most_rows, query, &memory)
 }
 
-pub(super) fn snapshot(view: View, is_packed: bool) -> Result<String, Error> {
+pub(super) fn snapshot(view: View, brevity: Brevity, is_packed: bool) -> Result<String, Error> {
     let memory = Reservation::default();
-    let (header, instances) = read(view, true, &memory);
+    let (header, instances) = read(totals(view)?, brevity, true, &memory);
     let instances = instances.map(|instance| {
         let mut instance = instance?;
         // Packed nodes are far smaller than the room that `read` leaves beside them.
@@ -40,15 +53,23 @@ pub(super) fn snapshot(view: View, is_packed: bool) -> Result<String, Error> {
 }
 
 pub(super) fn samples(view: View) -> Result<String, Error> {
+    let Some(profile) = downcast::<Profile>(&view.source) else {
+        let message = "no profile runs on this connection: give `perfmon sample EVENT` first";
+        return Err(Error::new(Code::State, message));
+    };
     let memory = Reservation::default();
     let mut answer = Answer::new(&memory);
-    answer.push_json(&view.samples(&memory)?)?;
+    answer.push_json(&profile.samples(view, &memory)?)?;
     answer.finish()
 }
 
 pub(super) fn stalls(from: &Controller, selection: Selection, json: bool) -> Result<String, Error> {
+    let Some((watch, view)) = from.shared_view::<Watch>() else {
+        let message = "no watch is on: `perfmon watch stalls` starts one";
+        return Err(Error::new(Code::State, message));
+    };
     let memory = Reservation::advising("ask for fewer with `last`");
-    let (stalls, mut answer) = (from.stalls(selection, &memory)?, Answer::new(&memory));
+    let (stalls, mut answer) = (watch.read(&view, selection, &memory)?, Answer::new(&memory));
     match json {
         true => answer.push_json(&stalls).and_then(|()| answer.push("\n"))?,
         false => answer.push(crate::report::stalls::render(&stalls))?,
@@ -58,16 +79,17 @@ pub(super) fn stalls(from: &Controller, selection: Selection, json: bool) -> Res
 
 /// Reads a worker's totals only once there is memory for them.
 fn read(
-    view: View,
+    totals: Totals,
+    brevity: Brevity,
     with_places: bool,
     memory: &Reservation,
 ) -> (Header, impl Iterator<Item = Result<Instance, Error>>) {
-    let (header, mut instances) = view.clone().read(with_places);
+    let (header, mut instances) = totals.clone().read(brevity, with_places);
     let nodes = header.plans.iter().map(|plan| Node::largest_size(plan));
     // Its past and its present may each have all the nodes.
-    let mut worker = nodes.fold(Size::default(), Size::max) * view.size().1 * 2;
+    let mut worker = nodes.fold(Size::default(), Size::max) * totals.size().1 * 2;
     if !memory.has_plenty_for(worker) {
-        worker = view.largest_worker();
+        worker = totals.largest_worker();
     }
     let next = move || match instances.size_hint() {
         (_, Some(0)) => None,

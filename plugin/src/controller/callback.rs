@@ -1,4 +1,4 @@
-//! The host's callback, which learns when the first run starts and when the last has stopped.
+//! The host's callbacks, which learn of the first start, the last stop, and each change between.
 
 use std::cell::Cell;
 
@@ -12,6 +12,7 @@ pub(super) type Callback = Box<dyn FnMut(bool) -> Result<(), String> + Send>;
 #[derive(Default)]
 pub(super) struct Turn {
     pub callback: Option<Callback>,
+    pub on_change: Option<Box<dyn FnMut() + Send>>,
     /// What the callback was last told.
     is_measuring: bool,
 }
@@ -28,28 +29,36 @@ pub(crate) fn refuse_within_callback() -> Result<(), Error> {
     }
 }
 
-impl Turn {
-    /// Tells the host, if that is news. Call it without the state's lock, since the host may
-    /// register nodes as it wraps them.
-    pub fn tell_host(&mut self, is_measuring: bool) -> Result<(), Error> {
-        struct Leave;
-        impl Drop for Leave {
-            fn drop(&mut self) {
-                IS_IN_CALLBACK.set(false);
-            }
+fn within_callback<T>(call: impl FnOnce() -> T) -> T {
+    struct Leave;
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            IS_IN_CALLBACK.set(false);
         }
-        let is_news = self.is_measuring != is_measuring;
-        if let Some(callback) = self.callback.as_mut().filter(|_| is_news) {
-            IS_IN_CALLBACK.set(true);
-            let _leave = Leave;
-            match callback(is_measuring) {
-                Err(reason) if is_measuring => {
-                    return Err(Error::new(Code::Busy, printable(&reason)));
-                }
-                _ => {}
-            }
+    }
+    IS_IN_CALLBACK.set(true);
+    let _leave = Leave;
+    call()
+}
+
+/// Call these without the state's lock, since the host may register nodes as it wraps them.
+impl Turn {
+    /// Tells the host, if that is news.
+    pub fn tell_host(&mut self, is_measuring: bool) -> Result<(), Error> {
+        if self.is_measuring != is_measuring
+            && let Some(callback) = &mut self.callback
+            && let Err(reason) = within_callback(|| callback(is_measuring))
+            && is_measuring
+        {
+            return Err(Error::new(Code::Busy, printable(&reason)));
         }
         self.is_measuring = is_measuring;
         Ok(())
+    }
+
+    pub fn tell_of_change(&mut self) {
+        if let Some(callback) = &mut self.on_change {
+            within_callback(callback);
+        }
     }
 }

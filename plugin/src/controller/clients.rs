@@ -39,8 +39,11 @@ impl Controller {
         let (mut turn, owner) = (lock(&self.turn), Owner::Client(id));
         let mut state = self.state();
         let (mut run, _client) = (state.runs.remove(&owner), state.clients.remove(&id));
-        let (mut ended, _watch) = state.unwatch(owner);
+        let wanted = Vec::from_iter(state.users.keys().map(|&(kind, _)| kind));
+        let left = wanted.into_iter().map(|kind| state.remove_user(kind, owner));
+        let (ended, _shared): (Vec<_>, Vec<_>) = left.unzip();
         drop(state);
+        let mut ended = Vec::from_iter(ended.into_iter().flatten());
         ended.extend(run.iter_mut().flat_map(Run::end));
         self.finish(&mut turn, ended);
     }
@@ -73,11 +76,11 @@ impl Controller {
         let own = state.owner_for(caller).ok();
         let mut runs: Vec<_> = state.runs.iter().collect();
         runs.retain(|&(&owner, run)| {
-            Some(owner) == own || run.is_running() && owner != Owner::Watch
+            Some(owner) == own || run.is_running() && !matches!(owner, Owner::Shared(_))
         });
         runs.sort_by_key(|&(&owner, _)| Some(owner) != own);
         let summaries = runs.into_iter().map(|(_, run)| RunSummary {
-            setup: run.setup.clone(),
+            source: run.source.clone(),
             started_by: run.started_by.clone(),
             is_running: run.is_running(),
             waits_for_counters: run.waits_for_counters(),

@@ -6,7 +6,7 @@ use super::Controller;
 use super::callback::{Callback, Turn, refuse_within_callback};
 use super::state::{Caller, Owner, Role};
 use crate::error::{Code, Error};
-use crate::run::{Counters, Run};
+use crate::run::{Events, Run};
 use crate::sys::thread::lock;
 
 impl Controller {
@@ -25,8 +25,8 @@ impl Controller {
         }
     }
 
-    /// Ends a command that has changed the runs. `ended` are the counters of those that stopped.
-    pub(super) fn finish(self: &Arc<Self>, turn: &mut Turn, ended: Vec<Counters>) {
+    /// Ends a command that has changed the runs. `ended` are the events of those that stopped.
+    pub(super) fn finish(self: &Arc<Self>, turn: &mut Turn, ended: Vec<Events>) {
         self.state().drop_idle_claim();
         self.reconcile(turn, ended);
         // Without that thread, the next command tidies up.
@@ -78,7 +78,7 @@ impl Controller {
             std::mem::take(&mut state.clients),
         );
         state.claim = None;
-        state.watchers.clear();
+        state.users.clear();
         drop(state);
         self.finish(&mut turn, runs.values_mut().flat_map(Run::end).collect());
     }
@@ -94,11 +94,17 @@ impl Controller {
         Ok(())
     }
 
+    pub fn set_change_callback(&self, callback: Box<dyn FnMut() + Send>) -> Result<(), Error> {
+        refuse_within_callback()?;
+        lock(&self.turn).on_change = Some(callback);
+        Ok(())
+    }
+
     /// Ends every run and every thread's work, and refuses all further commands.
     pub fn shut_down(self: &Arc<Self>) {
         self.state().is_closed = true;
         self.reset_all();
-        lock(&self.turn).callback = None;
+        *lock(&self.turn) = Turn::default();
         self.tidy();
     }
 }

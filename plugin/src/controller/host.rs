@@ -1,14 +1,15 @@
-//! What the host itself does: it registers nodes, and attaches and detaches workers.
+//! What the host itself does: it registers nodes, and brings workers and takes them away.
 
 use std::collections::HashSet;
+use std::sync::{Arc, mpsc};
 
 use super::Controller;
 use super::state::State;
 use crate::error::{Code, Error};
-use crate::probe::WorkerControl;
-use crate::run::{WorkerEntry, place_of};
+use crate::probe::{Attachment, Unclaimed, WorkerControl};
+use crate::run::WorkerEntry;
 use crate::sys::thread;
-use crate::workers::{MAX_NODES, MAX_WORKERS, WorkerInfo, check_name};
+use crate::workers::{MAX_NODES, MAX_WORKERS, WorkerInfo, check_name, place_of};
 
 /// Room for this many nodes and some more.
 pub(super) fn capacity_for(nodes: usize) -> usize {
@@ -49,16 +50,60 @@ impl Controller {
         }
     }
 
-    /// Makes the calling thread a worker, and returns its id. With no index it gets the one that
-    /// it had before, or else the lowest that is free.
-    pub fn attach(
-        &self,
-        name: &str,
-        index: Option<u32>,
-        control: WorkerControl,
-    ) -> Result<u64, Error> {
+    /// Makes the calling thread a worker, and returns its id and its hook. With no index it gets
+    /// the one that it had before, or else the lowest that is free.
+    pub fn attach(self: &Arc<Self>, name: &str, index: Option<u32>) -> Result<(u64, Attachment), Error> {
+        let tid = thread::id();
+        if let Some((id, hook)) = self.state().take_added(name, index, tid) {
+            return Ok((id, hook.claim()));
+        }
+        let (id, hook) = self.admit(name, index, tid, false)?;
+        self.open_events_elsewhere(id);
+        self.configure_hooks(Some(id)).inspect_err(|_| self.detach(id))?;
+        Ok((id, hook.claim()))
+    }
+
+    /// Makes another thread of this process a worker, at no cost to that thread.
+    pub fn add_thread(self: &Arc<Self>, name: &str, tid: i32) -> Result<(), Error> {
+        if !thread::exists(tid) {
+            let message = format!("this process has no thread {tid}: give what gettid returns in it");
+            return Err(Error::new(Code::Invalid, message));
+        }
+        let (id, hook) = self.admit(name, None, tid, true)?;
+        self.open_events_elsewhere(id);
+        self.configure_hooks(Some(id)).inspect_err(|_| self.detach(id))?;
+        if let Some(worker) = self.state().workers.iter_mut().find(|worker| worker.info.id == id) {
+            worker.unclaimed = Some(hook);
+        }
+        Ok(())
+    }
+
+    /// Takes away the threads that were added, have not attached, and pass this test of their id.
+    pub fn remove_threads(&self, is_unwanted: impl Fn(i32) -> bool) {
+        let state = self.state();
+        let added = state.workers.iter().filter(|worker| worker.unclaimed.is_some());
+        let added = Vec::from_iter(added.map(|worker| (worker.info.id, worker.info.tid)));
+        drop(state);
+        for (id, _) in added.into_iter().filter(|&(_, tid)| is_unwanted(tid)) {
+            let mut state = self.state();
+            let worker = state.workers.iter_mut().find(|worker| worker.info.id == id);
+            let hook = worker.and_then(|worker| worker.unclaimed.take());
+            drop(state);
+            if hook.is_some() {
+                self.detach(id);
+            }
+        }
+    }
+
+    fn admit(&self, name: &str, index: Option<u32>, tid: i32, was_added: bool) -> Result<(u64, Unclaimed), Error> {
         check_name(name, "worker")?;
+        let (control, hook) = WorkerControl::new().map_err(|error| {
+            Error::new(Code::System, format!("cannot map a worker's page: {error}"))
+        })?;
         let mut state = self.state();
+        if was_added && state.workers.iter().any(|worker| worker.info.tid == tid) {
+            return Err(Error::new(Code::Busy, format!("thread {tid} is a worker already")));
+        }
         let (has_own_index, index) = (index.is_some(), state.free_index(name, index)?);
         state.workers_attached += 1;
         let info = WorkerInfo {
@@ -66,34 +111,55 @@ impl Controller {
             name: name.into(),
             index,
             has_own_index,
-            tid: thread::id(),
+            was_added,
+            tid,
+            current_span: control.current_span(),
         };
         state.running().for_each(|run| run.admit(&info));
         let id = info.id;
         state.workers.push(WorkerEntry::new(info, control));
         drop(state);
         self.move_services();
-        self.open_counters(Some(id));
-        self.configure_hooks(Some(id))
-            .inspect_err(|_| self.detach(id))?;
-        Ok(id)
+        Ok((id, hook))
     }
 
-    /// For the worker's own thread. Once its hook is gone too, [`Self::tidy`] frees its tables.
+    /// Waits while a thread of ours opens a new worker's events, which can take milliseconds of
+    /// system calls that the worker may not be allowed.
+    fn open_events_elsewhere(self: &Arc<Self>, id: u64) {
+        let all = self.missing_events(Some(id));
+        if all.is_empty() {
+            return;
+        }
+        let (controller, (done, until_done)) = (self.clone(), mpsc::channel::<()>());
+        let open = move || {
+            controller.open_events(Some(id));
+            drop(done);
+        };
+        match self.services.spawn("perfmon-open", open) {
+            Ok(()) => _ = until_done.recv(),
+            Err(error) => all.iter().for_each(|missing| self.install(missing, Err(error.clone()))),
+        }
+    }
+
+    /// Once the worker's hook is gone too, [`Self::tidy`] frees its tables.
     pub fn detach(&self, id: u64) {
-        let has_rows = !self.state().runs.is_empty();
-        let place = has_rows
-            .then(|| place_of(thread::id(), &self.machine()))
-            .flatten();
+        let state = self.state();
+        let worker = state.workers.iter().find(|worker| worker.info.id == id);
+        let (tid, has_rows) = (worker.map(|worker| worker.info.tid), !state.runs.is_empty());
+        drop(state);
+        let place = match tid {
+            Some(tid) if has_rows => place_of(tid, &self.machine()),
+            _ => None,
+        };
         let mut state = self.state();
-        let counters = (state.runs.values_mut()).flat_map(|run| run.dismiss(id, place.clone()));
-        let counters: Vec<_> = counters.collect();
+        let events = (state.runs.values_mut()).flat_map(|run| run.dismiss(id, place.clone()));
+        let events: Vec<_> = events.collect();
         let entry: Vec<_> = state
             .workers
             .extract_if(.., |worker| worker.info.id == id)
             .collect();
         drop(state);
-        drop((counters, entry));
+        drop((events, entry));
         self.move_services();
     }
 
@@ -110,6 +176,14 @@ impl Controller {
 }
 
 impl State {
+    /// The id and the hook that another thread has made for this one.
+    fn take_added(&mut self, name: &str, index: Option<u32>, tid: i32) -> Option<(u64, Unclaimed)> {
+        let worker = self.workers.iter_mut().find(|WorkerEntry { info, .. }| {
+            info.tid == tid && info.name == name && index.is_none_or(|index| index == info.index)
+        })?;
+        Some((worker.info.id, worker.unclaimed.take()?))
+    }
+
     fn free_index(&self, name: &str, wanted: Option<u32>) -> Result<u32, Error> {
         if self.workers.len() == MAX_WORKERS {
             let message = format!("there may be {MAX_WORKERS} workers at most");

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::Controller;
 use crate::error::Error;
 use crate::memory::Reservation;
-use crate::run::{Run, WorkerEntry};
+use crate::run::Run;
 use crate::sys::thread::lock;
 
 /// A busy worker lets go within a dispatch. One that sleeps is looked at less and less often.
@@ -21,27 +21,17 @@ impl Controller {
     /// Frees what the workers have let go of, and sums up the tables that they have finished.
     pub fn tidy(&self) {
         let mut state = self.state();
-        let free: Vec<_> = state
-            .workers
-            .iter_mut()
-            .flat_map(WorkerEntry::reclaim)
-            .collect();
-        let folds = state
-            .runs
-            .values()
-            .flat_map(|run| run.folds().into_iter().map(|f| (run.id, f)));
-        let (folds, names): (Vec<_>, _) = (folds.collect(), state.names.list.clone());
+        let free = Vec::from_iter(state.workers.iter_mut().flat_map(|worker| worker.control.reclaim()));
         drop(state);
         drop(free);
-        for (id, mut fold) in folds {
+        let finished = Vec::from_iter(self.state().runs.values().flat_map(Run::finished_tables));
+        let names = self.node_names();
+        for mut tables in finished {
             // Without the memory for their sum, the tables stay as they are.
             let memory = Reservation::default();
-            if memory.take(fold.size(&names)).is_err() {
-                continue;
-            }
-            fold.sum_up(&names);
-            if let Some(run) = self.state().runs.values_mut().find(|run| run.id == id) {
-                run.finish_fold(&fold);
+            if memory.take(tables.size(&names)).is_ok() {
+                tables.sum_up(&names);
+                (self.state().runs.values_mut()).for_each(|run| run.take_sum(&tables));
             }
         }
     }

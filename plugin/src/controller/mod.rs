@@ -1,4 +1,5 @@
 //! Decides what runs: the host's own run, the runs of its clients, and who has the counters.
+//! It knows a run's source only as a [`Source`](crate::run::Source).
 //!
 //! Two locks guard this. The *turn* is held for the whole of a command that changes what runs. The
 //! *state* is held only while memory is read or written: counters are opened, tables mapped and
@@ -10,11 +11,10 @@ mod clients;
 mod control;
 mod host;
 mod housekeeping;
-mod profile;
 mod reconcile;
+mod shared;
 mod start;
 mod state;
-mod watch;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -27,7 +27,7 @@ use crate::error::{Code, Error};
 use crate::machine::Machine;
 use crate::sys::process;
 use crate::sys::thread::lock;
-use crate::workers::Services;
+use crate::workers::{NameList, Services};
 use callback::Turn;
 use state::State;
 
@@ -57,6 +57,14 @@ impl Controller {
         lock(&self.state)
     }
 
+    pub fn workers(&self) -> usize {
+        self.state().workers.len()
+    }
+
+    pub fn node_names(&self) -> NameList {
+        self.state().names.list.clone()
+    }
+
     pub fn library(&self) -> Arc<Library> {
         lock(&self.library).clone()
     }
@@ -80,7 +88,7 @@ impl Controller {
 
     /// A system run looks again, since CPUs and uncore drivers come and go. With no descriptors
     /// to look with, it would take the machine to have no PMU at all.
-    fn machine_for(&self, kind: Kind) -> Arc<Machine> {
+    pub fn machine_for(&self, kind: Kind) -> Arc<Machine> {
         let has_descriptors = || {
             let used = crate::counters::descriptors_open().zip(process::descriptor_limit());
             used.is_none_or(|(open, limit)| open + 8 <= limit)

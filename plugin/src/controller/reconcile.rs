@@ -1,4 +1,4 @@
-//! Makes the counters and the hooks match the runs.
+//! Makes the events and the hooks match the runs.
 //!
 //! Each step looks at the state, lets go of it for the system calls, and then looks again. So any
 //! thread may take these steps at any time, and the last to look leaves all in order.
@@ -8,39 +8,47 @@ use super::callback::Turn;
 use super::state::State;
 use crate::counters::reserve_descriptors;
 use crate::error::Error;
-use crate::run::Counters;
+use crate::run::{Events, MissingEvents};
 
 impl Controller {
-    /// Carries out a change to the runs. `ended` are the counters of those that have stopped.
-    pub(super) fn reconcile(&self, turn: &mut Turn, mut ended: Vec<Counters>) {
+    /// Carries out a change to the runs. `ended` are the events of those that have stopped.
+    pub(super) fn reconcile(&self, turn: &mut Turn, mut ended: Vec<Events>) {
         ended.extend(self.state().share_out_counters());
         // The hooks let go before the counting ends, and that before another run's begins.
         self.configure_hooks_or_give_up();
         drop(ended);
-        if self.open_counters(None) {
+        if self.open_events(None) {
             self.configure_hooks_or_give_up();
         }
         let is_measuring = self.state().is_measuring();
         let _ = turn.tell_host(is_measuring);
+        turn.tell_of_change();
     }
 
-    /// Opens the counters that running runs lack, for one worker or all. A failure is shown with
+    /// Opens the events that running runs lack, for one worker or all. A failure is shown with
     /// the row. Returns whether there were any.
-    pub(super) fn open_counters(&self, worker: Option<u64>) -> bool {
-        let openings: Vec<_> =
-            (self.state().running().flat_map(|run| run.openings(worker))).collect();
-        for opening in &openings {
-            let needed = opening.descriptors();
-            let opened = reserve_descriptors(needed).and_then(|()| opening.open(needed));
-            let mut state = self.state();
-            let unwanted = match state.running().find(|run| run.id == opening.run) {
-                Some(run) => run.install(opening, opened),
-                None => opened.ok(),
-            };
-            drop(state);
-            drop(unwanted);
+    pub(super) fn open_events(&self, worker: Option<u64>) -> bool {
+        let all = self.missing_events(worker);
+        for missing in &all {
+            let needed = missing.descriptors();
+            let opened = reserve_descriptors(needed).and_then(|()| missing.open(needed));
+            self.install(missing, opened);
         }
-        !openings.is_empty()
+        !all.is_empty()
+    }
+
+    pub(super) fn missing_events(&self, worker: Option<u64>) -> Vec<MissingEvents> {
+        (self.state().running().flat_map(|run| run.missing_events(worker))).collect()
+    }
+
+    pub(super) fn install(&self, missing: &MissingEvents, opened: Result<Events, Error>) {
+        let mut state = self.state();
+        let unwanted = match state.running().find(|run| run.id == missing.run) {
+            Some(run) => run.install(missing, opened),
+            None => opened.ok(),
+        };
+        drop(state);
+        drop(unwanted);
     }
 
     /// Gives one worker, or each, the table that the runs need. After a failure it keeps its last.
@@ -63,7 +71,7 @@ impl Controller {
         }
     }
 
-    fn worker_ids(&self) -> Vec<u64> {
+    pub(super) fn worker_ids(&self) -> Vec<u64> {
         self.state()
             .workers
             .iter()

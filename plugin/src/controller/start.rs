@@ -1,121 +1,101 @@
-//! `perfmon start`: plans, tries and opens all that a run needs before any worker hears of it.
+//! Starts a run: all that it needs is opened before any worker hears of it.
 
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
+use std::time::Duration;
 
 use super::Controller;
 use super::callback::Turn;
 use super::host::capacity_for;
 use super::state::{Caller, Owner, Role};
-use crate::bundle::Kind;
-use crate::catalog::leaves_out_guests;
 use crate::counters::{PmuHold, reserve_descriptors};
 use crate::error::{Code, Error};
 use crate::memory::Reservation;
-use crate::report::describe::Describer;
-use crate::run::{Draft, Opening, Run, Setup, Start, Subject};
+use crate::probe::NodeStatsTable;
+use crate::run::{MissingEvents, Run, Source};
 use crate::sys::memory::POPULATED_BYTES;
 use crate::text::printable;
 
-/// The most of a worker's table that a start makes resident.
-fn touched_bytes(setup: &Setup, nodes: usize) -> usize {
-    let groups = setup.cores.iter().map(|core| core.proven.plan.groups.len());
-    let has_histogram = setup.cores.iter().any(|core| core.needs_histogram);
-    let own = if has_histogram { 8192 } else { 1024 };
-    (nodes * (own + 2048 * groups.max().unwrap_or(0))).min(POPULATED_BYTES)
+/// The right to start a run in place of the caller's stopped one. No other command changes what
+/// runs while this lasts, and a failure leaves the runs as they were.
+pub(crate) struct Launch<'a> {
+    controller: &'a Arc<Controller>,
+    caller: &'a Caller,
+    turn: MutexGuard<'a, Turn>,
+    owner: Owner,
+    hold: PmuHold,
 }
 
-impl Controller {
-    /// Starts a run in place of the caller's stopped one, and says what it will lack.
-    /// A failure leaves the runs as they were.
-    pub fn start(self: &Arc<Self>, caller: &Caller, start: &Start) -> Result<String, Error> {
-        let (mut turn, owner) = self.take_turn(caller)?;
-        if let Some(run) = self.state().runs.get(&owner).filter(|run| run.is_running()) {
-            let (bundle, who) = (&run.setup.bundle.name, &run.started_by);
-            let message = format!("please stop first: {bundle} is running, started by {who}");
-            return Err(Error::new(Code::State, printable(&message)));
-        }
-        let library = self.library();
-        let memory = Reservation::advising("start a smaller bundle");
-        let bundle = match &start.subject {
-            Subject::Bundle(name) => library.find(name, &self.machine(), &memory)?,
-            Subject::Events(list)
-                if start.kind == Some(Kind::System) && leaves_out_guests(list) =>
-            {
-                let message =
-                    "`type system` always counts KVM guests too: leave out the modifier 'H'";
-                return Err(Error::new(Code::Unsupported, message));
-            }
-            Subject::Events(list) => library.events(list, &self.machine(), &memory)?,
-            Subject::Profile(event, _) => {
-                let bundle = library.events(event, &self.machine(), &memory)?;
-                Arc::unwrap_or_clone(bundle).name("profile").into()
-            }
-        };
-        let machine = self.machine_for(start.kind.unwrap_or(bundle.types[0]));
-        let mut hold = PmuHold::default();
-        let started = Draft::new(&bundle, start, &machine, &library.built_in).and_then(|draft| {
-            self.make_way(&mut turn, owner, &draft, &mut hold)?;
-            let workers = self.state().workers.len();
-            let setup = draft.prove(workers)?;
-            let nodes = capacity_for(self.state().names.list.len());
-            memory.check_resident(workers * touched_bytes(&setup, nodes))?;
-            let gaps = setup.gaps();
-            self.launch(&mut turn, owner, Run::new(setup, caller.name.clone()))?;
-            Ok(gaps)
-        });
-        if let Some(client) = self.state().clients.get_mut(&caller.id) {
-            client.hold.take_over(&mut hold);
-        }
-        self.finish(&mut turn, Vec::new());
-        started.map_err(|error| {
-            let mut message = format!("cannot start {}: {error}", printable(&bundle.name));
-            if matches!(error.code(), Code::Unsupported | Code::Permission) && !start.is_profile() {
-                let runnable = Describer::new(&library, &machine).runnable();
-                message = format!("{message}\n{runnable}");
-            }
-            error.reworded(message)
-        })
-    }
-
-    /// Takes the counters from the runs that must give way to this one.
-    fn make_way(
-        &self,
-        turn: &mut Turn,
-        owner: Owner,
-        draft: &Draft,
-        hold: &mut PmuHold,
-    ) -> Result<(), Error> {
-        let gives_way = self.state().role_of(owner) == Some(Role::Monitor);
-        let claims = draft.is_exclusive() && !gives_way;
+impl Launch<'_> {
+    /// Takes the counters from the runs that must give way, so that a source can try its events.
+    pub fn make_way(&mut self, is_exclusive: bool, needs_the_core: bool) -> Result<(), Error> {
+        let controller = self.controller;
+        let claims = is_exclusive && controller.state().role_of(self.owner) != Some(Role::Monitor);
         if claims {
-            self.state().claim_for(owner)?;
+            controller.state().claim_for(self.owner)?;
         }
-        if draft.needs_the_core() || claims && self.is_using_the_core() {
-            hold.take();
+        if needs_the_core || claims && controller.is_using_the_core() {
+            self.hold.take();
         }
-        self.reconcile(turn, Vec::new());
+        controller.reconcile(&mut self.turn, Vec::new());
         Ok(())
     }
 
-    pub(super) fn is_using_the_core(&self) -> bool {
-        let uses_it = |run: &Run| {
-            let mut events = run
-                .setup
-                .cores
-                .iter()
-                .flat_map(|core| &core.proven.plan.events);
-            run.is_running() && events.any(|event| event.pmu.is_core())
-        };
-        self.state().runs.values().any(uses_it)
+    /// It stops by itself after `duration`.
+    pub fn start(&mut self, source: Arc<dyn Source>, duration: Option<Duration>) -> Result<(), Error> {
+        let run = Run::new(source, self.caller.name.clone(), duration);
+        self.controller.launch(&mut self.turn, self.owner, run)
+    }
+}
+
+impl Drop for Launch<'_> {
+    fn drop(&mut self) {
+        if let Some(client) = self.controller.state().clients.get_mut(&self.caller.id) {
+            client.hold.take_over(&mut self.hold);
+        }
+        self.controller.finish(&mut self.turn, Vec::new());
+    }
+}
+
+impl Controller {
+    pub fn prepare_launch<'a>(self: &'a Arc<Self>, caller: &'a Caller) -> Result<Launch<'a>, Error> {
+        let (turn, owner) = self.take_turn(caller)?;
+        if let Some(run) = self.state().runs.get(&owner).filter(|run| run.is_running()) {
+            let (name, who) = (run.source.name(), &run.started_by);
+            let message = format!("please stop first: {name} is running, started by {who}");
+            return Err(Error::new(Code::State, printable(&message)));
+        }
+        Ok(Launch {
+            controller: self,
+            caller,
+            turn,
+            owner,
+            hold: PmuHold::default(),
+        })
     }
 
-    /// Opens every counter, and only then lets the run be seen and tells the workers.
+    /// The sources of all the runs that go on.
+    pub fn running_sources(&self) -> Vec<Arc<dyn Source>> {
+        self.state().running().map(|run| run.source.clone()).collect()
+    }
+
+    pub(super) fn is_using_the_core(&self) -> bool {
+        self.state().running().any(|run| run.source.core_counters() > 0)
+    }
+
+    fn check_memory(&self, source: &dyn Source) -> Result<(), Error> {
+        let (workers, nodes) = (self.workers(), capacity_for(self.node_names().len()));
+        let slots = (nodes * NodeStatsTable::SLOT_BYTES).min(POPULATED_BYTES);
+        Reservation::default().check_resident(workers * slots + source.memory(workers, nodes))
+    }
+
+    /// Opens all its events, and only then lets the run be seen and tells the workers.
     pub(super) fn launch(
         self: &Arc<Self>,
         turn: &mut Turn,
         owner: Owner,
         mut run: Run,
     ) -> Result<(), Error> {
+        self.check_memory(&*run.source)?;
         turn.tell_host(true)?;
         let state = self.state();
         let workers: Vec<_> = state
@@ -123,7 +103,7 @@ impl Controller {
             .iter()
             .map(|worker| worker.info.clone())
             .collect();
-        let may_count = state.may_count(owner, &run.setup);
+        let may_count = state.may_count(owner, &*run.source);
         drop(state);
         workers.iter().for_each(|worker| run.admit(worker));
         run.allow_counters(may_count);
@@ -166,28 +146,23 @@ impl Controller {
     }
 
     fn open_all(&self, run: &mut Run) -> Result<(), Error> {
-        let openings = run.openings(None);
-        let needed = openings.iter().map(Opening::descriptors).sum();
+        let all = run.missing_events(None);
+        let needed = all.iter().map(MissingEvents::descriptors).sum();
         reserve_descriptors(needed)?;
-        for opening in &openings {
-            let opened = opening.open(needed);
-            match (&opened, opening.worker()) {
+        for missing in &all {
+            let opened = missing.open(needed);
+            match (&opened, missing.worker()) {
                 (Ok(_), _) => {}
                 (Err(error), None) => return Err(error.clone()),
-                // The bundle has nothing for this kind of core, but may have for other workers'.
-                (Err(error), _) if error.code() == Code::Unsupported && run.setup.is_hybrid => {}
+                (Err(_), _) if missing.is_on_another_core() => {}
                 // It has detached meanwhile.
-                (_, Some(worker))
-                    if self.state().workers.iter().all(|w| w.info.id != worker.id) =>
-                {
-                    continue;
-                }
+                (_, Some(worker)) if !self.worker_ids().contains(&worker.id) => continue,
                 (Err(error), Some(worker)) => {
                     let message = format!("for worker {}: {error}", printable(&worker.name));
                     return Err(Error::new(error.code(), message));
                 }
             }
-            run.install(opening, opened);
+            run.install(missing, opened);
         }
         Ok(())
     }

@@ -1,12 +1,13 @@
 //! The nodes, the workers, the runs and the clients, and the rules for who has the counters.
 
+use std::any::TypeId;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread::Thread;
 
 use crate::counters::PmuHold;
 use crate::error::{Code, Error};
-use crate::run::{Counters, Run, Setup, WorkerEntry};
+use crate::run::{Events, Run, Source, WorkerEntry};
 use crate::workers::NodeNames;
 
 /// Who gives a command.
@@ -35,8 +36,8 @@ pub(crate) enum Role {
 pub(super) enum Owner {
     Host,
     Client(u64),
-    /// The one watch for stalls, which they all share.
-    Watch,
+    /// The one run of this type of source, which they all share.
+    Shared(TypeId),
 }
 
 /// A connection with a run of its own.
@@ -49,7 +50,7 @@ pub(super) struct Client {
 
 /// What `show perfmon active-bundle` says of a run.
 pub(crate) struct RunSummary {
-    pub setup: Arc<Setup>,
+    pub source: Arc<dyn Source>,
     pub started_by: String,
     pub is_running: bool,
     pub waits_for_counters: bool,
@@ -64,8 +65,8 @@ pub(super) struct State {
     pub workers_attached: u64,
     pub runs: BTreeMap<Owner, Run>,
     pub clients: BTreeMap<u64, Client>,
-    /// Those who want the watch, with their names.
-    pub watchers: BTreeMap<Owner, String>,
+    /// Those who want each shared run, with their names.
+    pub users: BTreeMap<(TypeId, Owner), String>,
     /// Who has the first right to the counters: a client that has borrowed them, or the host while
     /// its run is being started.
     pub claim: Option<Owner>,
@@ -124,7 +125,7 @@ impl State {
     /// Only an explicit borrow keeps the counters with no run that needs them.
     pub fn drop_idle_claim(&mut self) {
         let is_in_use = self.claim.is_some_and(|owner| {
-            let needs_them = |run: &Run| run.is_running() && run.setup.is_exclusive;
+            let needs_them = |run: &Run| run.is_running() && run.source.is_exclusive();
             match self.role_of(owner) {
                 Some(role) => {
                     role == Role::Borrower || self.runs.get(&owner).is_some_and(needs_them)
@@ -137,7 +138,7 @@ impl State {
 
     /// Whether there is something that the housekeeping thread should look at again.
     pub fn has_chores(&self) -> bool {
-        self.workers.iter().any(WorkerEntry::has_retired) || self.lacks_a_table()
+        self.workers.iter().any(|worker| worker.control.has_retired()) || self.lacks_a_table()
     }
 
     pub fn lacks_a_table(&self) -> bool {
@@ -147,21 +148,21 @@ impl State {
     /// Who may count now: whoever has claimed the counters, or else the first run that needs them.
     fn counter_holder(&self) -> Option<Owner> {
         let mut runs = self.runs.iter();
-        let first = runs.find(|(_, run)| run.is_running() && run.setup.is_exclusive);
+        let first = runs.find(|(_, run)| run.is_running() && run.source.is_exclusive());
         self.claim.or(first.map(|(&owner, _)| owner))
     }
 
     /// Whether a new run of this owner could open its counters at once.
-    pub fn may_count(&self, owner: Owner, setup: &Setup) -> bool {
-        !setup.is_exclusive || self.counter_holder().is_none_or(|holder| holder == owner)
+    pub fn may_count(&self, owner: Owner, source: &dyn Source) -> bool {
+        !source.is_exclusive() || self.counter_holder().is_none_or(|holder| holder == owner)
     }
 
     /// Takes the counters from each run that may no longer have them. Dropping those closes them.
-    pub fn share_out_counters(&mut self) -> Vec<Counters> {
+    pub fn share_out_counters(&mut self) -> Vec<Events> {
         let holder = self.counter_holder();
         let running = self.runs.iter_mut().filter(|(_, run)| run.is_running());
         let taken = running.flat_map(|(&owner, run)| {
-            run.allow_counters(!run.setup.is_exclusive || holder == Some(owner))
+            run.allow_counters(!run.source.is_exclusive() || holder == Some(owner))
         });
         taken.collect()
     }
@@ -176,10 +177,9 @@ impl State {
 
     /// An error about a run that is not there, which names the runs of others, if there are any.
     pub fn absent(&self, message: &str) -> Error {
-        let others =
-            (self.runs.values()).filter(|run| run.is_running() && run.setup.watch.is_none());
-        let others =
-            others.map(|run| format!("; {} runs for {}", run.setup.bundle.name, run.started_by));
+        let others = (self.runs.iter())
+            .filter(|(owner, run)| run.is_running() && !matches!(owner, Owner::Shared(_)))
+            .map(|(_, run)| format!("; {} runs for {}", run.source.name(), run.started_by));
         let others = crate::text::printable(&others.collect::<String>()).into_owned();
         Error::new(Code::State, format!("{message}{others}"))
     }

@@ -1,5 +1,7 @@
 //! An event that interrupts its thread now and then, to note where it is.
 
+use std::sync::Arc;
+
 use perf_event_open_sys::bindings as abi;
 
 use super::failure::{Call, Failure};
@@ -99,7 +101,7 @@ pub(crate) fn affordable_rate(cost: f64) -> u32 {
 }
 
 pub(crate) struct SampledEvent {
-    pub ring: Ring,
+    pub ring: Arc<Ring>,
     descriptor: Descriptor,
     pub sampling: Sampling,
 }
@@ -129,7 +131,7 @@ impl SampledEvent {
         let ring = Ring::map(&descriptor, RING_BYTES)
             .map_err(|error| Failure::new(Call::MapRing, error, event, &what, target))?;
         Ok(Self {
-            ring,
+            ring: ring.into(),
             descriptor,
             sampling,
         })

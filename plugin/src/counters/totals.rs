@@ -46,10 +46,6 @@ impl Totals {
         });
     }
 
-    pub fn is_open(&self) -> bool {
-        !self.open.is_empty()
-    }
-
     pub fn enable(&self) -> Result<(), Failure> {
         self.open.iter().try_for_each(|open| open.group.enable())
     }

@@ -39,12 +39,6 @@ pub(crate) struct Proven {
 }
 
 impl Proven {
-    /// Whether reading every dispatch would cost a worker much: by system calls, by a counter
-    /// instruction that traps, or by taking turns between groups.
-    pub fn is_expensive(&self) -> bool {
-        self.needs_system_calls() || self.slow_read.is_some() || self.plan.groups.len() > 1
-    }
-
     /// Whether measuring a dispatch takes a system call.
     pub fn needs_system_calls(&self) -> bool {
         let mut events = self.plan.events.iter();

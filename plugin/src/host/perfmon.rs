@@ -63,6 +63,22 @@ impl Perfmon {
         Worker::attach(&self.controller, name, Some(index))
     }
 
+    /// Makes another thread of this process a worker, by its id in the kernel. It gets a row, thread
+    /// bundles and profiles, and need do nothing for that. If it attaches under this name later, it
+    /// finds its events open and its table mapped.
+    pub fn add_thread(&self, name: &str, tid: i32) -> Result<(), Error> {
+        self.controller.refuse_if_forked()?;
+        self.controller.add_thread(name, tid)
+    }
+
+    /// Takes away a thread that was added and has not attached. Its totals stay in the run.
+    /// One that has ended is taken away by the next command.
+    pub fn remove_thread(&self, tid: i32) {
+        if !self.controller.is_forked() {
+            self.controller.remove_threads(|added| added == tid);
+        }
+    }
+
     /// Whether this instance attached the worker.
     #[doc(hidden)]
     pub fn has_worker(&self, worker: &Worker) -> bool {
@@ -95,6 +111,13 @@ impl Perfmon {
     ) -> Result<(), Error> {
         self.controller.refuse_if_forked()?;
         self.controller.set_callback(Box::new(callback))
+    }
+
+    /// Has `callback` called whenever the workers may have been told something new, under the same
+    /// rules as that of [`Self::on_start_and_stop`].
+    pub fn on_change(&self, callback: impl FnMut() + Send + 'static) -> Result<(), Error> {
+        self.controller.refuse_if_forked()?;
+        self.controller.set_change_callback(Box::new(callback))
     }
 
     /// Starts a thread that, like the library's own, takes no signals and keeps off the workers'

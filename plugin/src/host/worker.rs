@@ -1,10 +1,11 @@
 //! The handle that a worker's thread calls around each dispatch.
 
 use std::sync::Arc;
+use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 use crate::controller::Controller;
-use crate::error::{Code, Error};
-use crate::probe::{self, Attachment, Hook};
+use crate::error::Error;
+use crate::probe::{Attachment, Hook};
 
 /// A registered node. Ids count up from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -55,11 +56,9 @@ impl Worker {
         index: Option<u32>,
     ) -> Result<Self, Error> {
         controller.refuse_if_forked()?;
-        let (attachment, control) = probe::attach().map_err(|error| {
-            Error::new(Code::System, format!("cannot map a worker's page: {error}"))
-        })?;
+        let (id, attachment) = controller.attach(name, index)?;
         Ok(Self {
-            id: controller.attach(name, index, control)?,
+            id,
             attachment,
             controller: TidyOnDrop(controller.clone()),
         })
@@ -72,19 +71,20 @@ impl Worker {
     /// Call it just before a node's dispatch.
     #[inline(always)]
     pub fn begin(&mut self, node: NodeId) {
-        self.attachment.begin(node.0);
+        self.attachment.hook.begin(node.0);
+        compiler_fence(SeqCst);
     }
 
     /// Call it just after, with the packets that the node handled. 0 is an empty poll.
     #[inline(always)]
     pub fn end(&mut self, packets: u32) {
-        self.attachment.end(packets);
+        self.attachment.hook.end(packets);
     }
 
     /// Does now what the next dispatch would: takes up a start, or lets go of a stopped run's
     /// counters. Only a worker that stops calling the hook needs it.
     pub fn sync(&mut self) {
-        self.attachment.sync();
+        self.attachment.hook.sync();
     }
 
     /// Says that it has no work until its next dispatch, so that a watch takes this gap for no stall.
@@ -95,7 +95,7 @@ impl Worker {
     /// The worker as the C ABI knows it. After a detach it does nothing.
     #[doc(hidden)]
     pub fn hook(&self) -> &'static Hook {
-        self.attachment.hook()
+        self.attachment.hook
     }
 }
 

@@ -5,6 +5,7 @@ mod cpuinfo;
 pub(crate) mod device;
 mod files;
 mod hypervisor;
+pub(crate) mod maps;
 pub mod pci;
 mod topology;
 pub(crate) mod tracepoints;

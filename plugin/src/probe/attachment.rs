@@ -1,44 +1,42 @@
 //! A hook's life: attaching, taking up configs, and what the inline path calls when it cannot go on.
 
 use std::io;
-use std::marker::PhantomData;
+use std::mem::offset_of;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::null_mut;
+use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, compiler_fence, fence};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
 
 use super::config::{HeldConfig, WorkerConfig};
 use super::empty::Form;
 use super::hook::{Argument, Hook, NodeFunction};
-use super::mailbox::{IDLE, Mailbox, WOKEN};
+use super::mailbox::{Mailbox, Signals, State};
 use super::slot::{NEW, Slot, UNDECIDED};
+use super::spans::CurrentSpan;
 use super::table::Log;
 use super::upkeep::Upkeep;
-use super::{branch, measure, sums};
+use super::{measure, sums};
 use crate::sys::memory::Unique;
 
 /// A hook's memory, which keeps its contents while any clone of this lives.
 #[derive(Clone)]
-pub(super) struct SharedHook(Unique);
+pub(super) struct HookMemory(Unique);
 
-impl SharedHook {
-    pub fn new() -> io::Result<Self> {
-        Unique::zeroed(size_of::<Hook>()).map(Self)
-    }
-
-    fn get(&self) -> &'static Hook {
+impl HookMemory {
+    /// Only the thread that has the hook's attachment may use more than its atomics.
+    fn hook(&self) -> &'static Hook {
         // SAFETY: the memory is aligned and never unmapped, and all zeros is a valid hook.
         unsafe { &*std::ptr::with_exposed_provenance(self.0.address()) }
     }
-}
 
-impl std::ops::Deref for SharedHook {
-    type Target = Hook;
+    pub fn signals(&self) -> &Signals {
+        &self.hook().signals
+    }
 
-    #[inline(always)]
-    fn deref(&self) -> &Hook {
-        self.get()
+    pub fn current_span(&self) -> CurrentSpan {
+        // SAFETY: that field is an atomic.
+        CurrentSpan(unsafe { self.0.word_at(offset_of!(Hook, tracer.span)) })
     }
 }
 
@@ -46,30 +44,30 @@ impl std::ops::Deref for SharedHook {
 ///
 /// A thread that did not attach may take up a config too, so that its calls and packets count. It
 /// never measures, and the meter keeps the owner's config alive until the owner itself moves on.
-struct State {
+struct Rest {
     mailbox: Arc<Mailbox<Option<WorkerConfig>>>,
     config: HeldConfig,
     upkeep: Upkeep,
 }
 
-impl State {
-    /// Runs `work`, unless another thread has the state or the worker is gone. A panic ends the
+impl Rest {
+    /// Runs `work`, unless another thread has the rest or the worker is gone. A panic ends the
     /// measurement, not the dataplane.
     #[inline(always)]
     fn with<T>(hook: &Hook, work: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
-        let pointer = hook.state.swap(null_mut(), Acquire);
+        let pointer = hook.rest.swap(null_mut(), Acquire);
         // SAFETY: it is null or the attachment's box, which the swap has made this thread's.
-        let state = unsafe { pointer.cast::<Self>().as_mut() }?;
-        let result = catch_unwind(AssertUnwindSafe(|| work(state)));
+        let rest = unsafe { pointer.cast::<Self>().as_mut() }?;
+        let result = catch_unwind(AssertUnwindSafe(|| work(rest)));
         if result.is_err() {
-            state.note(|log| &log.faults);
-            state.config = None;
-            state.as_owner(hook);
+            rest.note(|log| &log.faults);
+            rest.config = None;
+            rest.as_owner(hook);
             // The next dispatch finds no config, or a new one.
-            hook.signals.limit.store(0, Relaxed);
-            hook.signals.open.store(WOKEN, Relaxed);
+            hook.signals.divert();
+            hook.signals.set(State::Woken);
         }
-        hook.state.store(pointer, Release);
+        hook.rest.store(pointer, Release);
         result.ok()?
     }
 
@@ -84,17 +82,18 @@ impl State {
         self.mailbox.collect(&hook.signals, |new| {
             self.config = new.or(self.config.take());
             let config = WorkerConfig::of(&self.config)?;
-            hook.slots
-                .set(config.table.entry(0, hook.meter.is_own()).address());
+            hook.slots.store(config.table.slot(0).address(), Relaxed);
             fence(Release);
-            Some(config.node_limit())
+            Some(config.limit())
         });
     }
 
     /// Brings the meter up to date, if this thread owns it.
     #[inline(always)]
     fn as_owner(&mut self, hook: &Hook) -> Option<(&WorkerConfig, &mut Upkeep)> {
-        hook.meter.is_own().then_some(())?;
+        if !hook.meter.is_own() {
+            return None;
+        }
         if !hook.meter.holds(&self.config) {
             measure::load(hook, self.config.clone());
             measure::arm(hook);
@@ -104,76 +103,94 @@ impl State {
     }
 }
 
-fn find_slot(hook: &Hook, node: u32, form: Form) -> Option<usize> {
-    State::with(hook, |state| {
+/// How a dispatch goes on from the slow way.
+enum Route {
+    Plain(&'static Slot),
+    Traced,
+}
+
+/// The slow way: for a waiting config, upkeep, an unknown node, or a begin with no end before it.
+fn find_route(hook: &Hook, node: u32, form: Form) -> Option<Route> {
+    Rest::with(hook, |rest| {
         if hook.is_in_dispatch() {
-            state.note(|log| &log.unfinished);
+            rest.note(|log| &log.unfinished);
         }
-        state.collect(hook);
-        if let Some((config, upkeep)) = state.as_owner(hook) {
+        rest.collect(hook);
+        if let Some((config, upkeep)) = rest.as_owner(hook) {
             upkeep.form = form;
             upkeep.between_dispatches(hook, config);
         }
-        let config = WorkerConfig::of(&state.config)?;
-        if node < config.node_limit() {
-            return Some(config.table.entry(node, hook.meter.is_own()).address());
+        let config = WorkerConfig::of(&rest.config)?;
+        let (limit, scratch) = (config.limit(), config.table.capacity);
+        if node >= limit.nodes {
+            // An unknown node is counted in the scratch slot, and never measured.
+            rest.note(|log| &log.unknown_nodes);
+            config.table.slot(scratch).countdown.store(1, Relaxed);
+        } else if limit.is_traced && hook.meter.is_own() {
+            return Some(Route::Traced);
         }
-        // An unknown node is counted in the scratch slot, and never measured.
-        state.note(|log| &log.unknown_nodes);
-        let scratch = config.table.slot(config.table.capacity);
-        scratch.countdown.store(1, Relaxed);
-        Some(scratch.address())
+        let slot = config.table.slot(if node < limit.nodes { node } else { scratch });
+        // SAFETY: it is a slot's address.
+        Some(Route::Plain(unsafe { Slot::at(slot.address()) }))
     })
 }
 
-extern "C" fn find_slot_for_begin(hook: &Hook, node: u32) -> usize {
-    find_slot(hook, node, Form::BeginAndEnd).unwrap_or(0)
+extern "C" fn find_slot(hook: &Hook, node: u32) -> usize {
+    let route = match hook.may_begin_traced(node) {
+        true => Some(Route::Traced),
+        false => find_route(hook, node, Form::BeginAndEnd),
+    };
+    match route {
+        Some(Route::Plain(slot)) => return slot.address(),
+        Some(Route::Traced) => hook.begin_traced(node),
+        None => {}
+    }
+    0
 }
 
 fn prepare(hook: &Hook, slot: &Slot) -> bool {
-    let is_sample = State::with(hook, |state| {
-        let config = WorkerConfig::of(&state.config)?;
+    let is_sample = Rest::with(hook, |rest| {
+        let config = WorkerConfig::of(&rest.config)?;
         let node = config.table.node_of(slot)?;
         slot.unmeasured().checkpoint();
-        // Another thread would read its own CPU's counters, or fault.
-        if !hook.meter.is_own() && (config.has_counters || config.sampling.is_some()) {
-            state.note(|log| &log.wrong_thread);
-        }
         if !hook.meter.is_own() {
+            // Another thread would read its own CPU's counters, or fault.
+            if config.has_events || config.needs.sampling.is_some() {
+                rest.note(|log| &log.wrong_thread);
+            }
             let _ = slot.key.compare_exchange(NEW, UNDECIDED, Relaxed, Relaxed);
         }
-        let (config, upkeep) = state.as_owner(hook)?;
+        let (config, upkeep) = rest.as_owner(hook)?;
         Some(upkeep.prepare(hook, config, node))
     });
     is_sample == Some(true)
 }
 
 fn note_stray_end(hook: &Hook) {
-    State::with(hook, |state| {
-        state.note(|log| &log.stray_ends);
+    Rest::with(hook, |rest| {
+        rest.note(|log| &log.stray_ends);
         Some(())
     });
 }
 
 impl Hook {
     /// Takes up a waiting config now, if no dispatch is open.
-    ///
-    /// # Safety
-    /// No other thread may use this hook meanwhile.
-    pub unsafe fn sync(&self) {
-        State::with(self, |state| {
-            (!self.is_in_dispatch()).then(|| state.collect(self))?;
-            let (config, upkeep) = state.as_owner(self)?;
+    pub fn sync(&self) {
+        Rest::with(self, |rest| {
+            if self.is_in_dispatch() {
+                return None;
+            }
+            rest.collect(self);
+            let (config, upkeep) = rest.as_owner(self)?;
             upkeep.ask_for_time(self, config);
             Some(())
         });
     }
 
     /// A whole dispatch: calls `function` with the three arguments, and returns its packets.
-    /// If it is not measured, the hook is left as it is meanwhile.
     ///
     /// # Safety
-    /// No other thread may use this hook meanwhile, and the call must be sound.
+    /// The call must be sound.
     #[inline(always)]
     pub unsafe fn call(
         &self,
@@ -181,90 +198,114 @@ impl Hook {
         function: NodeFunction,
         [a, b, c]: [Argument; 3],
     ) -> usize {
-        let address = match self.signals.open.load(Relaxed) {
-            IDLE => None,
-            _ if node < self.signals.limit.load(Relaxed) => {
-                Some(self.slots.get() + node as usize * self.stride.get())
-            }
-            _ => find_slot(self, node, Form::Call),
-        };
-        // SAFETY: the address is a slot's, a hook that has one has all its functions, and the
-        // caller vouches for the node.
+        // SAFETY: the caller vouches for the call, and each branch has checked the rest.
         unsafe {
-            let Some(slot) = address.map(|address| Slot::at(address)) else {
-                return function(a, b, c);
-            };
-            if branch::runs_out(&slot.countdown) {
-                return self.call.get().unwrap_unchecked()(a, b, c, self, slot, function);
+            match self.is_traced(node) {
+                true => Self::call_traced(a, b, c, self, node, function),
+                false => Self::call_untraced(a, b, c, self, node, function),
             }
-            let packets = function(a, b, c);
-            slot.count(packets as u32);
-            packets
         }
+    }
+
+    /// Apart from `call`, so that a traced dispatch saves no registers for this one.
+    #[inline(never)]
+    unsafe extern "C-unwind" fn call_untraced(
+        a: Argument,
+        b: Argument,
+        c: Argument,
+        hook: &Self,
+        node: u32,
+        function: NodeFunction,
+    ) -> usize {
+        // SAFETY: the caller vouches for the call. Only a hook that is not idle has a route, and
+        // only its owner a traced one.
+        unsafe {
+            let route = match node < hook.signals.limit.load(Relaxed) {
+                true => Some(Route::Plain(hook.slot(node))),
+                false if hook.is_idle() => None,
+                false => find_route(hook, node, Form::Call),
+            };
+            match route {
+                Some(Route::Plain(slot)) => hook.call_in(slot, function, [a, b, c]),
+                Some(Route::Traced) => Self::call_traced(a, b, c, hook, node, function),
+                None => function(a, b, c),
+            }
+        }
+    }
+
+    /// A round of the host's loop begins, and the last one's dispatches were over at `last_end`.
+    /// At each of its begins, `clock` has the time of that begin. Returns whether times are needed.
+    ///
+    /// # Safety
+    /// `clock` stays readable until the next round, or else while the worker is attached.
+    #[inline(always)]
+    pub unsafe fn begin_round(&self, last_end: u64, clock: Option<NonNull<u64>>) -> bool {
+        if self.signals.traced_limit.load(Relaxed) == 0 {
+            self.sync();
+        }
+        // SAFETY: passed on from the caller.
+        self.meter.is_own() && unsafe { self.tracer.begin_round(&self.meter, last_end, clock) }
     }
 }
 
-/// Owns the state behind a hook. It stays on the thread that attached.
-pub(crate) struct Attachment(SharedHook, PhantomData<*const ()>);
+/// A whole hook that no thread owns yet. Making one takes system calls, and claiming it none.
+pub(crate) struct Unclaimed(HookMemory);
 
-impl Attachment {
-    pub(super) fn new(hook: SharedHook, mailbox: Arc<Mailbox<Option<WorkerConfig>>>) -> Self {
-        let state = Box::new(State {
+impl Unclaimed {
+    pub(super) fn new(mailbox: Arc<Mailbox<Option<WorkerConfig>>>) -> io::Result<Self> {
+        let memory = HookMemory(Unique::zeroed(size_of::<Hook>())?);
+        let rest = Box::new(Rest {
             mailbox,
             config: None,
             upkeep: Upkeep::new(),
         });
+        let hook = memory.hook();
+        hook.meter.equip();
+        measure::load(hook, None);
+        hook.stride.store(size_of::<Slot>(), Relaxed);
+        hook.find_slot.set(find_slot);
+        hook.prepare.set(prepare);
+        hook.note_stray_end.set(note_stray_end);
+        hook.rest.store(Box::into_raw(rest).cast(), Release);
+        Ok(Self(memory))
+    }
+
+    pub(super) fn memory(&self) -> HookMemory {
+        self.0.clone()
+    }
+
+    /// Makes it the calling thread's.
+    pub fn claim(self) -> Attachment {
+        let hook = self.0.hook();
         hook.meter.claim();
-        measure::load(&hook, None);
-        hook.stride.set(size_of::<Slot>());
-        hook.find_slot.set(Some(find_slot_for_begin));
-        hook.prepare.set(Some(prepare));
-        hook.note_stray_end.set(Some(note_stray_end));
-        hook.state.store(Box::into_raw(state).cast(), Release);
-        Self(hook, PhantomData)
-    }
-
-    pub fn hook(&self) -> &'static Hook {
-        self.0.get()
-    }
-
-    #[inline(always)]
-    pub fn begin(&self, node: u32) {
-        // SAFETY: an attachment is neither `Send` nor `Sync`.
-        unsafe { self.0.begin(node) };
-        compiler_fence(SeqCst);
-    }
-
-    #[inline(always)]
-    pub fn end(&self, packets: u32) {
-        // SAFETY: as in `begin`.
-        unsafe { self.0.end(packets) }
-    }
-
-    pub fn sync(&self) {
-        // SAFETY: as in `begin`.
-        unsafe { self.0.sync() }
+        Attachment { hook, _all: self }
     }
 }
 
-impl Drop for Attachment {
+impl Drop for Unclaimed {
     fn drop(&mut self) {
-        let hook = &*self.0;
+        let hook = self.0.hook();
         // In the child of a fork the hook is wiped, and what it held is the parent's.
-        if !hook.meter.is_own() {
+        if hook.stride.load(Relaxed) == 0 {
             return;
         }
-        let state = loop {
-            match hook.state.swap(null_mut(), Acquire) {
-                state if state.is_null() => std::thread::yield_now(),
-                state => break state,
+        let rest = loop {
+            match hook.rest.swap(null_mut(), Acquire) {
+                rest if rest.is_null() => std::thread::yield_now(),
+                rest => break rest,
             }
         };
-        hook.signals.limit.store(0, Relaxed);
-        hook.signals.open.store(IDLE, Relaxed);
+        hook.signals.divert();
+        hook.signals.set(State::Idle);
         measure::load(hook, None);
         hook.meter.disown();
         // SAFETY: it is the box from `new`, and no other thread can get it now.
-        drop(unsafe { Box::from_raw(state.cast::<State>()) });
+        drop(unsafe { Box::from_raw(rest.cast::<Rest>()) });
     }
+}
+
+/// A hook that its thread has claimed. The reference keeps it on that thread.
+pub(crate) struct Attachment {
+    pub hook: &'static Hook,
+    _all: Unclaimed,
 }

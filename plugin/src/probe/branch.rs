@@ -2,12 +2,16 @@
 //! makes neither three branches of one comparison, nor one instruction of a change to an atomic.
 
 use std::sync::atomic::AtomicI64;
+#[cfg(not(target_arch = "x86_64"))]
+use std::sync::atomic::Ordering::Relaxed;
 #[cfg(target_arch = "x86_64")]
 use std::{arch::asm, hint::cold_path};
 
-use super::mailbox::{READY, Signals};
+use super::mailbox::{Signals, State};
+
 #[cfg(not(target_arch = "x86_64"))]
-use {super::mailbox::IDLE, std::sync::atomic::Ordering::Relaxed};
+const IDLE: isize = State::Idle.word();
+const READY: isize = State::Ready.word();
 
 /// What the inline path does next.
 pub(super) enum Next {
@@ -43,7 +47,7 @@ pub(super) fn at_begin(signals: &Signals, node: u32) -> Next {
         Next::Inline
     }
     #[cfg(not(target_arch = "x86_64"))]
-    match signals.open.load(Relaxed) {
+    match signals.state.load(Relaxed) {
         IDLE => Next::Nothing,
         READY if node < signals.limit.load(Relaxed) => Next::Inline,
         _ => Next::Call,
@@ -76,15 +80,15 @@ pub(super) fn runs_out(countdown: &AtomicI64) -> bool {
 }
 
 #[inline(always)]
-pub(super) fn at_end(open: isize) -> Next {
+pub(super) fn at_end(state: isize) -> Next {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: it only branches.
     unsafe {
         asm!(
-            "cmp {open}, {ready}",
+            "cmp {state}, {ready}",
             "jb {idle}",
             "jle {call}",
-            open = in(reg) open,
+            state = in(reg) state,
             ready = const READY,
             idle = label { return Next::Nothing },
             call = label {
@@ -96,7 +100,7 @@ pub(super) fn at_end(open: isize) -> Next {
         Next::Inline
     }
     #[cfg(not(target_arch = "x86_64"))]
-    match open {
+    match state {
         IDLE => Next::Nothing,
         ..=READY => Next::Call,
         _ => Next::Inline,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::hook::unmeasured_ticks;
+use super::empty::unmeasured_ticks;
 use super::slot::{FIRST_BUCKET, LONGEST_CALL, LONGEST_POLL, SampleKind, WEIGHTS};
 use super::table::NodeStatsTable;
 use crate::memory::Size;

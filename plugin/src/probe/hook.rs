@@ -1,18 +1,20 @@
-//! The part of a worker that `perfmon.h` knows, and the inline path that the header repeats.
+//! The part of a worker that `perfmon.h` knows, and the path of a dispatch that is not measured.
+//!
+//! This file and the header's inline path are the only places that count a dispatch.
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::hint::black_box;
+use std::hint::cold_path;
+use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicPtr, compiler_fence};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, compiler_fence};
 
 use super::branch::{self, Next};
-use super::mailbox::{IDLE, READY, Signals, WOKEN};
+use super::mailbox::{Signals, State};
 use super::meter::Meter;
-use super::slot::Slot;
-use super::stalls::Recent;
-use crate::clock::ticks;
+use super::slot::{Outcome, Slot};
+use super::spans::Span;
+use super::tracer::Tracer;
 
 /// One of a node's arguments, which the hook only passes on.
 pub(super) type Argument = *mut c_void;
@@ -21,263 +23,356 @@ pub(super) type NodeFunction = unsafe extern "C-unwind" fn(Argument, Argument, A
 
 /// Begins a dispatch whose countdown has run out.
 pub(super) type Begin = unsafe extern "C" fn(&Hook, &Slot);
-/// Ends a dispatch that is being measured, or that never began.
-pub(super) type End = unsafe extern "C" fn(&Hook, open: isize, packets: u32);
+/// Ends a dispatch that is being measured or traced, or that never began.
+pub(super) type End = unsafe extern "C" fn(&Hook, state: isize, packets: u32);
 /// Does both, and calls the node between them.
 pub(super) type Call =
     unsafe extern "C-unwind" fn(Argument, Argument, Argument, &Hook, &Slot, NodeFunction) -> usize;
 
-pub(super) type Routines = (Begin, End, Call);
+/// A function that the owner may replace while a thread that wrongly shares its handle calls it.
+#[repr(transparent)]
+pub(super) struct Entry<F>(AtomicPtr<()>, PhantomData<F>);
 
-/// Does the upkeep that a sample needs first. Returns whether to take the sample.
-type Prepare = fn(&Hook, &Slot) -> bool;
-
-/// Routines as three words, each of which may be 0.
-#[derive(Default)]
-pub(super) struct Measuring(Cell<Option<Begin>>, Cell<Option<End>>, Cell<Option<Call>>);
-
-impl Measuring {
-    #[inline(always)]
-    pub fn get(&self) -> Option<Routines> {
-        Some((self.0.get()?, self.1.get()?, self.2.get()?))
-    }
-
-    pub fn set(&self, (begin, end, call): Routines) {
-        self.0.set(Some(begin));
-        self.1.set(Some(end));
-        self.2.set(Some(call));
+impl<F> Default for Entry<F> {
+    fn default() -> Self {
+        Self(AtomicPtr::default(), PhantomData)
     }
 }
 
-/// The open dispatch, while `open` says that it is traced.
-#[derive(Default)]
-pub(super) struct Traced {
-    /// Its slot, if it is not measured.
-    pub open: Cell<isize>,
-    /// Otherwise what `open` would say, and whether it has a node or only calibrates.
-    pub sample: Cell<(isize, bool)>,
-    pub began: Cell<u64>,
-    pub node: Cell<u32>,
+impl<F: Copy> Entry<F> {
+    pub fn set(&self, function: F) {
+        const { assert!(size_of::<F>() == size_of::<*mut ()>()) };
+        // SAFETY: `F` is a pointer to a function.
+        (self.0).store(unsafe { std::mem::transmute_copy(&function) }, Relaxed);
+    }
+
+    /// # Safety
+    /// It has been set, as it has in any hook that is not idle.
+    #[inline(always)]
+    pub unsafe fn get(&self) -> F {
+        // SAFETY: `set` stored an `F`.
+        unsafe { std::mem::transmute_copy(&self.0.load(Relaxed)) }
+    }
 }
 
 /// A worker as the C ABI sees it. The fields up to `call` are laid out as in `perfmon.h`.
 ///
 /// All zeros is an idle hook, which is what the child of a fork finds. Its memory is never unmapped
 /// nor given to another worker, so a stale pointer to it is harmless.
+///
+/// Rust keeps it on one thread. C may not, so all that changes up to `rest` is atomic, and the
+/// fields after that are touched only once the caller is known to be the owner.
 #[derive(Default)]
 #[repr(C, align(64))]
 pub struct Hook {
     pub(super) signals: Signals,
-    pub(super) slots: Cell<usize>,
-    pub(super) stride: Cell<usize>,
-    /// Takes a dispatch that the inline path cannot: a config is waiting, or something is amiss.
-    /// Returns the slot to go on with, or 0.
-    pub(super) find_slot: Cell<Option<extern "C" fn(&Hook, node: u32) -> usize>>,
-    pub(super) begin: Cell<Option<Begin>>,
-    pub(super) end: Cell<Option<End>>,
-    pub(super) call: Cell<Option<Call>>,
+    pub(super) slots: AtomicUsize,
+    pub(super) stride: AtomicUsize,
+    /// Takes a begin that the inline path cannot. Returns the slot to go on with, or 0 if there is
+    /// no more to do.
+    pub(super) find_slot: Entry<extern "C" fn(&Hook, node: u32) -> usize>,
+    pub(super) begin: Entry<Begin>,
+    pub(super) end: Entry<End>,
+    pub(super) call: Entry<Call>,
+    /// Does the upkeep that a sample needs first. Returns whether to take the sample.
+    pub(super) prepare: Entry<fn(&Hook, &Slot) -> bool>,
+    pub(super) note_stray_end: Entry<fn(&Hook)>,
+    /// What those work on. It is null while a thread does so, and after a detach.
+    pub(super) rest: AtomicPtr<()>,
+    /// The measuring routine's end. It is `end` too, unless dispatches are traced.
+    pub(super) sample_end: Entry<End>,
+    /// In a traced dispatch, the state that the hook would otherwise be in.
+    untraced_state: Cell<isize>,
     pub(super) meter: Meter,
-    /// The measuring routine. It is the three above, unless those trace every dispatch.
-    pub(super) measuring: Measuring,
-    pub(super) traced: Traced,
-    /// The ways from the measuring routine to the rest of the worker.
-    pub(super) prepare: Cell<Option<Prepare>>,
-    pub(super) note_stray_end: Cell<Option<fn(&Hook)>>,
-    /// What those two work on. It is null while a thread does so, and after a detach.
-    pub(super) state: AtomicPtr<()>,
-    pub(super) recent: Recent,
-}
-
-// SAFETY: commands only use `signals`. A thread that wrongly dispatches on another's hook leaves
-// the meter alone, and every value that it can find in the other fields is safe to use.
-unsafe impl Sync for Hook {}
-
-/// A node's slot, for an adapter that counts unmeasured dispatches with no begin and no end.
-#[derive(Clone, Copy)]
-pub struct Counts(&'static Slot);
-
-impl Counts {
-    /// Stands for a slot that is not there. It is always due, and so is never written.
-    pub fn none() -> Self {
-        static NONE: LazyLock<Slot> = LazyLock::new(Slot::default);
-        Self(&NONE)
-    }
-
-    /// Whether the next dispatch must go through [`Hook::begin`].
-    #[inline(always)]
-    pub fn is_due(self) -> bool {
-        self.0.countdown.load(Relaxed) <= 0
-    }
-
-    /// Counts a dispatch that was not due and did work, even if it had no packets.
-    #[inline(always)]
-    pub fn add_call(self, packets: u32) {
-        self.count_down();
-        self.0.count_busy(packets);
-    }
-
-    /// Counts one that did none.
-    #[inline]
-    pub fn add_empty_poll(self) {
-        self.count_down();
-        self.0.count(0);
-    }
-
-    #[inline(always)]
-    fn count_down(self) {
-        let countdown = &self.0.countdown;
-        countdown.store(countdown.load(Relaxed) - 1, Relaxed);
-    }
+    pub(super) tracer: Tracer,
 }
 
 impl Hook {
     /// The start of a dispatch.
-    ///
-    /// # Safety
-    /// No other thread may use this hook meanwhile.
     #[inline(always)]
-    pub unsafe fn begin(&self, node: u32) {
-        let address = match branch::at_begin(&self.signals, node) {
+    pub fn begin(&self, node: u32) {
+        let slot = match branch::at_begin(&self.signals, node) {
             Next::Nothing => return,
-            Next::Inline => self.slots.get() + node as usize * self.stride.get(),
-            // SAFETY: a hook that is not idle has all its functions.
-            Next::Call => match unsafe { self.find_slot.get().unwrap_unchecked()(self, node) } {
-                0 => return,
-                address => address,
+            // SAFETY: the node is below the limit.
+            Next::Inline => unsafe { self.slot(node) },
+            Next::Call if self.may_begin_traced(node) => return self.begin_traced(node),
+            // SAFETY: the hook is not idle, and that function returns a slot or 0.
+            Next::Call => unsafe {
+                match self.find_slot.get()(self, node) {
+                    0 => return,
+                    address => Slot::at(address),
+                }
             },
         };
-        // SAFETY: the limit is at most the table's capacity.
-        let slot = unsafe { Slot::at(address) };
+        self.begin_in(slot);
+    }
+
+    #[inline(always)]
+    fn begin_in(&self, slot: &Slot) {
         if branch::runs_out(&slot.countdown) {
-            // SAFETY: a hook that has a table has all its functions.
-            return unsafe { self.begin.get().unwrap_unchecked()(self, slot) };
+            // SAFETY: a hook that has a slot is not idle.
+            return unsafe { self.begin.get()(self, slot) };
         }
-        self.signals.open.store(address as isize, Relaxed);
+        self.signals.set(State::Counting(slot.address()));
     }
 
     /// The end of a dispatch.
-    ///
-    /// # Safety
-    /// No other thread may use this hook meanwhile.
     #[inline(always)]
-    pub unsafe fn end(&self, packets: u32) {
+    pub fn end(&self, packets: u32) {
         compiler_fence(SeqCst);
-        let open = self.signals.open.load(Relaxed);
-        match branch::at_end(open) {
+        // SAFETY: that is the hook's state, and `end` is set unless the hook is idle.
+        unsafe {
+            let state = self.signals.state.load(Relaxed);
+            self.end_from(state, Outcome::of(packets), &self.end);
+        }
+    }
+
+    /// # Safety
+    /// A begin has left this state, or the hook is in it.
+    #[inline(always)]
+    unsafe fn end_from(&self, state: isize, outcome: Outcome, end: &Entry<End>) {
+        match branch::at_end(state) {
             Next::Nothing => {}
             Next::Inline => {
-                // SAFETY: `begin` left a slot here.
-                unsafe { Slot::at(open as usize) }.count(packets);
-                self.signals.open.store(READY, Relaxed);
+                // SAFETY: the state is `Counting`.
+                unsafe { Slot::at(state as usize) }.count(outcome);
+                self.signals.set(State::Ready);
             }
-            // SAFETY: a hook that is not idle has all its functions, and `open` is its own.
-            Next::Call => unsafe { self.end.get().unwrap_unchecked()(self, open, packets) },
+            // SAFETY: the hook is not idle.
+            Next::Call => unsafe { end.get()(self, state, outcome.packets()) },
         }
     }
 
-    /// The node's counts, if a run has them and no command waits.
-    #[inline]
-    pub fn counts(&self, node: u32) -> Counts {
-        if node >= self.signals.limit.load(Relaxed) {
-            return Counts::none();
-        }
-        // SAFETY: the limit is at most the table's capacity.
-        Counts(unsafe { Slot::at(self.slots.get() + node as usize * self.stride.get()) })
-    }
-
-    /// Changes when a `begin` has taken up another table, and so other [`Counts`].
-    #[inline]
-    pub fn table(&self) -> usize {
-        self.slots.get()
-    }
-
-    /// Whether the next dispatch must go through [`Self::begin`].
+    /// [`Self::switch`], if both dispatches are only counted. It calls nothing, so its caller need
+    /// save no register. If it returns false, `switch` must follow.
     #[inline(always)]
-    pub fn needs_begin(&self) -> bool {
-        self.signals.limit.load(Relaxed) == 0
+    pub fn try_switch(&self, outcome: Outcome, node: u32) -> bool {
+        compiler_fence(SeqCst);
+        let state = self.signals.state.load(Relaxed);
+        if node >= self.signals.limit.load(Relaxed) || state <= State::Ready.word() {
+            cold_path();
+            return false;
+        }
+        // SAFETY: the state is `Counting`, and the node is below the limit.
+        let (last, next) = unsafe { (Slot::at(state as usize), self.slot(node)) };
+        // A countdown that has run out stays so for the begin that follows.
+        if branch::runs_out(&next.countdown) {
+            return false;
+        }
+        last.count(outcome);
+        self.signals.set(State::Counting(next.address()));
+        true
     }
 
-    /// The end of a dispatch that did work, and so is no empty poll even if it has no packets.
+    /// Ends the open dispatch and begins the next, for an adapter whose nodes follow each other
+    /// with no gap. Under a watch it reads the clock once, and not twice.
+    #[inline(always)]
+    pub fn switch(&self, outcome: Outcome, node: u32) {
+        compiler_fence(SeqCst);
+        let is_traced = self.is_traced(node) && self.signals.is(State::Traced);
+        if !is_traced || self.untraced_state.get() <= State::Ready.word() {
+            return self.end_and_begin(outcome, node);
+        }
+        // SAFETY: the untraced state is `Counting`, and the node is below the traced limit.
+        let (last, next) = unsafe { (Slot::at(self.untraced_state.get() as usize), self.slot(node)) };
+        last.count(outcome);
+        self.tracer.time_switch(&self.meter, outcome, node);
+        self.enter_traced(next, node, outcome.is_empty_poll());
+    }
+
+    #[cold]
+    #[inline(never)]
+    extern "C" fn end_and_begin(&self, outcome: Outcome, node: u32) {
+        self.end_with(outcome);
+        self.begin(node);
+    }
+
+    /// [`Self::end`] for a dispatch that may have done work though it had no packets.
+    pub fn end_with(&self, outcome: Outcome) {
+        self.meter.is_busy.set(!outcome.is_empty_poll());
+        // SAFETY: as in `end`.
+        unsafe { self.end_from(self.signals.state.load(Relaxed), outcome, &self.end) };
+        self.meter.is_busy.set(false);
+    }
+
+    /// A whole dispatch in a slot. If it is not measured, the hook's state stays as it is meanwhile.
     ///
     /// # Safety
-    /// Only the thread that attached may call it.
+    /// The hook is not idle, and the call is sound.
     #[inline(always)]
-    pub unsafe fn end_busy(&self, packets: u32) {
-        compiler_fence(SeqCst);
-        let open = self.signals.open.load(Relaxed);
-        match branch::at_end(open) {
-            Next::Nothing => {}
-            Next::Inline => {
-                // SAFETY: `begin` left a slot here.
-                unsafe { Slot::at(open as usize) }.count_busy(packets);
-                self.signals.open.store(READY, Relaxed);
+    pub(super) unsafe fn call_in(
+        &self,
+        slot: &Slot,
+        function: NodeFunction,
+        [a, b, c]: [Argument; 3],
+    ) -> usize {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            if branch::runs_out(&slot.countdown) {
+                return self.call.get()(a, b, c, self, slot, function);
             }
-            Next::Call => {
-                self.meter.is_busy.set(true);
-                // SAFETY: as in `end`.
-                unsafe { self.end.get().unwrap_unchecked()(self, open, packets) };
-                self.meter.is_busy.set(false);
-            }
+            slot.count_call(function(a, b, c))
         }
     }
 
-    /// Forgets the open dispatch, if there is one. For the thread that attached.
+    /// # Safety
+    /// The node is below one of the two limits, which are at most the table's capacity.
+    #[inline(always)]
+    pub(super) unsafe fn slot(&self, node: u32) -> &'static Slot {
+        // SAFETY: passed on from the caller.
+        unsafe { Slot::at(self.slots.load(Relaxed) + node as usize * size_of::<Slot>()) }
+    }
+
+    /// Forgets the open dispatch, if there is one.
     pub fn cancel(&self) {
         if self.is_in_dispatch() {
-            self.signals.open.store(READY, Relaxed);
+            self.signals.set(State::Ready);
         }
     }
 
     /// Tells a watch that the gap in progress is for want of work.
     pub fn excuse_gap(&self) {
         if self.meter.is_own() {
-            self.recent.idle();
+            self.tracer.idle(&self.meter);
         }
     }
 
-    /// Whether no bundle runs, as far as the worker has learnt.
+    /// Whether nothing runs, as far as the worker has learnt.
     pub fn is_idle(&self) -> bool {
-        self.signals.open.load(Relaxed) == IDLE
+        self.signals.is(State::Idle)
     }
 
     pub(super) fn is_in_dispatch(&self) -> bool {
-        !matches!(self.signals.open.load(Relaxed), IDLE | READY | WOKEN)
+        let between = [State::Idle, State::Ready, State::Woken];
+        !between.map(State::word).contains(&self.signals.state.load(Relaxed))
     }
 
     /// [`Self::end`] as the library exports it. Calibration measures this very code.
-    ///
-    /// # Safety
-    /// As for [`Self::end`].
     #[inline(always)]
-    pub unsafe extern "C" fn end_unless_null(hook: Option<&Self>, packets: u32) {
+    pub extern "C" fn end_unless_null(hook: Option<&Self>, packets: u32) {
         if let Some(hook) = hook {
-            // SAFETY: passed on from the caller.
-            unsafe { hook.end(packets) }
+            hook.end(packets);
         }
     }
 }
 
-/// The time of the inline path for a dispatch that is not measured, on this machine.
-pub(super) fn unmeasured_ticks() -> f64 {
-    const DISPATCHES: u32 = 256;
-    static TICKS: OnceLock<f64> = OnceLock::new();
-    *TICKS.get_or_init(|| {
-        let (hook, slot) = (Hook::default(), Slot::default());
-        slot.countdown.store(i64::MAX, Relaxed);
-        hook.slots.set(slot.address());
-        hook.signals.limit.store(1, Relaxed);
-        hook.signals.open.store(READY, Relaxed);
-        let tries = (0..8).map(|_| {
-            let started = ticks();
-            for _ in 0..DISPATCHES {
-                // SAFETY: the hook is this thread's, and with that countdown it calls nothing.
-                unsafe {
-                    black_box(&hook).begin(black_box(0));
-                    black_box(&hook).end(black_box(1));
-                }
+/// The same paths with the tracer around them. Only the owner's dispatches are traced.
+///
+/// A span lies inside a sample's two readings, so that their time is no node's. Calibration takes
+/// the same path, so the readings in turn leave out the span's bookkeeping.
+impl Hook {
+    #[inline(always)]
+    pub(super) fn is_traced(&self, node: u32) -> bool {
+        node < self.signals.traced_limit.load(Relaxed) && self.meter.is_own()
+    }
+
+    #[inline(always)]
+    pub(super) fn may_begin_traced(&self, node: u32) -> bool {
+        self.is_traced(node) && self.signals.is(State::Ready)
+    }
+
+    /// For the owner, and a node that has a slot.
+    #[inline(never)]
+    pub(super) extern "C" fn begin_traced(&self, node: u32) {
+        self.tracer.time_begin(&self.meter, node);
+        // SAFETY: each caller has checked the node.
+        self.enter_traced(unsafe { self.slot(node) }, node, false);
+    }
+
+    #[inline(always)]
+    fn enter_traced(&self, slot: &Slot, node: u32, was_empty_poll: bool) {
+        if branch::runs_out(&slot.countdown) {
+            (self.tracer).enter(&self.meter, Span::GAP, was_empty_poll);
+            return self.begin_traced_sample(slot, Span(node));
+        }
+        self.open_span(slot.address() as isize, Span(node), was_empty_poll);
+    }
+
+    #[inline(never)]
+    pub(super) extern "C" fn begin_traced_sample(&self, slot: &Slot, span: Span) {
+        // SAFETY: a hook that has a slot is not idle.
+        unsafe { self.begin.get()(self, slot) };
+        self.open_span(self.signals.state.load(Relaxed), span, false);
+    }
+
+    #[inline(always)]
+    fn open_span(&self, untraced_state: isize, span: Span, was_empty_poll: bool) {
+        self.untraced_state.set(untraced_state);
+        self.signals.set(State::Traced);
+        self.tracer.enter(&self.meter, span, was_empty_poll);
+    }
+
+    /// Stands in `end` while dispatches are traced.
+    pub(super) unsafe extern "C" fn end_traced(&self, state: isize, packets: u32) {
+        if state != State::Traced.word() || !self.meter.is_own() {
+            // SAFETY: passed on from the caller.
+            return unsafe { self.sample_end.get()(self, state, packets) };
+        }
+        let (meter, outcome) = (&self.meter, self.meter.outcome(packets));
+        // A sample that only calibrates has no node.
+        let has_node = self.tracer.span.load(Relaxed) != Span::GAP.0;
+        self.leave_span(outcome);
+        // SAFETY: `open_span` kept what a begin had left.
+        unsafe { self.end_from(self.untraced_state.get(), outcome, &self.sample_end) };
+        if has_node {
+            self.tracer.time_end(meter, outcome);
+        }
+    }
+
+    #[inline(always)]
+    fn leave_span(&self, outcome: Outcome) {
+        let is_empty_poll = outcome.is_empty_poll();
+        (self.tracer).enter(&self.meter, Span::GAP.idle_if(is_empty_poll), is_empty_poll);
+    }
+
+    /// # Safety
+    /// This is the owner, the node has a slot, and the call is sound.
+    #[inline(never)]
+    pub(super) unsafe extern "C-unwind" fn call_traced(
+        a: Argument,
+        b: Argument,
+        c: Argument,
+        hook: &Self,
+        node: u32,
+        function: NodeFunction,
+    ) -> usize {
+        hook.tracer.time_begin(&hook.meter, node);
+        // SAFETY: passed on from the caller.
+        let (slot, packets) = unsafe {
+            let slot = hook.slot(node);
+            if branch::runs_out(&slot.countdown) {
+                return Self::call_traced_sample(a, b, c, hook, slot, function, Span(node));
             }
-            ticks().wrapping_sub(started)
-        });
-        tries.min().unwrap_or(0) as f64 / f64::from(DISPATCHES)
-    })
+            hook.tracer.enter(&hook.meter, Span(node), false);
+            (slot, function(a, b, c))
+        };
+        // In the child of a fork that the node made, the hook has been wiped.
+        if hook.is_idle() {
+            return packets;
+        }
+        let outcome = Outcome::of(packets as u32);
+        slot.count(outcome);
+        hook.leave_span(outcome);
+        hook.tracer.time_end(&hook.meter, outcome);
+        packets
+    }
+
+    /// # Safety
+    /// This is the owner, and the call is sound.
+    #[inline(never)]
+    pub(super) unsafe fn call_traced_sample(
+        a: Argument,
+        b: Argument,
+        c: Argument,
+        hook: &Self,
+        slot: &Slot,
+        function: NodeFunction,
+        span: Span,
+    ) -> usize {
+        hook.begin_traced_sample(slot, span);
+        // SAFETY: passed on from the caller.
+        let packets = unsafe { function(a, b, c) };
+        hook.end(packets as u32);
+        packets
+    }
 }

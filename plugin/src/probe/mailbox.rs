@@ -4,30 +4,76 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::sync::{Arc, AtomicCell, AtomicIsize, AtomicU32};
 
-/// No bundle runs, and the hook does nothing.
-pub(crate) const IDLE: isize = 0;
-/// Between two dispatches of a run.
-pub(crate) const READY: isize = 1;
-/// Idle, but a config is waiting.
-pub(crate) const WOKEN: isize = -1;
-/// Between the begin and the end of a sample.
-pub(crate) const MEASURING: isize = -2;
-/// In a sample whose node the library calls itself.
-pub(crate) const CALLING: isize = -3;
-/// In a dispatch whose end the library must see, though it is not measured.
-pub(crate) const TRACING: isize = -4;
-/// The same for one that may be.
-pub(crate) const TRACING_A_SAMPLE: isize = -5;
+/// Where a hook stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum State {
+    /// Nothing runs, and the hook does nothing.
+    Idle,
+    /// Idle, but a config is waiting.
+    Woken,
+    /// Between two dispatches.
+    Ready,
+    /// In a dispatch that is only counted, in the slot at this address.
+    Counting(usize),
+    /// Between the begin and the end of a sample.
+    Measuring,
+    /// In a sample whose node the library calls itself.
+    Calling,
+    /// In a dispatch whose end the tracer must see.
+    Traced,
+}
 
-/// The two words of a hook that make its inline path call into the library.
+impl State {
+    /// As the C ABI has it. The inline path leaves the negative ones to the library.
+    #[inline(always)]
+    pub const fn word(self) -> isize {
+        match self {
+            Self::Counting(slot) => slot as isize,
+            Self::Ready => 1,
+            Self::Idle => 0,
+            Self::Woken => -1,
+            Self::Measuring => -2,
+            Self::Calling => -3,
+            Self::Traced => -4,
+        }
+    }
+}
+
+/// Which node ids a config has slots for, and whether their dispatches are traced.
+#[derive(Clone, Copy)]
+pub(crate) struct Limit {
+    pub nodes: u32,
+    pub is_traced: bool,
+}
+
+/// The words of a hook that make its inline path call into the library.
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct Signals {
-    /// One of the states above, or the slot of an open dispatch that is not measured. A command
-    /// only changes it from idle to woken.
-    pub open: AtomicIsize,
+    /// A [`State`]. A command only changes it from idle to woken.
+    pub state: AtomicIsize,
     /// Node ids below this take the inline path. A command only sets it to zero.
     pub limit: AtomicU32,
+    /// The same for the traced path. One of the two is always zero.
+    pub traced_limit: AtomicU32,
+}
+
+impl Signals {
+    #[inline(always)]
+    pub fn is(&self, state: State) -> bool {
+        self.state.load(Relaxed) == state.word()
+    }
+
+    #[inline(always)]
+    pub fn set(&self, state: State) {
+        self.state.store(state.word(), Relaxed);
+    }
+
+    /// Sends the next dispatch the slow way, which looks for a config and for upkeep.
+    pub fn divert(&self) {
+        self.limit.store(0, Relaxed);
+        self.traced_limit.store(0, Relaxed);
+    }
 }
 
 /// Holds the latest config that the worker has not taken.
@@ -41,17 +87,27 @@ impl<T> Mailbox<T> {
     /// Leaves a config, which the worker takes before its next dispatch, in place of any other.
     pub fn post(&self, config: Arc<T>, signals: &Signals) {
         drop(self.0.swap(Some(config)));
-        signals.limit.store(0, Relaxed);
-        let _ = signals.open.compare_exchange(IDLE, WOKEN, Relaxed, Relaxed);
+        signals.divert();
+        let (idle, woken) = (State::Idle.word(), State::Woken.word());
+        let _ = (signals.state).compare_exchange(idle, woken, Relaxed, Relaxed);
     }
 
     /// For the worker, between dispatches. `apply` returns the new limit, or none to go idle.
-    pub fn collect(&self, signals: &Signals, mut apply: impl FnMut(Option<Arc<T>>) -> Option<u32>) {
+    pub fn collect(
+        &self,
+        signals: &Signals,
+        mut apply: impl FnMut(Option<Arc<T>>) -> Option<Limit>,
+    ) {
         let mut config = self.0.swap(None);
         loop {
-            let limit = apply(config);
-            signals.limit.store(limit.unwrap_or(0), Relaxed);
-            signals.open.store(limit.map_or(IDLE, |_| READY), Relaxed);
+            let (state, limit, traced_limit) = match apply(config) {
+                None => (State::Idle, 0, 0),
+                Some(limit) if limit.is_traced => (State::Ready, 0, limit.nodes),
+                Some(limit) => (State::Ready, limit.nodes, 0),
+            };
+            signals.limit.store(limit, Relaxed);
+            signals.traced_limit.store(traced_limit, Relaxed);
+            signals.set(state);
             // Those stores may have overwritten a signal. If this swap finds nothing, then any
             // post's swap comes after it, and so its signals come after those stores.
             config = self.0.swap(None);

@@ -9,17 +9,17 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::config::{HeldConfig, WorkerConfig};
-use super::hook::{Argument, Hook, NodeFunction, Routines};
-use super::mailbox::{CALLING, MEASURING, READY, WOKEN};
+use super::gaps;
+use super::hook::{Argument, Begin, Call, End, Hook, NodeFunction};
+use super::mailbox::State;
 use super::meter::{Cached, Meter, Reader, Uncached};
 use super::slot::{
     FAST_EVENTS, FIRST_BUCKET, LONGEST_CALL, LONGEST_POLL, MAX_VALUES, SampleKind, Slot, WEIGHTS,
     part_words, place_of,
 };
 use super::sums::{self, Measured};
-use super::{gaps, trace};
-use crate::counters::DropReason;
-use crate::snapshot::{Part, Sampling, batch_class};
+use crate::counters::{DropReason, Group};
+use crate::snapshot::{Part, batch_class};
 use crate::sys::cpu::{self, ticks};
 
 /// Every dispatch, with no fence, weight or deadline. It reads the clock if it has no events.
@@ -30,12 +30,14 @@ const WEIGHTED: u8 = 1;
 /// The same with the clock too, inside the counters' span. The meter says whether to drain.
 const CLOCKED: u8 = 2;
 
+type Entries = (Begin, End, Call);
+
 struct Routine<R, const STYLE: u8>(PhantomData<R>);
 
 /// Each function's safety rests on [`arm`] having installed this routine for the hook's meter.
 impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
     const READS_CLOCK: bool = STYLE == CLOCKED || !R::HAS_EVENTS;
-    const ENTRIES: Routines = (Self::begin, Self::end, Self::call);
+    const ENTRIES: Entries = (Self::begin, Self::end, Self::call);
 
     #[inline(always)]
     fn drain(meter: &Meter) {
@@ -46,7 +48,7 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
 
     /// Takes t0, unless the dispatch needs to be prepared.
     #[inline(always)]
-    unsafe fn start(hook: &Hook, slot: &Slot, open: isize) -> Option<()> {
+    unsafe fn start(hook: &Hook, slot: &Slot, state: State) -> Option<()> {
         let meter = &hook.meter;
         let is_ready = match STYLE {
             // These sums are in the slot itself, so any slot will do.
@@ -54,9 +56,11 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
             PLAIN => meter.has_key(slot),
             _ => meter.has_key(slot) && ticks() < meter.deadline.get(),
         };
-        is_ready.then_some(())?;
-        hook.signals.open.store(open, Relaxed);
-        if open == MEASURING {
+        if !is_ready {
+            return None;
+        }
+        hook.signals.set(state);
+        if state == State::Measuring {
             meter.slot.set(slot.address());
         }
         Self::drain(meter);
@@ -125,7 +129,7 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
                 slot.plain(Part::Replicate(0)).record(packets, values);
                 add_time(1);
             }
-            return hook.signals.open.store(READY, Relaxed);
+            return hook.signals.set(State::Ready);
         }
 
         let (weight, random) = (slot.weight.load(Relaxed), meter.random());
@@ -151,7 +155,7 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
             add_time(weight);
         }
         meter.samples.update(|samples| samples + 1);
-        hook.signals.open.store(READY, Relaxed);
+        hook.signals.set(State::Ready);
     }
 
     /// Carries a sample across a change of the pages, as a preemption makes, or else drops it.
@@ -176,30 +180,27 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
                 // SAFETY: passed on from the caller, and there is a count for each event.
                 Ok(counts) => unsafe { Self::record(hook, slot, packets, &counts, time) },
                 Err(reason) => {
-                    match meter.is_busy.get() {
-                        true => slot.count_busy(packets as u32),
-                        false => slot.count(packets as u32),
-                    }
+                    slot.count(meter.outcome(packets as u32));
                     drop_sample(meter, config, slot, reason);
                 }
             }
         });
-        hook.signals.open.store(READY, Relaxed);
+        hook.signals.set(State::Ready);
         packets as usize
     }
 
     unsafe extern "C" fn begin(hook: &Hook, slot: &Slot) {
         // SAFETY: passed on from the caller.
         unsafe {
-            if Self::start(hook, slot, MEASURING).is_none() {
+            if Self::start(hook, slot, State::Measuring).is_none() {
                 prepare_and_begin(hook, slot);
             }
         }
     }
 
-    unsafe extern "C" fn end(hook: &Hook, open: isize, packets: u32) {
-        if open != MEASURING || !hook.meter.is_own() {
-            return end_without_begin(hook, open);
+    unsafe extern "C" fn end(hook: &Hook, state: isize, packets: u32) {
+        if state != State::Measuring.word() || !hook.meter.is_own() {
+            return end_without_begin(hook, state, packets);
         }
         // SAFETY: only the owner's `begin` leaves that state, and with it the slot.
         unsafe {
@@ -219,14 +220,14 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
         slot: &Slot,
         node: NodeFunction,
     ) -> usize {
-        // SAFETY: the host vouches for its node. Whatever changes the meter also changes `open`,
+        // SAFETY: the host vouches for its node. Whatever changes the meter also changes the state,
         // which no command writes while it is not idle.
         unsafe {
-            if Self::start(hook, slot, CALLING).is_none() {
+            if Self::start(hook, slot, State::Calling).is_none() {
                 return prepare_and_call(a, b, c, hook, slot, node);
             }
             let packets = cpu::opaque((node(a, b, c) as u32).into());
-            if *hook.signals.open.as_ptr() != CALLING {
+            if !hook.signals.is(State::Calling) {
                 return end_interrupted_call(hook, slot, packets);
             }
             Self::stop(hook, slot, packets)
@@ -245,18 +246,16 @@ pub(super) fn drop_sample(meter: &Meter, config: &WorkerConfig, slot: &Slot, rea
     meter.samples.update(|samples| samples + 1);
 }
 
-fn prepare(hook: &Hook, slot: &Slot) -> bool {
-    (hook.prepare.get()).is_some_and(|prepare| prepare(hook, slot))
-}
-
 #[cold]
 #[inline(never)]
 unsafe extern "C" fn prepare_and_begin(hook: &Hook, slot: &Slot) {
-    match (prepare(hook, slot), hook.measuring.get()) {
-        // SAFETY: it is the installed routine. This is a jump, so it adds nothing to the counts.
-        (true, Some((begin, ..))) => unsafe { begin(hook, slot) },
-        _ => hook.signals.open.store(slot.address() as isize, Relaxed),
+    // SAFETY: the hook is not idle. The last call is a jump, so it adds nothing to the counts.
+    unsafe {
+        if hook.prepare.get()(hook, slot) {
+            return hook.begin.get()(hook, slot);
+        }
     }
+    hook.signals.set(State::Counting(slot.address()));
 }
 
 #[cold]
@@ -269,22 +268,22 @@ unsafe extern "C-unwind" fn prepare_and_call(
     slot: &Slot,
     node: NodeFunction,
 ) -> usize {
-    if let (true, Some((.., call))) = (prepare(hook, slot), hook.measuring.get()) {
-        // SAFETY: it is the installed routine.
-        return unsafe { call(a, b, c, hook, slot, node) };
+    // SAFETY: the hook is not idle, and the host vouches for its node.
+    unsafe {
+        if hook.prepare.get()(hook, slot) {
+            return hook.call.get()(a, b, c, hook, slot, node);
+        }
+        hook.signals.set(State::Ready);
+        slot.count_call(node(a, b, c))
     }
-    hook.signals.open.store(READY, Relaxed);
-    // SAFETY: the host vouches for its node.
-    let packets = unsafe { node(a, b, c) };
-    slot.count(packets as u32);
-    packets
 }
 
 #[cold]
 #[inline(never)]
-extern "C" fn end_without_begin(hook: &Hook, open: isize) {
-    if let Some(note) = hook.note_stray_end.get().filter(|_| open != WOKEN) {
-        note(hook);
+extern "C" fn end_without_begin(hook: &Hook, state: isize, _packets: u32) {
+    if state != State::Woken.word() && !hook.is_idle() {
+        // SAFETY: the hook is not idle.
+        unsafe { hook.note_stray_end.get()(hook) };
     }
 }
 
@@ -292,32 +291,28 @@ extern "C" fn end_without_begin(hook: &Hook, open: isize) {
 #[cold]
 #[inline(never)]
 extern "C" fn end_interrupted_call(hook: &Hook, slot: &Slot, packets: u64) -> usize {
-    slot.count(packets as u32);
-    end_without_begin(hook, READY);
-    packets as usize
+    end_without_begin(hook, State::Ready.word(), 0);
+    slot.count_call(packets as usize)
 }
 
-fn install(hook: &Hook, measuring: Routines) {
-    hook.measuring.set(measuring);
-    let kinds = hook.meter.with_config(|config| config.traces.kinds());
-    let (begin, end, call) = kinds.and_then(trace::routines).unwrap_or(measuring);
-    hook.begin.set(Some(begin));
-    hook.end.set(Some(end));
-    hook.call.set(Some(call));
+fn install(hook: &Hook, (begin, end, call): Entries) {
+    let is_traced = hook.meter.with_config(|config| config.needs.is_traced());
+    hook.begin.set(begin);
+    hook.call.set(call);
+    hook.sample_end.set(end);
+    hook.end.set(match is_traced {
+        Some(true) => Hook::end_traced,
+        _ => end,
+    });
 }
 
 /// While the meter is not armed, every sample has to be prepared.
-const UNARMED: Routines = (prepare_and_begin, end_unarmed, prepare_and_call);
-
-extern "C" fn end_unarmed(hook: &Hook, open: isize, _packets: u32) {
-    end_without_begin(hook, open);
-}
+const UNARMED: Entries = (prepare_and_begin, end_without_begin, prepare_and_call);
 
 /// Gives the meter another config. For its owner, between two dispatches.
 pub(super) fn load(hook: &Hook, config: HeldConfig) {
-    let stalls = WorkerConfig::of(&config).and_then(|it| it.traces.stalls.as_deref());
-    hook.recent.load(stalls);
     hook.meter.load(config);
+    hook.tracer.load(&hook.meter);
     install(hook, UNARMED);
 }
 
@@ -336,28 +331,32 @@ macro_rules! specialised {
 pub(super) fn arm(hook: &Hook) -> Option<SampleKind> {
     install(hook, UNARMED);
     let (kind, entries) = hook.meter.with_config(|config| {
-        let (layout, rotation) = (&config.table.layout, config.rotation.as_ref());
-        let group = rotation.map_or(0, |rotation| rotation.current());
-        let events = rotation.map_or(Some(0), |r| Meter::cached_events(r.group(group)));
+        let (layout, rotation) = (&config.table.layout, config.rotation());
+        let is_unfenced = config.needs.is_unfenced();
+        let index = rotation.map_or(0, |rotation| rotation.current());
+        let group = rotation.map(|rotation| rotation.group(index));
         // The sums in the table must be those of this very group.
-        let width = rotation.map_or(0, |r| r.group(group).len()) + usize::from(layout.has_clock);
-        (config.sampling).filter(|_| layout.widths.get(group) == Some(&width))?;
-        let is_simple = events == Some(0) || !(layout.has_clock || config.is_hybrid);
-        let is_plain = config.is_unfenced && config.sampling == Some(Sampling::Every(1));
-        if is_simple && is_plain && layout.widths.len() == 1 && !layout.has_batch_sizes {
+        let width = group.map_or(0, Group::len) + usize::from(layout.has_clock);
+        if config.needs.sampling.is_none() || layout.widths.get(index) != Some(&width) {
+            return None;
+        }
+        let events = group.map_or(Some(0), Meter::cached_events);
+        let is_hybrid = rotation.is_some_and(|rotation| rotation.reads.are_hybrid);
+        let is_simple = events == Some(0) || !(layout.has_clock || is_hybrid);
+        if is_simple && is_unfenced {
             const { assert!(FAST_EVENTS == 6) };
             if let Some(entries) = specialised!(events, PLAIN, 0 1 2 3 4 5 6) {
                 return Some((SampleKind::Plain, entries));
             }
         }
         config.table.log.weighted.store(1, Relaxed);
-        let entries = if is_simple && !layout.has_clock && !config.is_unfenced {
+        let entries = if is_simple && !layout.has_clock && !is_unfenced {
             specialised!(events, WEIGHTED, 1 2 3 4 5 6 7 8 9 10 11 12)
         } else {
             specialised!(events, CLOCKED, 0 1 2 3 4 5 6 7 8 9 10 11 12)
         };
         let entries = entries.unwrap_or(Routine::<Uncached, CLOCKED>::ENTRIES);
-        Some((SampleKind::Weighted(group), entries))
+        Some((SampleKind::Weighted(index), entries))
     })??;
     hook.meter.arm(kind)?;
     install(hook, entries);

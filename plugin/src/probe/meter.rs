@@ -9,7 +9,8 @@ use arrayvec::ArrayVec;
 
 use super::config::{HeldConfig, WorkerConfig};
 use super::gaps;
-use super::slot::{SampleKind, Slot};
+use super::rotation::Rotation;
+use super::slot::{Outcome, SampleKind, Slot};
 use crate::counters::{DropReason, Group, Pair};
 use crate::plan::MAX_GROUP;
 use crate::snapshot::{Part, REPLICATES, Resolution};
@@ -70,19 +71,16 @@ struct CachedCounter {
     origin: Cell<Origin>,
 }
 
-/// A relaxed load. Unlike the atomic one, the compiler folds it into the instruction that uses it.
-#[inline(always)]
-fn peek(word: &AtomicU64) -> u64 {
-    // SAFETY: the word is aligned, and only its one writer relies on the value.
-    unsafe { word.as_ptr().read_volatile() }
-}
-
 impl Meter {
+    /// Gives it what the owner should not have to allocate.
+    pub fn equip(&self) {
+        self.random.set(gaps::next_random(cpu::ticks() | 1));
+        self.uncached.replace(Some(Box::default()));
+    }
+
     /// Makes it the calling thread's.
     pub fn claim(&self) {
         self.owner.store(cpu::thread_pointer(), Relaxed);
-        self.random.set(gaps::next_random(cpu::ticks() | 1));
-        self.uncached.replace(Some(Box::default()));
     }
 
     /// Makes it nobody's.
@@ -93,19 +91,19 @@ impl Meter {
 
     #[inline(always)]
     pub fn is_own(&self) -> bool {
-        cpu::thread_pointer() == peek(&self.owner)
+        cpu::thread_pointer() == self.owner.load(Relaxed)
     }
 
     /// Differs between threads and between configs. So a slot that has this key is in the table
     /// of the loaded config, and the caller is the owner.
     #[inline(always)]
     pub fn key(&self) -> u64 {
-        cpu::thread_pointer().wrapping_add(peek(&self.generation))
+        cpu::thread_pointer().wrapping_add(self.generation.load(Relaxed))
     }
 
     #[inline(always)]
     pub fn has_key(&self, slot: &Slot) -> bool {
-        self.key() == peek(&slot.key)
+        self.key() == slot.key.load(Relaxed)
     }
 
     #[inline(always)]
@@ -116,7 +114,13 @@ impl Meter {
         }
     }
 
-    /// It counts in the bits that no thread's address has.
+    #[inline(always)]
+    pub fn outcome(&self, packets: u32) -> Outcome {
+        Outcome::new(packets, !self.is_empty_poll(packets.into()))
+    }
+
+    /// The generation grows above bit 48, where a thread's address has only zeros. So no two
+    /// threads have the same key, whatever their generations.
     pub fn change_key(&self) {
         super::sums::add(&self.generation, 1 << 48);
     }
@@ -156,7 +160,7 @@ impl Meter {
     /// The group that was armed.
     #[inline(always)]
     fn group<'a>(&self, config: &'a WorkerConfig) -> Option<&'a Group> {
-        Some(config.rotation.as_ref()?.group(self.kind.get().group()))
+        Some(config.rotation()?.group(self.kind.get().group()))
     }
 
     /// The number of a group's events, if it is for a [`Cached`] reader.
@@ -170,12 +174,12 @@ impl Meter {
         self.armed.set(None);
         self.with_config(|config| {
             let layout = &config.table.layout;
-            self.is_fenced.set(!config.is_unfenced);
+            self.is_fenced.set(!config.needs.is_unfenced());
             self.histogram.set(layout.histogram.unwrap_or_default());
             self.has_batch_sizes.set(layout.has_batch_sizes);
             let start_of = |part| layout.part(kind.group(), part).start;
             self.group_start.set(start_of(Part::Empty));
-            let round = config.rotation.as_ref().and_then(|r| r.replicate());
+            let round = config.rotation().and_then(Rotation::replicate);
             for (number, replicate) in (0..).zip(&self.replicates) {
                 replicate.set(start_of(Part::Replicate(round.unwrap_or(number))));
             }
@@ -359,9 +363,10 @@ impl Reader for Uncached {
             pair.end(group)?;
             pair.differences(group, &mut counts)?;
             // A stop in mid-dispatch cuts the counts short, and `read` does not show that.
-            (!config.is_halted())
-                .then_some(counts)
-                .ok_or(DropReason::OffPmu)
+            if config.is_halted() {
+                return Err(DropReason::OffPmu);
+            }
+            Ok(counts)
         })
     }
 }

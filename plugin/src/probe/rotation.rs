@@ -9,9 +9,20 @@ use crate::snapshot::REPLICATES;
 const SHORTEST_TURN_SECONDS: f64 = 500e-6;
 const LONGEST_TURN_SECONDS: f64 = 20e-3;
 
+/// What it takes to read a worker's groups.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reads {
+    pub need_system_calls: bool,
+    /// They need system calls, or trap to a hypervisor.
+    pub are_slow: bool,
+    /// There are several kinds of core. A counter's number from one can fault on another.
+    pub are_hybrid: bool,
+}
+
 /// Only the worker turns it. A command may halt it at any moment.
 #[derive(Debug)]
 pub(crate) struct Rotation {
+    pub reads: Reads,
     groups: Vec<Group>,
     /// This round's order of groups.
     order: Vec<AtomicUsize>,
@@ -24,11 +35,12 @@ pub(crate) struct Rotation {
 
 impl Rotation {
     /// Puts the first group on the PMU. There is at least one.
-    pub fn start(groups: Vec<Group>) -> Result<Self, Failure> {
+    pub fn start(groups: Vec<Group>, reads: Reads) -> Result<Self, Failure> {
         groups[0].enable()?;
         Ok(Self {
             order: (0..groups.len()).map(AtomicUsize::new).collect(),
             groups,
+            reads,
             turns: AtomicUsize::new(0),
             next_turn: AtomicU64::new(0),
             is_halted: AtomicBool::new(false),
@@ -45,7 +57,12 @@ impl Rotation {
         self.is_halted.load(SeqCst)
     }
 
-    fn has_several(&self) -> bool {
+    /// The number of events in each group.
+    pub fn sizes(&self) -> Vec<usize> {
+        self.groups.iter().map(Group::len).collect()
+    }
+
+    pub fn has_several(&self) -> bool {
         self.groups.len() > 1
     }
 

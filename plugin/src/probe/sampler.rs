@@ -160,9 +160,6 @@ impl Sampler {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
-    use super::super::calibration::Calibration;
     use super::super::slot::Layout;
     use super::*;
 
@@ -171,9 +168,8 @@ mod tests {
     fn a_budget_follows_the_load_within_ten_milliseconds() {
         // A plain read, and one that traps to a hypervisor.
         for sample_ns in [200, 4000] {
-            let layout = Arc::new(Layout::new(vec![1], false, None, false));
-            let calibration = Arc::new(Calibration::new(&layout));
-            let table = NodeStatsTable::new(layout, calibration, 8).unwrap();
+            let layout = Layout::new(vec![1], false, None, false);
+            let table = NodeStatsTable::new(layout, None, 8).unwrap();
             let (mut now, mut deadline, mut key) = (1_000_000_000, 0, 2);
             let mut sampler = Sampler::new(Sampling::Budget(1.0), 1e9, now);
             let mut random = fastrand::Rng::with_seed(1);

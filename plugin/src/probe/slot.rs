@@ -10,7 +10,7 @@ use crate::snapshot::{BATCH_CLASSES, Part, REPLICATES, Resolution};
 use crate::sys::memory::Recycled;
 
 /// The most events of a plain sample.
-pub(crate) const FAST_EVENTS: usize = 6;
+pub(super) const FAST_EVENTS: usize = 6;
 /// Weighted sums start with the dispatches and the packets that their samples stand for.
 pub(super) const WEIGHTS: usize = 2;
 /// The weights, a group's events and the clock.
@@ -20,8 +20,41 @@ pub(super) const MAX_VALUES: usize = WEIGHTS + MAX_GROUP + 1;
 pub(super) const NEW: u64 = 0;
 /// The key of a slot whose countdown was cut short, and so may or may not end in a sample.
 pub(super) const UNDECIDED: u64 = 1;
-/// The key of a proxy, which only names a real slot in `sums` and its node in `weight`.
-const PROXY: u64 = 2;
+
+/// What a dispatch came to: an empty poll, or a call with its packets.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(transparent)]
+pub struct Outcome(pub(super) u64);
+
+impl Outcome {
+    /// A call, or an empty poll if there were no packets.
+    #[inline(always)]
+    pub fn of(packets: u32) -> Self {
+        Self::new(packets, false)
+    }
+
+    /// One that `is_busy` is a call even if it had no packets.
+    #[inline(always)]
+    pub fn new(packets: u32, is_busy: bool) -> Self {
+        if packets == 0 && !is_busy {
+            std::hint::cold_path();
+            return Self(0);
+        }
+        Self(1 << CALLS_SHIFT | u64::from(packets))
+    }
+
+    /// 0 for an empty poll.
+    #[inline(always)]
+    pub fn packets(self) -> u32 {
+        self.0 as u32
+    }
+
+    /// Whether it did no work.
+    #[inline(always)]
+    pub fn is_empty_poll(self) -> bool {
+        self.0 == 0
+    }
+}
 
 /// How a sample is taken. Each kind has its own sums, since the hook's own counts differ.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -89,36 +122,22 @@ impl Slot {
         unsafe { &*std::ptr::with_exposed_provenance(address) }
     }
 
-    /// Makes a fresh slot stand for another of its table.
-    pub fn make_proxy(&self, real: &Self, node: u32) {
-        self.sums.store(real.address(), Relaxed);
-        self.weight.store(node.into(), Relaxed);
-        self.key.store(PROXY, Relaxed);
-    }
-
-    /// The real slot and its node, if this is a proxy.
-    #[inline(always)]
-    pub fn proxied(&self) -> Option<(&Self, u32)> {
-        let real = self.sums.load(Relaxed);
-        // SAFETY: a proxy has a slot's address there, or 0 if its table has just been freed.
-        (self.key.load(Relaxed) == PROXY && real != 0)
-            .then(|| (unsafe { Self::at(real) }, self.weight.load(Relaxed) as u32))
-    }
-
     /// Counts a dispatch that has no sample.
     #[inline(always)]
-    pub fn count(&self, packets: u32) {
-        if packets == 0 {
+    pub fn count(&self, outcome: Outcome) {
+        if outcome.is_empty_poll() {
             std::hint::cold_path();
             sums::add(&self.empty_polls, 1);
         } else {
-            self.count_busy(packets);
+            sums::add(&self.packed, outcome.0);
         }
     }
 
+    /// The same for what a node's function has returned, which is passed on.
     #[inline(always)]
-    pub fn count_busy(&self, packets: u32) {
-        sums::add(&self.packed, 1 << CALLS_SHIFT | u64::from(packets));
+    pub fn count_call(&self, packets: usize) -> usize {
+        self.count(Outcome::of(packets as u32));
+        packets
     }
 
     pub fn unmeasured(&self) -> Unmeasured<'_> {
@@ -202,7 +221,7 @@ impl Layout {
     ) -> Self {
         events.resize(events.len().max(clock.into()), 0);
         let parts = 1 + REPLICATES + if batch_sizes { BATCH_CLASSES } else { 0 };
-        let mut words = histogram.map_or(0, |it| FIRST_BUCKET + it.buckets);
+        let mut words = histogram.map_or(0, |resolution| FIRST_BUCKET + resolution.buckets);
         let mut starts = Vec::new();
         for &events in &events {
             starts.push(words);

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crossbeam::utils::CachePadded;
 
+use super::slot::Outcome;
 use super::sums;
 use crate::sys::memory::Words;
 
@@ -17,31 +18,19 @@ use crate::sys::memory::Words;
 pub(crate) const CONTEXT: usize = 5;
 /// More than one round of any host's polls.
 const RECENT: usize = 64;
-/// A tenth of a second of 10,000 stalls a second, and 256 KiB.
+/// A tenth of a second of 10,000 stalls a second, and 320 KiB.
 const QUEUE: u64 = 8192;
 /// This last part of the queue is only for stalls that are ever longer.
 const RESERVE: u64 = QUEUE / 4;
-const WORDS: usize = 4;
-/// Marks the node of a dispatch that did work, though it had no packets.
-pub(super) const BUSY: u32 = 1 << 31;
+const WORDS: usize = 5;
 
 /// A dispatch, in ticks.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Timed {
     pub began: u64,
     pub ended: u64,
-    pub(super) node: u32,
-    pub packets: u32,
-}
-
-impl Timed {
-    pub fn node(self) -> u32 {
-        self.node & !BUSY
-    }
-
-    pub fn is_empty_poll(self) -> bool {
-        self.packets == 0 && self.node & BUSY == 0
-    }
+    pub outcome: Outcome,
+    pub node: u32,
 }
 
 bitflags::bitflags! {
@@ -71,8 +60,8 @@ pub(crate) struct Queued {
 
 /// One worker's queue in one watch.
 pub(crate) struct StallLog {
-    /// Differs from 0 and from every other log's.
-    id: u64,
+    /// Differs from every other log's.
+    pub(super) id: u64,
     threshold: u64,
     queue: Words,
     written: CachePadded<AtomicU64>,
@@ -107,7 +96,7 @@ impl StallLog {
     }
 
     pub fn unqueued(&self) -> [[u64; 2]; 2] {
-        (self.unqueued.each_ref()).map(|it| it.each_ref().map(|count| count.load(Relaxed)))
+        (self.unqueued.each_ref()).map(|counts| counts.each_ref().map(|count| count.load(Relaxed)))
     }
 
     fn entry(&self, place: u64) -> &[AtomicU64] {
@@ -118,15 +107,16 @@ impl StallLog {
         QUEUE - (self.written.load(Relaxed) - self.read.load(Acquire))
     }
 
-    fn push(&self, number: u64, it: Timed, marks: Marks) {
+    fn push(&self, number: u64, dispatch: Timed, marks: Marks) {
         let place = self.written.load(Relaxed);
-        let first = number << 8 | u64::from(marks.bits());
-        let last = u64::from(it.node) << 32 | u64::from(it.packets);
-        for (word, value) in self
-            .entry(place)
-            .iter()
-            .zip([first, it.began, it.ended, last])
-        {
+        let values = [
+            number << 8 | u64::from(marks.bits()),
+            dispatch.began,
+            dispatch.ended,
+            dispatch.outcome.0,
+            dispatch.node.into(),
+        ];
+        for (word, value) in self.entry(place).iter().zip(values) {
             word.store(value, Relaxed);
         }
         self.written.store(place + 1, Release);
@@ -136,15 +126,15 @@ impl StallLog {
     pub fn drain(&self, mut take: impl FnMut(Queued)) -> f64 {
         let unread = self.read.load(Relaxed)..self.written.load(Acquire);
         for place in unread.clone() {
-            let [first, began, ended, last] =
+            let [first, began, ended, outcome, node] =
                 std::array::from_fn(|word| self.entry(place)[word].load(Relaxed));
             take(Queued {
                 number: first >> 8,
                 dispatch: Timed {
                     began,
                     ended,
-                    node: (last >> 32) as u32,
-                    packets: last as u32,
+                    outcome: Outcome(outcome),
+                    node: node as u32,
                 },
                 marks: Marks::from_bits_truncate(first as u8),
             });
@@ -154,58 +144,46 @@ impl StallLog {
     }
 }
 
-/// A worker's latest dispatches. All zeros is that of no watch.
+/// A worker's latest dispatches.
+#[derive(Default)]
+#[repr(C)]
 pub(super) struct Recent {
+    /// The dispatches that have finished, which is the number of the next.
     count: Cell<u64>,
     last_end: Cell<u64>,
     /// A gap and a dispatch that together take this long are looked at. It is 0 after a stall.
     trigger: Cell<u64>,
+    /// The id of the queue, or 0.
     log: Cell<u64>,
     /// The numbers that follow the last dispatch in the queue, and the last that is wanted there.
     queued: Cell<u64>,
     wanted: Cell<u64>,
     /// What a stall must take to get into the queue's reserve.
     reserve_threshold: Cell<u64>,
-    /// The empty polls in a row up to now, the most since the last stall without packets, and the
-    /// number that follows the poll that set that record.
-    empty_polls: Cell<u64>,
+    /// The numbers of the latest empty polls in a row: the first, and that after the last.
+    empty_run: [Cell<u64>; 2],
+    /// The most in a row since the last stall without packets, and the number that follows them.
     most_empty_polls: Cell<u64>,
     after_the_most: Cell<u64>,
     /// The count that the dispatch after the latest idle gap brings.
     after_idle: Cell<u64>,
-    dispatches: [Cell<Timed>; RECENT],
-}
-
-impl Default for Recent {
-    fn default() -> Self {
-        Self {
-            count: Cell::new(0),
-            last_end: Cell::new(0),
-            trigger: Cell::new(0),
-            log: Cell::new(0),
-            queued: Cell::new(0),
-            wanted: Cell::new(0),
-            reserve_threshold: Cell::new(0),
-            empty_polls: Cell::new(0),
-            most_empty_polls: Cell::new(0),
-            after_the_most: Cell::new(0),
-            after_idle: Cell::new(0),
-            dispatches: std::array::from_fn(|_| Cell::default()),
-        }
-    }
+    /// In two halves, since only arrays of up to 32 have a default.
+    dispatches: [[Cell<Timed>; RECENT / 2]; 2],
 }
 
 impl Recent {
-    /// Starts afresh, unless the watch is the same as before.
-    pub fn load(&self, log: Option<&StallLog>) {
-        let id = log.map_or(0, |log| log.id);
-        if self.log.replace(id) != id {
-            for cell in [&self.count, &self.trigger, &self.queued, &self.wanted] {
-                cell.set(0);
-            }
-            self.forget_empty_polls();
-            self.after_idle.set(0);
+    /// Starts afresh, unless the queue is the same as before. Returns whether it did.
+    pub fn change_queue(&self, id: Option<u64>, now: u64) -> bool {
+        let id = id.unwrap_or(0);
+        if self.log.replace(id) == id {
+            return false;
         }
+        for cell in [&self.count, &self.trigger, &self.queued, &self.wanted, &self.after_idle] {
+            cell.set(0);
+        }
+        self.forget_empty_polls();
+        self.begin(0, now);
+        true
     }
 
     /// The gap that is in progress is no stall.
@@ -214,36 +192,47 @@ impl Recent {
     }
 
     fn forget_empty_polls(&self) {
-        for cell in [
-            &self.empty_polls,
-            &self.most_empty_polls,
-            &self.after_the_most,
-        ] {
-            cell.set(0);
-        }
+        self.empty_run.iter().for_each(|end| end.set(self.count.get()));
+        self.most_empty_polls.set(0);
+    }
+
+    #[inline(always)]
+    fn place(&self, number: u64) -> &Cell<Timed> {
+        &self.dispatches.as_flattened()[number as usize % RECENT]
     }
 
     fn at(&self, number: u64) -> Timed {
-        self.dispatches[number as usize % RECENT].get()
+        self.place(number).get()
     }
 
-    /// Returns whether to [`Self::examine`] it.
     #[inline(always)]
-    pub fn add(&self, dispatch: Timed) -> bool {
+    pub fn begin(&self, node: u32, began: u64) {
+        (self.place(self.count.get())).update(|open| Timed { node, began, ..open });
+    }
+
+    #[inline(always)]
+    pub fn set_outcome(&self, outcome: Outcome) {
         let number = self.count.get();
-        self.count.set(number.wrapping_add(1));
-        self.dispatches[number as usize % RECENT].set(dispatch);
-        let polls = match dispatch.packets {
-            0 => self.empty_polls.get().wrapping_add(1),
-            _ => 0,
-        };
-        self.empty_polls.set(polls);
-        if polls > self.most_empty_polls.get() {
-            self.most_empty_polls.set(polls);
-            self.after_the_most.set(number.wrapping_add(1));
+        self.place(number).update(|open| Timed { outcome, ..open });
+        if outcome.is_empty_poll() {
+            let ([first, after], next) = (&self.empty_run, number.wrapping_add(1));
+            if after.replace(next) != number {
+                first.set(number);
+            }
+            let polls = next.wrapping_sub(first.get());
+            if polls > self.most_empty_polls.get() {
+                self.most_empty_polls.set(polls);
+                self.after_the_most.set(next);
+            }
         }
-        let last_end = self.last_end.replace(dispatch.ended);
-        dispatch.ended.wrapping_sub(last_end) >= self.trigger.get()
+    }
+
+    /// Returns whether to [`Self::examine`] the dispatch.
+    #[inline(always)]
+    pub fn finish(&self, ended: u64) -> bool {
+        let number = self.count.replace(self.count.get().wrapping_add(1));
+        self.place(number).update(|open| Timed { ended, ..open });
+        ended.wrapping_sub(self.last_end.replace(ended)) >= self.trigger.get()
     }
 
     /// Queues the latest dispatch, if it is at or just after a stall.
@@ -253,17 +242,16 @@ impl Recent {
         // The clock goes back if the thread moves to a CPU whose own is behind.
         let ticks = |from: u64, to: u64| to.saturating_sub(from);
         let is_idle = self.after_idle.get() == self.count.get();
-        let before = number
-            .checked_sub(1)
-            .filter(|_| !is_idle)
-            .map(|it| self.at(it));
-        let gap = before.map_or(0, |it| ticks(it.ended, latest.began));
+        let gap = match number == 0 || is_idle {
+            true => 0,
+            false => ticks(self.at(number - 1).ended, latest.began),
+        };
         let length = ticks(latest.began, latest.ended);
         let mut marks = Marks::empty();
         marks.set(Marks::LONG_GAP, gap > log.threshold);
         marks.set(Marks::LONG, length > log.threshold);
         if !marks.is_empty() {
-            if marks.contains(Marks::LONG_GAP) || latest.is_empty_poll() {
+            if marks.contains(Marks::LONG_GAP) || latest.outcome.is_empty_poll() {
                 let polls_on =
                     self.most_empty_polls.get() > 0 && self.after_the_most.get() < number;
                 marks.set(Marks::POLLS_ON, polls_on);
@@ -292,7 +280,7 @@ impl Recent {
                 sums::add(count, marks.contains(mark).into());
             };
             count(is_quiet, 0, Marks::LONG_GAP);
-            count(is_quiet && self.at(number).is_empty_poll(), 1, Marks::LONG);
+            count(is_quiet && self.at(number).outcome.is_empty_poll(), 1, Marks::LONG);
             return;
         }
         for earlier in self.queued.get().max(number.saturating_sub(CONTEXT as u64))..number {
@@ -304,15 +292,16 @@ impl Recent {
     }
 
     fn round_before(&self, number: u64) -> Marks {
-        let (node, oldest) = (
-            self.at(number).node(),
-            number.saturating_sub(RECENT as u64 - 1),
-        );
-        let mut earlier = (oldest..number).rev().map(|it| self.at(it));
-        match earlier.find(|it| !it.is_empty_poll() || it.node() == node) {
-            Some(found) if !found.is_empty_poll() => Marks::empty(),
-            _ => Marks::AFTER_AN_EMPTY_ROUND,
+        let (node, oldest) = (self.at(number).node, number.saturating_sub(RECENT as u64 - 1));
+        for earlier in (oldest..number).rev().map(|number| self.at(number)) {
+            if !earlier.outcome.is_empty_poll() {
+                return Marks::empty();
+            }
+            if earlier.node == node {
+                break;
+            }
         }
+        Marks::AFTER_AN_EMPTY_ROUND
     }
 }
 
@@ -323,7 +312,7 @@ mod tests {
     #[test]
     fn a_storm_is_counted_exactly_and_its_worst_stall_is_queued() {
         let (log, recent) = (StallLog::new(100).unwrap(), Recent::default());
-        recent.load(Some(&log));
+        recent.change_queue(Some(log.id), 0);
         let mut random = fastrand::Rng::with_seed(1);
         let (mut now, mut truth, mut seen, mut longest) = (0, [0; 2], [0; 2], 0);
         for number in 1..=300_000 {
@@ -334,26 +323,22 @@ mod tests {
             truth[0] += u64::from(gap > 100 && number > 1);
             truth[1] += u64::from(length > 100);
             now += gap + length;
-            let dispatch = Timed {
-                began: now - length,
-                ended: now,
-                node: random.u32(..3),
-                packets: random.u32(..2),
-            };
-            if recent.add(dispatch) {
+            recent.begin(random.u32(..3), now - length);
+            recent.set_outcome(Outcome::of(random.u32(..2)));
+            if recent.finish(now) {
                 recent.examine(&log);
             }
             if number % 100_000 == 0 {
-                log.drain(|it| {
-                    seen[0] += u64::from(it.marks.contains(Marks::LONG_GAP));
-                    seen[1] += u64::from(it.marks.contains(Marks::LONG));
-                    longest = longest.max(it.dispatch.ended - it.dispatch.began);
+                log.drain(|queued| {
+                    seen[0] += u64::from(queued.marks.contains(Marks::LONG_GAP));
+                    seen[1] += u64::from(queued.marks.contains(Marks::LONG));
+                    longest = longest.max(queued.dispatch.ended - queued.dispatch.began);
                 });
             }
         }
         let [busy, quiet] = log.unqueued();
         assert!(busy[0].min(quiet[1]) > 1000);
-        assert_eq!([0, 1].map(|it| seen[it] + busy[it] + quiet[it]), truth);
+        assert_eq!([0, 1].map(|kind| seen[kind] + busy[kind] + quiet[kind]), truth);
         assert_eq!(longest, 5000);
     }
 }

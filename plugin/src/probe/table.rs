@@ -32,7 +32,7 @@ pub(super) struct Log {
 
 #[derive(Debug)]
 pub(crate) struct NodeStatsTable {
-    pub layout: Arc<Layout>,
+    pub layout: Layout,
     pub(super) calibration: Arc<Calibration>,
     pub(super) log: CachePadded<Log>,
     /// The number of nodes that it has room for. One more slot follows theirs: the scratch slot,
@@ -40,41 +40,27 @@ pub(crate) struct NodeStatsTable {
     pub capacity: u32,
     words: Words,
     slots: Slots,
-    /// One for each slot, if every dispatch is to enter the library.
-    proxies: Option<Slots>,
 }
 
 impl NodeStatsTable {
-    pub fn new(
-        layout: Arc<Layout>,
-        calibration: Arc<Calibration>,
+    /// What each node's slot takes, whatever is measured.
+    pub const SLOT_BYTES: usize = size_of::<Slot>();
+
+    /// `calibration` is that of an earlier table, if it still holds.
+    pub(super) fn new(
+        layout: Layout,
+        calibration: Option<Arc<Calibration>>,
         capacity: u32,
     ) -> io::Result<Self> {
         let slots = capacity as usize + 1;
         Ok(Self {
             words: Words::zeroed((slots * layout.words).max(1))?,
             slots: Slots::new(slots)?,
-            proxies: None,
+            calibration: calibration.unwrap_or_else(|| Calibration::new(&layout).into()),
             layout,
-            calibration,
             log: CachePadded::default(),
             capacity,
         })
-    }
-
-    pub fn with_proxies(mut self) -> io::Result<Self> {
-        let proxies = Slots::new(self.capacity as usize + 1)?;
-        for node in 0..self.capacity {
-            proxies[node as usize].make_proxy(self.slot(node), node);
-        }
-        self.proxies = Some(proxies);
-        Ok(self)
-    }
-
-    /// The slot for the inline path. Only the thread that attached is traced.
-    pub(super) fn entry(&self, node: u32, is_owner: bool) -> &Slot {
-        let proxies = self.proxies.as_ref().filter(|_| is_owner);
-        &proxies.unwrap_or(&self.slots)[node as usize]
     }
 
     pub(super) fn slot(&self, node: u32) -> &Slot {

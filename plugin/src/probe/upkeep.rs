@@ -6,6 +6,7 @@ use super::calibration::{Trial, Trials};
 use super::config::WorkerConfig;
 use super::empty::{Form, measure_nothing};
 use super::hook::Hook;
+use super::rotation::Rotation;
 use super::sampler::{LARGEST_ALLOWANCE, Sampler, between};
 use super::slot::{SampleKind, UNDECIDED};
 use super::{gaps, measure, sums};
@@ -61,7 +62,7 @@ impl Upkeep {
     /// The meter has been given this config.
     pub fn restart(&mut self, config: &WorkerConfig) {
         let now = ticks();
-        if let Some(sampling) = config.sampling {
+        if let Some(sampling) = config.needs.sampling {
             self.sampler = Sampler::new(sampling, config.ticks_per_second, now);
         }
         (self.untimed_samples, self.last_timing) = (0, now);
@@ -72,7 +73,7 @@ impl Upkeep {
     /// Returns whether it should try again. If not, the dispatch goes unmeasured.
     pub fn prepare(&mut self, hook: &Hook, config: &WorkerConfig, node: u32) -> bool {
         let (meter, slot, now) = (&hook.meter, config.table.slot(node), ticks());
-        if config.sampling.is_none() {
+        if config.needs.sampling.is_none() {
             slot.key.store(UNDECIDED, Relaxed);
             slot.countdown.store(LARGEST_ALLOWANCE, Relaxed);
             return false;
@@ -102,7 +103,7 @@ impl Upkeep {
         }
 
         // A turn disturbs the caches, so it comes just after a sample and not just before one.
-        let next_turn = config.rotation.as_ref().and_then(|r| r.next_turn());
+        let next_turn = config.rotation().and_then(Rotation::next_turn);
         self.is_turn_due |= is_due && next_turn.is_some_and(|turn| turn <= now);
         if is_late {
             self.sampler.wake_quiet_nodes(&config.table, now);
@@ -136,7 +137,7 @@ impl Upkeep {
         if may_time && self.untimed_samples >= SAMPLES_A_TIMING {
             // A sample after skipped dispatches runs cold, as this one does. Where none is skipped
             // the routine stays warm, and a cold one would overstate its cost several times.
-            if config.sampling == Some(Sampling::Every(1)) {
+            if config.needs.sampling == Some(Sampling::Every(1)) {
                 measure_nothing(hook, self.form);
             }
             let time = || Some(measure_nothing(hook, self.form)?.0 as f64 + unseen);
@@ -174,7 +175,7 @@ impl Upkeep {
             (self.untimed_samples, self.last_timing) = (0, now);
         }
         let deadline = now + period.clamp(shortest, 12 * shortest);
-        let next_turn = config.rotation.as_ref().and_then(|r| r.next_turn());
+        let next_turn = config.rotation().and_then(Rotation::next_turn);
         let next_turn = next_turn.filter(|_| !self.is_turn_due).unwrap_or(u64::MAX);
         hook.meter.deadline.set(deadline.min(next_turn));
     }
@@ -182,7 +183,7 @@ impl Upkeep {
     /// Turns the rotation and calibrates, as far as either is due. No dispatch is open.
     pub fn between_dispatches(&mut self, hook: &Hook, config: &WorkerConfig) {
         let started = ticks();
-        if let Some(rotation) = &config.rotation {
+        if let Some(rotation) = config.rotation() {
             let is_turning = self.is_turn_due && !self.needs_calibration(hook, config);
             if is_turning {
                 rotation.turn(&mut self.random);
@@ -204,16 +205,16 @@ impl Upkeep {
         self.ask_for_time(hook, config);
     }
 
-    /// With a limit of 0, the next dispatch comes to [`Self::between_dispatches`] first.
+    /// If there is work for [`Self::between_dispatches`], has the next dispatch go there first.
     pub fn ask_for_time(&self, hook: &Hook, config: &WorkerConfig) {
         if self.is_turn_due || self.needs_calibration(hook, config) {
-            hook.signals.limit.store(0, Relaxed);
+            hook.signals.divert();
         }
     }
 
     fn needs_calibration(&self, hook: &Hook, config: &WorkerConfig) -> bool {
         let is_final = || config.table.calibration.is_final(hook.meter.kind.get());
-        config.sampling.is_some() && self.failed_trials < ATTEMPTS && !is_final()
+        config.needs.sampling.is_some() && self.failed_trials < ATTEMPTS && !is_final()
     }
 
     fn calibrate(&mut self, hook: &Hook, config: &WorkerConfig) {

@@ -1,9 +1,11 @@
 //! How long a worker has waited for a CPU, by the scheduler's own account.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::source::Events;
 use crate::machine;
-use crate::sys::thread::lock;
+use crate::probe::Needs;
 
 /// The nanoseconds for which a thread of this process was ready to run, but did not.
 /// None if the kernel does not keep them.
@@ -12,37 +14,36 @@ pub(super) fn waited(tid: i32) -> Option<u64> {
     times.split_whitespace().nth(1)?.parse().ok()
 }
 
-/// A worker's waits during one stay in a run. Reading them takes system calls.
-#[derive(Clone)]
-pub(crate) struct Preemption(Arc<Mutex<Waits>>);
-
-struct Waits {
-    /// None once the worker has left, or the run has ended.
-    tid: Option<i32>,
-    first: u64,
-    last: u64,
+/// One row's waits. Reading them takes system calls.
+#[derive(Clone, Default)]
+pub(super) struct Preemption {
+    /// None until they are first counted.
+    nanoseconds: Option<Arc<AtomicU64>>,
+    /// While they are: the thread, and what it had waited at the last look.
+    thread: Option<(i32, Arc<AtomicU64>)>,
 }
 
 impl Preemption {
-    pub(super) fn since(tid: i32, first: u64) -> Self {
-        let (tid, last) = (Some(tid), first);
-        Self(Arc::new(Waits { tid, first, last }.into()))
+    /// Counts from this total on, unless it counts already.
+    pub fn start(&mut self, tid: i32, waited: u64) {
+        self.nanoseconds.get_or_insert_default();
+        (self.thread).get_or_insert_with(|| (tid, Arc::new(waited.into())));
     }
 
-    pub(super) fn seconds(&self) -> f64 {
-        let mut waits = lock(&self.0);
-        waits.last = waits.tid.and_then(waited).unwrap_or(waits.last);
-        waits.last.saturating_sub(waits.first) as f64 / 1e9
+    /// Dropping the result takes the last look.
+    pub fn stop(&mut self) -> Option<Events> {
+        let last = self.clone();
+        self.thread.take()?;
+        Some(Events::new(Needs::default(), move || _ = last.seconds()))
     }
 
-    pub(super) fn close(&self) {
-        self.seconds();
-        lock(&self.0).tid = None;
-    }
-
-    /// Its total, if that is final. This does not wait.
-    pub(super) fn final_seconds(&self) -> Option<f64> {
-        let is_closed = self.0.try_lock().is_ok_and(|waits| waits.tid.is_none());
-        is_closed.then(|| self.seconds())
+    pub fn seconds(&self) -> Option<f64> {
+        let total = self.nanoseconds.as_ref()?;
+        if let Some((tid, last)) = &self.thread
+            && let Some(now) = waited(*tid)
+        {
+            total.fetch_add(now.saturating_sub(last.fetch_max(now, Relaxed)), Relaxed);
+        }
+        Some(total.load(Relaxed) as f64 / 1e9)
     }
 }

@@ -97,6 +97,9 @@ pub struct Instance {
     pub index: Option<u32>,
     /// Whether it is a worker or a sum of workers.
     pub is_worker: bool,
+    /// Whether it is a thread that makes no dispatches, so that its work cannot be told from waiting.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_no_hook: bool,
     /// Which of the header's plans it follows.
     pub plan: usize,
     /// How long it took part.

@@ -5,7 +5,7 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crossbeam::queue::SegQueue;
@@ -168,6 +168,28 @@ impl Unique {
 
     pub fn address(&self) -> usize {
         self.address
+    }
+
+    /// # Safety
+    /// The four aligned bytes at `offset` lie in this memory, and are only used as an atomic.
+    pub unsafe fn word_at(&self, offset: usize) -> SharedWord {
+        SharedWord(Self {
+            address: self.address + offset,
+            ..self.clone()
+        })
+    }
+}
+
+/// One word of a [`Unique`], for any thread.
+#[derive(Clone)]
+pub(crate) struct SharedWord(Unique);
+
+impl std::ops::Deref for SharedWord {
+    type Target = AtomicU32;
+
+    fn deref(&self) -> &AtomicU32 {
+        // SAFETY: its maker vouched for the word, whose address is never unmapped.
+        unsafe { &*std::ptr::with_exposed_provenance(self.0.address) }
     }
 }
 

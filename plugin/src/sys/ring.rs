@@ -83,9 +83,12 @@ impl Ring {
     }
 
     /// The bytes that the kernel has written so far.
-    #[inline(always)]
     pub fn head(&self) -> u64 {
-        self.word(offset_of!(Layout, data_head)).load(Acquire)
+        self.head_word().load(Acquire)
+    }
+
+    pub fn head_word(&self) -> &AtomicU64 {
+        self.word(offset_of!(Layout, data_head))
     }
 
     fn data(&self, place: u64) -> u64 {

@@ -37,6 +37,12 @@ pub(crate) fn id() -> i32 {
     unsafe { libc::syscall(libc::SYS_gettid) as i32 }
 }
 
+/// Whether this process has a thread of this id.
+pub(crate) fn exists(tid: i32) -> bool {
+    // SAFETY: it takes no pointer, and signal 0 is never sent.
+    tid > 0 && unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), tid, 0) } == 0
+}
+
 /// Tells live threads apart without a system call.
 pub(crate) fn token() -> usize {
     // SAFETY: it takes no pointer.

@@ -1,11 +1,14 @@
 //! The host's nodes and workers, and the library's own threads, which keep clear of them.
 
 mod nodes;
+mod place;
 mod services;
 
 use crate::error::{Code, Error};
+use crate::probe::CurrentSpan;
 
 pub(crate) use nodes::{NameList, NodeNames};
+pub(crate) use place::place_of;
 pub(crate) use services::Services;
 
 /// The most nodes.
@@ -15,8 +18,8 @@ pub const MAX_WORKERS: usize = 1024;
 /// The longest name of a node or a worker, in bytes.
 pub const MAX_NAME: usize = 255;
 
-/// Who an attached worker is.
-#[derive(Clone, Debug)]
+/// Who a worker is.
+#[derive(Clone)]
 pub(crate) struct WorkerInfo {
     /// New for each attach.
     pub id: u64,
@@ -25,7 +28,10 @@ pub(crate) struct WorkerInfo {
     pub index: u32,
     /// Whether the host gave that, and so tells its workers apart by it.
     pub has_own_index: bool,
+    /// Whether another thread has made it a worker, so that it may never call the hook.
+    pub was_added: bool,
     pub tid: i32,
+    pub current_span: CurrentSpan,
 }
 
 /// `of` is `node` or `worker`.

@@ -24,7 +24,7 @@ pub(super) fn about(proven: &Proven, machine: &Machine) -> Vec<String> {
             ""
         };
         notes.push(format!(
-            "Each {USER_READ} takes {} ns here{cause}, so the default is `budget 1`.",
+            "Each {USER_READ} takes {} ns here{cause}, so a budget allows few samples.",
             time.as_nanos()
         ));
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::bundle::Kind;
+use crate::bundle::{Bundle, Kind};
 use crate::snapshot::Sampling;
 
 /// What a run counts.
@@ -13,9 +13,6 @@ pub enum Subject {
     Bundle(String),
     /// These events, with commas between them.
     Events(String),
-    /// Not counts, but the addresses at which this event happens, so many a second.
-    #[doc(hidden)]
-    Profile(String, u32),
 }
 
 /// The options of `perfmon start`.
@@ -37,26 +34,7 @@ pub struct Start {
 }
 
 impl Start {
-    /// For nodes, with no other option.
-    pub(crate) fn of(subject: Subject) -> Self {
-        Self {
-            subject,
-            kind: Some(Kind::Node),
-            sampling: None,
-            duration: None,
-            includes_kernel: false,
-            keeps_batch_sizes: false,
-        }
-    }
-
-    pub(crate) fn is_profile(&self) -> bool {
-        matches!(self.subject, Subject::Profile(..))
-    }
-
-    pub(crate) fn profile_rate(&self) -> u32 {
-        match self.subject {
-            Subject::Profile(_, rate) => rate,
-            _ => 0,
-        }
+    pub(crate) fn kind_for(&self, bundle: &Bundle) -> Kind {
+        self.kind.unwrap_or(bundle.types[0])
     }
 }

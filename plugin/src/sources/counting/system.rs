@@ -15,12 +15,12 @@ use crate::sys::thread::lock;
 pub(crate) struct SystemRow {
     name: String,
     core: usize,
-    /// The groups to open for it.
-    openings: Vec<Opening>,
+    /// Each on one CPU or box.
+    groups: Vec<SystemGroup>,
     totals: Mutex<Totals>,
 }
 
-struct Opening {
+struct SystemGroup {
     group: usize,
     /// Its index among the machine's.
     device: Option<usize>,
@@ -28,19 +28,19 @@ struct Opening {
 }
 
 pub(super) fn rows(setup: &Setup) -> Vec<SystemRow> {
-    let machine = &setup.machine;
+    let machine = &setup.cores.machine;
     let mut rows = BTreeMap::new();
-    for (index, core) in setup.cores.iter().enumerate() {
-        let encoder = setup.encoder(core);
+    for (index, core) in setup.cores.kinds.iter().enumerate() {
+        let encoder = setup.cores.encoder(core);
         let is_own =
-            |&cpu: &u32| !setup.is_hybrid || (encoder.cpu.pmu.iter()).all(|pmu| pmu.serves(cpu));
+            |&cpu: &u32| !setup.cores.is_hybrid || (encoder.cpu.pmu.iter()).all(|pmu| pmu.serves(cpu));
         let own_cpus: Vec<_> = machine
             .processors
             .iter()
             .map(|p| p.number)
             .filter(is_own)
             .collect();
-        let mut place = |cpu: u32, box_number: u32, opening: Option<Opening>| {
+        let mut place = |cpu: u32, box_number: u32, group: Option<SystemGroup>| {
             let socket = machine
                 .processor(cpu)
                 .map_or(0, |processor| processor.socket);
@@ -56,10 +56,10 @@ pub(super) fn rows(setup: &Setup) -> Vec<SystemRow> {
             let row = rows.entry((order, index)).or_insert_with(|| SystemRow {
                 name,
                 core: index,
-                openings: Vec::new(),
+                groups: Vec::new(),
                 totals: Mutex::default(),
             });
-            row.openings.extend(opening);
+            row.groups.extend(group);
         };
         // The rows keep their places when their events are missing.
         if setup.bundle.rows == Rows::Cpu && core.proven.plan.groups.is_empty() {
@@ -84,7 +84,7 @@ pub(super) fn rows(setup: &Setup) -> Vec<SystemRow> {
                     .iter()
                     .position(|known| Some(known) == device);
                 for &cpu in cpus {
-                    place(cpu, box_number, Some(Opening { group, device, cpu }));
+                    place(cpu, box_number, Some(SystemGroup { group, device, cpu }));
                 }
             }
         }
@@ -94,23 +94,23 @@ pub(super) fn rows(setup: &Setup) -> Vec<SystemRow> {
 
 impl SystemRow {
     pub fn descriptors(&self, setup: &Setup) -> usize {
-        let groups = &setup.cores[self.core].proven.plan.groups;
-        self.openings
+        let groups = &setup.cores.kinds[self.core].proven.plan.groups;
+        self.groups
             .iter()
-            .map(|opening| groups[opening.group].len())
+            .map(|own| groups[own.group].len())
             .sum()
     }
 
     pub fn open(&self, setup: &Setup) -> Result<(), Failure> {
-        let core = &setup.cores[self.core];
+        let core = &setup.cores.kinds[self.core];
         let plan = &core.proven.plan;
         let mut units = BTreeMap::new();
-        for &Opening { group, device, cpu } in &self.openings {
+        for &SystemGroup { group, device, cpu } in &self.groups {
             let next = units.len() as u32;
             let unit = *units.entry((device, cpu)).or_insert(next);
-            let device = device.map(|device| &setup.machine.devices[device]);
+            let device = device.map(|device| &setup.cores.machine.devices[device]);
             let opened =
-                setup
+                setup.cores
                     .encoder(core)
                     .open(plan.events_of(group), device, Target::Cpu(cpu), false)?;
             lock(&self.totals).add(opened, group, unit);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::machine;
+use crate::machine::maps;
 
 const MOST_MADE: usize = 256;
 /// Another thread may have put something else there since, so an older record is not used.
@@ -32,9 +32,9 @@ impl Made {
 
     pub fn find(&self, time: u64, address: u64) -> Option<Arc<str>> {
         let lately = time.saturating_sub(LONGEST_NANOSECONDS)..=time;
-        let mut made = self.0.iter().filter(|it| lately.contains(&it.0));
-        made.find(|it| it.1.contains(&address))
-            .map(|it| it.2.clone())
+        let mut made = self.0.iter().filter(|(made, ..)| lately.contains(made));
+        made.find(|(_, range, _)| range.contains(&address))
+            .map(|(.., name)| name.clone())
     }
 }
 
@@ -49,18 +49,11 @@ pub(super) struct Mappings {
 impl Mappings {
     pub fn find(&mut self, address: u64) -> Option<Arc<str>> {
         if self.read.is_none_or(|read| read.elapsed() > REST) {
-            let text = machine::read("/proc/self/maps").unwrap_or_default();
-            self.all = text.lines().filter_map(parse).collect();
+            let all = maps::own().into_iter().flatten();
+            self.all = all.map(|mapping| (mapping.range, shown(&mapping.name))).collect();
             self.read = Some(Instant::now());
         }
-        let (range, name) = (self.all).get(self.all.partition_point(|it| it.0.end <= address))?;
+        let (range, name) = (self.all).get(self.all.partition_point(|(range, _)| range.end <= address))?;
         range.contains(&address).then(|| name.clone())
     }
-}
-
-fn parse(line: &str) -> Option<(Range<u64>, Arc<str>)> {
-    let mut fields = line.splitn(6, ' ');
-    let (start, end) = fields.next()?.split_once('-')?;
-    let [start, end] = [start, end].map(|hex| u64::from_str_radix(hex, 16).ok());
-    Some((start?..end?, shown(fields.nth(4).unwrap_or("").trim())))
 }

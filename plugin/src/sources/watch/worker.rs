@@ -10,7 +10,7 @@ use super::store::Store;
 use super::timeline::{Evidence, Span, Timeline};
 use crate::counters::{ThreadTrace, Traced};
 use crate::probe::{CONTEXT, Marks, Queued, StallLog};
-use crate::run::modules::Modules;
+use crate::sources::modules::Modules;
 use crate::snapshot::stalls::{Cause, Code, Dispatch, KernelEvent, Stall};
 use crate::workers::WorkerInfo;
 
@@ -174,7 +174,7 @@ impl WatchedWorker {
             }
             _ => false,
         };
-        is_idle && (is_gap || dispatch.is_empty_poll())
+        is_idle && (is_gap || dispatch.outcome.is_empty_poll())
     }
 
     /// The dispatch in hand, or the gap before it.
@@ -205,8 +205,8 @@ impl WatchedWorker {
 
         let name = |node: u32| with.names.get(node as usize).cloned().unwrap_or("?".into());
         let shown = |Queued { dispatch: it, .. }: &Queued| Dispatch {
-            node: name(it.node()),
-            packets: it.packets,
+            node: name(it.node),
+            packets: it.outcome.packets(),
             start: since_start(clocks.raw_of(it.began)),
             microseconds: microseconds(
                 clocks
@@ -224,8 +224,8 @@ impl WatchedWorker {
             time: humantime::format_rfc3339_micros(wall).to_string(),
             unix_microseconds,
             dispatches_before: number,
-            node: (!is_gap).then(|| name(dispatch.node())),
-            packets: (!is_gap).then_some(dispatch.packets),
+            node: (!is_gap).then(|| name(dispatch.node)),
+            packets: (!is_gap).then_some(dispatch.outcome.packets()),
             microseconds: since_start(time.end),
             cause: evidence.cause,
             before: self.near(-context..0).map(shown).collect(),
@@ -248,7 +248,9 @@ impl WatchedWorker {
 
 impl Examination<'_> {
     fn code(&mut self, span: &Span) -> Option<Code> {
-        (span.code != 0).then_some(())?;
+        if span.code == 0 {
+            return None;
+        }
         if !std::mem::replace(&mut self.has_fresh_modules, true) {
             self.modules.refresh();
         }

@@ -18,10 +18,12 @@ use crate::counters::TracePlan;
 use crate::error::{Code, Error};
 use crate::machine::Machine;
 use crate::memory::{self, Reservation, Size};
-use crate::probe::StallLog;
+use crate::probe::{Needs, StallLog};
+use crate::run::{Collector, Events, Source, View};
 use crate::snapshot::stalls::{Cause, Stall, Stalls};
 use crate::sys::thread::lock;
-use crate::workers::{NameList, WorkerInfo};
+use crate::text::some_of;
+use crate::workers::{NameList, Services, WorkerInfo};
 use clocks::Clocks;
 use mappings::Mappings;
 use store::Store;
@@ -50,6 +52,8 @@ pub(crate) struct Selection {
 pub(crate) struct Watch {
     /// The threshold, in microseconds.
     pub over: u32,
+    machine: Arc<Machine>,
+    names: Box<dyn Fn() -> NameList + Send + Sync>,
     plan: TracePlan,
     first: Clocks,
     is_on: AtomicBool,
@@ -68,63 +72,91 @@ struct Kept {
     modules: Modules,
 }
 
+impl Source for Watch {
+    fn name(&self) -> &str {
+        "watch"
+    }
+
+    fn describe(&self) -> String {
+        format!("on for stalls over {} µs", self.over)
+    }
+
+    fn memory(&self, workers: usize, _nodes: usize) -> usize {
+        workers * WORKER_BYTES + workers.min(4) * STORE_BYTES
+    }
+
+    fn collector(self: Arc<Self>, _core: usize) -> Option<Arc<dyn Collector>> {
+        Some(Arc::new(Tracing(self)))
+    }
+
+    fn reads_counts(&self) -> bool {
+        false
+    }
+
+    /// Tells its thread to end.
+    fn stop(&self) {
+        self.is_on.store(false, Relaxed);
+    }
+}
+
+/// Hands a worker to the watch's thread, whose store keeps all that comes of it.
+struct Tracing(Arc<Watch>);
+
+impl Collector for Tracing {
+    fn descriptors(&self) -> Option<usize> {
+        Some(self.0.plan.descriptors())
+    }
+
+    fn open(self: Arc<Self>, worker: &WorkerInfo, needed: usize) -> Result<Events, Error> {
+        let Self(watch) = &*self;
+        let threshold = f64::from(watch.over) * crate::clock::ticks_per_second() / 1e6;
+        let log = memory::leaving_some(|| StallLog::new(threshold as u64)).map_err(|error| {
+            let remedy = "free some memory, or raise `ulimit -v` or `ulimit -l`";
+            Error::new(Code::Limit, format!("cannot map its queue: {error}; {remedy}"))
+        })?;
+        let trace = watch.plan.open(worker.tid);
+        let trace = trace.map_err(|failure| failure.explain(needed, &watch.machine))?;
+        let (log, mut newcomers) = (Arc::new(log), lock(&watch.newcomers));
+        // Otherwise its thread has ended, and would never close these.
+        if watch.is_on.load(Relaxed) {
+            newcomers.push(WatchedWorker::new(worker.clone(), log.clone(), trace));
+        }
+        let needs = Needs {
+            stalls: Some(log.clone()),
+            ..Needs::default()
+        };
+        Ok(Events::new(needs, move || log.close()))
+    }
+}
+
 impl Watch {
-    pub fn new(over: u32) -> Self {
-        Self {
+    /// Starts its thread. `names` gives the nodes that are registered at any moment.
+    pub fn start(
+        over: u32,
+        machine: Arc<Machine>,
+        services: &Services,
+        names: impl Fn() -> NameList + Send + Sync + 'static,
+    ) -> Result<Arc<Self>, Error> {
+        let watch = Arc::new(Self {
             over,
+            machine,
+            names: Box::new(names),
             plan: TracePlan::find(),
             first: Clocks::now(),
             is_on: AtomicBool::new(true),
             newcomers: Mutex::default(),
             kept: Mutex::default(),
-        }
+        });
+        let own = watch.clone();
+        services.spawn("perfmon-watch", move || own.run())?;
+        Ok(watch)
     }
 
-    /// The most memory that a watch of so many workers takes.
-    pub fn bytes(workers: usize) -> usize {
-        workers * WORKER_BYTES + workers.min(4) * STORE_BYTES
-    }
-
-    /// For each worker.
-    pub fn descriptors(&self) -> usize {
-        self.plan.descriptors()
-    }
-
-    /// Begins to trace a worker, until the log is closed. `needed` is as for an opening.
-    pub(super) fn open(
-        &self,
-        worker: &WorkerInfo,
-        needed: usize,
-        machine: &Machine,
-    ) -> Result<Arc<StallLog>, Error> {
-        let threshold = f64::from(self.over) * crate::clock::ticks_per_second() / 1e6;
-        let log = memory::leaving_some(|| StallLog::new(threshold as u64)).map_err(|error| {
-            let remedy = "free some memory, or raise `ulimit -v` or `ulimit -l`";
-            Error::new(
-                Code::Limit,
-                format!("cannot map its queue: {error}; {remedy}"),
-            )
-        })?;
-        let trace = (self.plan.open(worker.tid)).map_err(|it| it.explain(needed, machine))?;
-        let (log, mut newcomers) = (Arc::new(log), lock(&self.newcomers));
-        // Its thread has ended, and would never close these.
-        if self.is_on.load(Relaxed) {
-            newcomers.push(WatchedWorker::new(worker.clone(), log.clone(), trace));
-        }
-        Ok(log)
-    }
-
-    /// Tells its thread to end.
-    pub fn stop(&self) {
-        self.is_on.store(false, Relaxed);
-    }
-
-    /// The work of its thread, until it is stopped.
-    pub fn run(&self, names: impl Fn() -> NameList) {
+    fn run(&self) {
         loop {
             let is_on = self.is_on.load(Relaxed);
             let mut kept = lock(&self.kept);
-            let fill = self.collect(&mut kept, &names, !is_on);
+            let fill = self.collect(&mut kept, !is_on);
             let mut finished = std::mem::take(&mut kept.finished);
             if !is_on {
                 finished.append(&mut kept.workers);
@@ -140,16 +172,16 @@ impl Watch {
     }
 
     /// Returns how full the fullest queue or ring was.
-    fn collect(&self, kept: &mut Kept, names: &impl Fn() -> NameList, takes_all: bool) -> f64 {
+    fn collect(&self, kept: &mut Kept, takes_all: bool) -> f64 {
         kept.workers.append(&mut lock(&self.newcomers));
-        let has_left = |it: &mut WatchedWorker| it.log.is_closed();
+        let has_left = |worker: &mut WatchedWorker| worker.log.is_closed();
         let mut left: Vec<_> = kept.workers.extract_if(.., has_left).collect();
         let all = kept.workers.iter_mut().chain(&mut left);
         let fill = all.map(WatchedWorker::drain).fold(0.0, f64::max);
         let mut with = Examination {
             clocks: self.first.later(),
             threshold: 1000 * u64::from(self.over),
-            names: &names(),
+            names: &(self.names)(),
             store: &mut kept.store,
             mappings: &mut kept.mappings,
             modules: &mut kept.modules,
@@ -164,20 +196,20 @@ impl Watch {
     /// All that it has seen up to this moment.
     pub fn read(
         &self,
+        view: &View,
         selection: Selection,
-        names: impl Fn() -> NameList,
         memory: &Reservation,
     ) -> Result<Stalls, Error> {
         let mut kept = lock(&self.kept);
-        self.collect(&mut kept, &names, true);
+        self.collect(&mut kept, true);
         memory.take(SUM_SIZE * kept.store.sums() + Size::block(1 << 19))?;
         let (mut answer, stalls) = kept.store.read();
         drop(kept);
         let listed = stalls.iter().zip(store::other_workers(&stalls));
-        let listed: Vec<_> = listed.filter(|it| it.0.number > selection.after).collect();
+        let listed: Vec<_> = listed.filter(|(stall, _)| stall.number > selection.after).collect();
         let listed = &listed[selection
             .last
-            .map_or(0, |it| listed.len().saturating_sub(it))..];
+            .map_or(0, |last| listed.len().saturating_sub(last))..];
         memory.take(STALL_SIZE * listed.len())?;
         answer.stalls = Vec::from_iter(listed.iter().map(|&(stall, other_workers)| Stall {
             other_workers,
@@ -190,6 +222,13 @@ impl Watch {
             _ => self.plan.descriptors() == 0,
         }));
         answer.notes.extend(self.plan.note.clone());
+        (answer.watch, answer.is_on) = (view.id, view.final_rate.is_none());
+        answer.seconds = view.seconds;
+        let problems = view.rows.iter().filter_map(|row| Some((&row.past.name, row.problem.as_ref()?)));
+        let problems = Vec::from_iter(problems.map(|(name, problem)| format!("{name} ({problem})")));
+        if !problems.is_empty() {
+            answer.notes.push(format!("Not watched: {}.", some_of(problems)));
+        }
         Ok(answer)
     }
 }

@@ -1,0 +1,91 @@
+//! Runs that the host and its clients share. Each stays on while any of them wants it.
+
+use std::any::TypeId;
+use std::sync::Arc;
+
+use super::Controller;
+use super::state::{Caller, Owner, State};
+use crate::error::Error;
+use crate::run::{Events, Run, Source, View, downcast};
+use crate::sys::thread::lock;
+use crate::text::some_of;
+
+impl Controller {
+    /// Has the caller want the one run of an `S`, and returns its source. One that is on already is
+    /// replaced if it does not `fit`, unless the caller is a client and others want it.
+    pub fn share<S: Source>(
+        self: &Arc<Self>,
+        caller: &Caller,
+        fits: impl FnOnce(&S) -> bool,
+        make: impl FnOnce() -> Result<Arc<S>, Error>,
+    ) -> Result<Arc<S>, Error> {
+        let (mut turn, state, kind) = (lock(&self.turn), self.state(), TypeId::of::<S>());
+        let user = state.owner_for(caller)?;
+        let may_replace = user == Owner::Host || state.users(kind).all(|(other, _)| other == user);
+        let running = state.runs.get(&Owner::Shared(kind)).filter(|run| run.is_running());
+        let running = running.and_then(|run| downcast::<S>(&run.source));
+        drop(state);
+        let source = match running {
+            Some(running) if !may_replace || fits(&running) => running,
+            _ => {
+                let source = make()?;
+                let run = Run::new(source.clone(), String::new(), None);
+                let launched = self.launch(&mut turn, Owner::Shared(kind), run);
+                self.finish(&mut turn, Vec::new());
+                launched.map(|()| source)?
+            }
+        };
+        let name = if user == Owner::Host { "the host" } else { &caller.name };
+        self.state().users.insert((kind, user), name.into());
+        Ok(source)
+    }
+
+    /// The caller no longer wants the run of an `S`. Returns false if that was not on.
+    pub fn unshare<S: Source>(self: &Arc<Self>, caller: &Caller) -> Result<bool, Error> {
+        let (mut turn, mut state, kind) = (lock(&self.turn), self.state(), TypeId::of::<S>());
+        let user = state.owner_for(caller)?;
+        let was_on = state.users(kind).next().is_some();
+        let (ended, _dropped) = state.remove_user(kind, user);
+        drop(state);
+        self.finish(&mut turn, ended);
+        Ok(was_on)
+    }
+
+    /// The run of an `S`, if it is on or the host has ended it.
+    pub fn shared_view<S: Source>(&self) -> Option<(Arc<S>, View)> {
+        let state = self.state();
+        let run = state.runs.get(&Owner::Shared(TypeId::of::<S>()))?;
+        Some((downcast(&run.source)?, run.view(&state.names.list)))
+    }
+
+    /// The source of each shared run that is on, and who wants it.
+    pub fn shared_runs(&self) -> Vec<(Arc<dyn Source>, String)> {
+        let state = self.state();
+        let running = state.runs.iter().filter(|(_, run)| run.is_running());
+        Vec::from_iter(running.filter_map(|(owner, run)| match owner {
+            Owner::Shared(kind) => {
+                let names = state.users(*kind).map(|(_, name)| name);
+                Some((run.source.clone(), some_of(names)))
+            }
+            Owner::Host | Owner::Client(_) => None,
+        }))
+    }
+}
+
+impl State {
+    fn users(&self, kind: TypeId) -> impl Iterator<Item = (Owner, &String)> {
+        let users = self.users.iter().filter(move |((own, _), _)| *own == kind);
+        users.map(|(&(_, user), name)| (user, name))
+    }
+
+    /// Ends the run if nobody else wants it. The host can still read one that it has ended itself.
+    /// The results are for the caller to drop without the lock.
+    pub(super) fn remove_user(&mut self, kind: TypeId, user: Owner) -> (Vec<Events>, Option<Run>) {
+        if self.users.remove(&(kind, user)).is_none() || self.users(kind).next().is_some() {
+            return (Vec::new(), None);
+        }
+        let ended = self.runs.get_mut(&Owner::Shared(kind)).map(Run::end);
+        let dropped = (user != Owner::Host).then(|| self.runs.remove(&Owner::Shared(kind)));
+        (ended.unwrap_or_default(), dropped.flatten())
+    }
+}
