@@ -100,11 +100,14 @@ fn listed_events_are_counted_for_each_packet() {
     }
 }
 
+/// The boxes start and stop one after another, and each one's count is scaled to the run's length.
+/// So the share is exact however short the run is, if the rates leave no count small.
 #[test]
 fn an_uncore_metric_sums_its_boxes_and_sockets() {
     let machine = Machine::new(Cpu::SapphireRapids).sockets(2);
-    let machine = machine.rate("uncore_cha_0", None, (0x0150, 0), 3e8);
-    let machine = machine.rate("uncore_cha_1", None, (0x0150, 0), 1e8);
+    let machine = machine.rate("uncore_cha_0", Some(0), (0x0150, 0), 3e12);
+    let machine = machine.rate("uncore_cha_0", Some(1), (0x0150, 0), 5e12);
+    let machine = machine.rate("uncore_cha_1", None, (0x0150, 0), 1e12);
     let mut host = machine.host();
     let metrics = json!([
         {"EventName": "READS", "EventCode": "0x50", "UMask": "1", "Unit": "CHA"},
@@ -112,13 +115,10 @@ fn an_uncore_metric_sums_its_boxes_and_sockets() {
     ]);
     load(&mut host, "uncore.json", metrics);
     host.ok("perfmon start bundle first_box");
-    // The boxes start and stop one after another, which matters less the longer they run.
-    let is_close = (0..600).any(|_| {
-        std::thread::sleep(std::time::Duration::from_millis(100));
-        let value = host.statistics("").instance("all").measured("first_box");
-        value.is_some_and(|value| (value - 75.0).abs() < 1.0)
-    });
-    assert!(is_close, "{}", host.ok("show perfmon statistics"));
+    host.ok("perfmon stop");
+    let statistics = host.statistics("");
+    // 3 + 5 of 3 + 5 + 1 + 1. Either socket alone gives another share.
+    assert_within_points(statistics.instance("all"), "first_box", 80.0, 0.001);
 }
 
 #[test]
