@@ -2,9 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use perfmon_tests::demo::{Demo, node_row, refusal, wait_for};
-use perfmon_tests::product::{perfmon, run};
+use perfmon_tests::guest::Guest;
+use perfmon_tests::product::{perfmon, release, run};
 use serde_json::Value;
 
 const FRAMES_PER_LOOP: u64 = 65_536;
@@ -25,13 +27,6 @@ fn demo(options: &str) -> (Value, String) {
 fn metric(statistics: &Value, node: &str, name: &str) -> f64 {
     let row = node_row(statistics, "w0", node).unwrap();
     (row["metrics"][name].as_f64()).unwrap_or_else(|| panic!("no {name} in {row}"))
-}
-
-/// The share of its time that a worker was busy, by the demo's own clock.
-fn own_busy_percent(notes: &str, worker: &str) -> f64 {
-    let line = notes.lines().find(|line| line.starts_with(worker)).unwrap();
-    let (before, _) = line.split_once("% busy").unwrap();
-    before.rsplit(' ').next().unwrap().parse().unwrap()
 }
 
 #[test]
@@ -162,49 +157,90 @@ fn page_faults_show_only_where_they_are_planted() {
     assert!(lookup < 0.001 && rewrite < 0.001, "{lookup} {rewrite}");
 }
 
-/// Medians, which preemption does not move, of two nodes of the same run.
+/// What Cachegrind's simulated CPU counts in one function of the demo, for each packet.
+fn simulated(fault: &str, function: &str, event: &str) -> f64 {
+    let folder = tempfile::tempdir().unwrap();
+    run(Command::new("valgrind")
+        .args(["--tool=cachegrind", "--cache-sim=yes", "--branch-sim=yes"])
+        .args(["--LL=8388608,16,64", "--cachegrind-out-file=counts"])
+        .arg(release().join("perfmon"))
+        .args("demo --bundle runtime --loops 1 --plant".split(' '))
+        .arg(fault)
+        .current_dir(&folder));
+    let counts = fs::read_to_string(folder.path().join("counts")).unwrap();
+    let (mut column, mut is_inside, mut total) = (0, false, 0.0);
+    for line in counts.lines() {
+        if line.starts_with("events:") {
+            column = line.split(' ').position(|name| name == event).unwrap();
+        } else if let Some(name) = line.strip_prefix("fn=") {
+            is_inside = name.contains(function);
+        } else if is_inside && line.starts_with(|first: char| first.is_ascii_digit()) {
+            total += line.split(' ').nth(column).unwrap().parse::<f64>().unwrap();
+        }
+    }
+    total / FRAMES_PER_LOOP as f64
+}
+
 #[test]
-fn a_planted_node_takes_longer_than_one_that_does_more_work() {
-    for fault in [
-        "cache-misses:error-drop",
-        "branch-misses:error-drop",
-        "page-faults:error-drop",
-        "slow:interface-output:10000",
+fn a_planted_load_misses_the_last_cache_for_each_packet() {
+    let misses = simulated("cache-misses:error-drop", "chase_pointers", "DLmr");
+    // The cache holds a thirty-second of the chain.
+    assert!((0.96..1.01).contains(&misses), "{misses}");
+}
+
+#[test]
+fn half_of_the_48_planted_branches_are_mispredicted() {
+    let misses = simulated("branch-misses:error-drop", "branch_on_bits", "Bcm");
+    // The loop's own end may be mispredicted too.
+    assert!((23.5..26.5).contains(&misses), "{misses}");
+}
+
+/// The statistics of a demo for each of these options, in a guest whose clock counts instructions.
+fn on_an_exact_clock<const N: usize>(options: [String; N]) -> [Value; N] {
+    let commands = options.map(|options| format!("perfmon demo --json {options}"));
+    let outputs = Guest::arm64().with_perfmon().run(&commands);
+    std::array::from_fn(|index| outputs[index].json().remove(0))
+}
+
+#[test]
+fn a_slow_node_takes_the_planted_share_longer_and_no_other_does() {
+    let [clean, planted] = on_an_exact_clock(
+        ["", "--plant slow:ip4-lookup:150"]
+            .map(|plant| format!("--bundle 'runtime every 1' --loops 1 {plant}")),
+    );
+    for (node, expected) in [
+        ("ip4-input", 1.0),
+        ("ip4-lookup", 2.5),
+        ("ip4-rewrite", 1.0),
     ] {
-        let node = fault.split(':').nth(1).unwrap();
-        let (statistics, _) = demo(&format!("--bundle runtime --loops 2 --plant {fault}"));
-        let [planted, other] = [node, "ip4-input"].map(|node| metric(&statistics, node, "p50_ns"));
-        assert!(planted > 2.0 * other, "{fault}: {planted} against {other}");
+        let ratio = metric(&planted, node, "ns_per_packet") / metric(&clean, node, "ns_per_packet");
+        assert!((ratio / expected - 1.0).abs() < 0.02, "{node}: {ratio}");
     }
 }
 
 #[test]
-fn an_uneven_load_leaves_the_second_worker_polling() {
-    let (statistics, _) = demo("--bundle runtime --loops 2 --plant uneven");
-    let empty_polls = ["w0", "w1"].map(|worker| {
-        let row = node_row(&statistics, worker, "ethernet-input").unwrap();
-        row["metrics"]["empty_polls"].as_f64().unwrap()
-    });
-    assert!(
-        empty_polls[0] == 0.0 && empty_polls[1] > 0.0,
-        "{empty_polls:?}"
+fn polling_idle_is_what_the_load_leaves() {
+    let loads = [25.0, 50.0, 75.0];
+    let runs = on_an_exact_clock(
+        loads.map(|load| format!("--bundle 'idle every 1' --seconds 0.05 --load {load}")),
     );
-}
-
-/// The demo times its batches itself, which tells what load it did hold on a busy machine.
-#[test]
-fn polling_idle_follows_the_load() {
-    let idle = [25, 50, 75].map(|load| {
-        let (statistics, notes) = demo(&format!("--bundle idle --seconds 1 --load {load}"));
+    for (load, statistics) in loads.into_iter().zip(runs) {
         let mut rows = statistics["rows"].as_array().unwrap().iter();
         let idle = rows.find_map(|row| row["metrics"]["polling_idle"].as_f64());
-        let (idle, busy) = (idle.unwrap(), own_busy_percent(&notes, "w0"));
-        println!("load {load}: {busy}% busy, polling_idle {idle:.1}");
-        assert!(
-            (idle + busy - 100.0).abs() < 12.0,
-            "{idle} idle, {busy} busy"
-        );
-        idle
+        let idle = idle.unwrap_or_else(|| panic!("no polling_idle in {statistics}"));
+        assert!((idle + load - 100.0).abs() < 2.0, "{idle} idle at {load}");
+    }
+}
+
+#[test]
+fn an_uneven_load_leaves_only_the_second_worker_polling() {
+    let demo = Demo::start(&["--bundle", "runtime every 1", "--plant", "uneven"]);
+    let empty_polls = |worker| {
+        let statistics = demo.statistics();
+        node_row(&statistics, worker, "ethernet-input")?["metrics"]["empty_polls"].as_f64()
+    };
+    wait_for("an empty poll of w1", || {
+        empty_polls("w1").filter(|&polls| polls > 0.0)
     });
-    assert!(idle[0] > idle[1] && idle[1] > idle[2], "{idle:?}");
+    assert_eq!(wait_for("a call of w0", || empty_polls("w0")), 0.0);
 }
