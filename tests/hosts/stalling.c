@@ -3,12 +3,14 @@
  *
  *     stalling SOCKET pair|call WHAT [COUNT]
  *
- * After a SIGUSR1 it does WHAT, and then prints `done`.
+ * After a SIGUSR1 it does WHAT, and then prints `done`. If SOCKET is `-`, it watches itself and starts
+ * at once; it then prints the watch's JSON in place of `done`, and ends.
  *
  * faults, sleep, preempt, spin, barrier
  *          COUNT stalls of about 300 µs in each of `nat`, `timers` and the gap, in turn. For each it
- *          prints the place, the time in µs since 1970, its length, and the kernel's count of its
- *          preemptions. With `barrier` a second worker spins at the same moments.
+ *          prints the place, the time in µs since 1970, its length, and that of the rounds around it.
+ *          One that the kernel says was also preempted has two causes, so another takes its place.
+ *          With `barrier` a second worker spins at the same moments.
  * file     the same with faults in a mapping of the program's own file
  * storm    COUNT calls of `nat` of 1.5 µs each, but one of 200 ms in their midst
  * idle     COUNT sleeps in the gap and as many in `timers`, each once `rx` has polled in vain
@@ -45,8 +47,7 @@ static int own_file;
 
 static struct planted {
     int place;
-    uint64_t began, ended;
-    long preemptions;
+    uint64_t began, ended, around;
 } planted[3000];
 static size_t n_planted;
 
@@ -94,6 +95,8 @@ static void fault_in_file(void)
 static void *rival(void *unused)
 {
     pthread_setname_np(pthread_self(), "stats-thread");
+    /* Where this is allowed, no other task can take the CPU first. */
+    pthread_setschedparam(pthread_self(), SCHED_FIFO, &(struct sched_param){.sched_priority = 1});
     for (;; rival_runs = false) {
         while (sem_wait(&rival_wake)) {}
         spin();
@@ -130,12 +133,9 @@ static long preemptions(void)
 
 static void stall_and_note(void)
 {
-    struct planted *it = &planted[n_planted++];
-    it->began = now();
-    const long before = preemptions();
+    planted[n_planted].began = now();
     stall();
-    it->preemptions = preemptions() - before;
-    it->ended = now();
+    planted[n_planted].ended = now();
 }
 
 static uintptr_t node(void *work, void *packets, void *unused)
@@ -186,9 +186,17 @@ static void poll_and(int place, void (*work)(void))
 
 static void plant(long count)
 {
-    for (long number = 0; number < 3 * count; number++) {
-        planted[n_planted].place = NAT + number % 3;
-        go_round(true, planted[n_planted].place, stall_and_note);
+    while (n_planted < 3 * (size_t)count) {
+        struct planted *next = &planted[n_planted];
+        next->place = NAT + n_planted % 3;
+        const long expected = preemptions() + (stall == preempt);
+        const uint64_t before = now();
+        go_round(true, RX, NULL);
+        go_round(true, next->place, stall_and_note);
+        go_round(true, RX, NULL);
+        next->around = now() - before;
+        if (preemptions() == expected)
+            n_planted++;
         forward_for(3000000);
     }
 }
@@ -199,6 +207,16 @@ static void pin_to(int cpu)
     CPU_ZERO(&set);
     CPU_SET(cpu, &set);
     sched_setaffinity(0, sizeof set, &set);
+}
+
+static const char *command(const char *line)
+{
+    char *answer;
+    if (perfmon_command(perfmon, line, &answer) != 0) {
+        fprintf(stderr, "%s: %s\n", line, answer);
+        exit(EXIT_FAILURE);
+    }
+    return answer;
 }
 
 static void allow_start(int signal) { may_start = signal; }
@@ -232,8 +250,14 @@ int main(int argc, char **argv)
     if (stall != barrier)
         pin_to(sched_getcpu());
     pthread_create(&other, NULL, stall == barrier ? second_worker : rival, NULL);
-    if (perfmon_listen(perfmon, argv[1]) != 0)
+    const bool watches_itself = !strcmp(argv[1], "-");
+    if (watches_itself) {
+        command("perfmon watch stalls");
+        forward_for(3000000);
+        may_start = true;
+    } else if (perfmon_listen(perfmon, argv[1]) != 0) {
         return EXIT_FAILURE;
+    }
 
     const bool is_woken = !strcmp(what, "woken");
     while (!may_start)
@@ -264,8 +288,12 @@ int main(int argc, char **argv)
     go_round(true, RX, NULL);
     perfmon_worker_detach(worker);
     for (const struct planted *it = planted; it < planted + n_planted; it++)
-        printf("%s %.0f %.1f %ld\n", names[it->place], it->began / 1e3, (it->ended - it->began) / 1e3,
-               it->preemptions);
+        printf("%s %.0f %.1f %.1f\n", names[it->place], it->began / 1e3, (it->ended - it->began) / 1e3,
+               it->around / 1e3);
+    if (watches_itself) {
+        puts(command("show perfmon stalls json"));
+        return EXIT_SUCCESS;
+    }
     puts("done");
     fflush(stdout);
     for (;;)

@@ -12,12 +12,10 @@ pub struct Score {
     pub planted: u32,
     /// Those that a stall was listed for, in the right node and within 1 ms.
     pub found: u32,
-    /// Those of them whose length was within 10%.
+    /// Those of them whose length was within 10% of what the host's own clock allows.
     pub right_length: u32,
     /// And whose cause was right.
     pub right_cause: u32,
-    /// Those with another cause that the kernel counted a preemption in, and so may have that one.
-    pub also_preempted: u32,
 }
 
 /// Starts it without privilege.
@@ -40,33 +38,65 @@ pub fn listed(stalls: &Value) -> &[Value] {
     stalls["stalls"].as_array().unwrap()
 }
 
+/// A stall that the host planted.
+#[derive(Debug)]
+pub struct Planted<'a> {
+    /// `nat`, `timers` or `gap`.
+    pub place: &'a str,
+    /// The least and the most microseconds that it can have taken, by the host's own clock.
+    pub length: [f64; 2],
+    /// What the watch listed for it, in the right node and within 1 ms, or null.
+    pub stall: &'a Value,
+}
+
+impl Planted<'_> {
+    /// Whether the listed length is right, within 10%.
+    pub fn has_right_length(&self) -> bool {
+        let allowed = 0.9 * self.length[0]..=1.1 * self.length[1];
+        let listed = self.stall["microseconds"].as_f64();
+        listed.is_some_and(|length| allowed.contains(&length))
+    }
+}
+
+/// Pairs each stall in the host's output with the one that the watch listed.
+pub fn planted<'a>(output: &'a str, stalls: &'a Value) -> Vec<Planted<'a>> {
+    let mut planted = Vec::new();
+    for line in output.lines().take_while(|&line| line != "done") {
+        let (place, numbers) = line.split_once(' ').unwrap();
+        let numbers = numbers.split(' ').map(|number| number.parse().unwrap());
+        let [time, least, most] = Vec::<f64>::from_iter(numbers)[..] else {
+            panic!("{line}");
+        };
+        let is_near = |stall: &&Value| {
+            let began = humantime::parse_rfc3339(stall["time"].as_str().unwrap()).unwrap();
+            let began = began.duration_since(std::time::UNIX_EPOCH).unwrap();
+            // Time that a hypervisor took just before it, in the same dispatch, makes it begin sooner.
+            let early = time - began.as_micros() as f64;
+            stall["node"].as_str().unwrap_or("gap") == place
+                && stall["worker"] == "w0"
+                && (-1000.0..1000.0 + most - least).contains(&early)
+        };
+        let error = |stall: &Value| (stall["microseconds"].as_f64().unwrap() - least).abs();
+        let near = listed(stalls).iter().filter(is_near);
+        let closest = near.min_by(|a, b| error(a).total_cmp(&error(b)));
+        planted.push(Planted {
+            place,
+            length: [least, most],
+            stall: closest.unwrap_or(&Value::Null),
+        });
+    }
+    planted
+}
+
 /// `place` is `nat`, `timers` or `gap`.
 pub fn score(host: &CHost, stalls: &Value, place: &str, cause: &str) -> Score {
     let (mut score, output) = (Score::default(), host.output());
-    for line in output.lines().filter_map(|line| line.strip_prefix(place)) {
-        let numbers = line.split_whitespace().map(|it| it.parse().unwrap());
-        let [time, length, preemptions] = Vec::<f64>::from_iter(numbers)[..] else {
-            panic!("{line}");
-        };
-        let microseconds = |it: &Value| it["microseconds"].as_f64().unwrap();
-        let is_it = |it: &&Value| {
-            let began = humantime::parse_rfc3339(it["time"].as_str().unwrap()).unwrap();
-            let began = began.duration_since(std::time::UNIX_EPOCH).unwrap();
-            let early = time - began.as_micros() as f64;
-            // A preemption just before it, in the same dispatch, makes it begin sooner.
-            it["node"].as_str().unwrap_or("gap") == place
-                && it["worker"] == "w0"
-                && (-1000.0..1000f64.max(microseconds(it))).contains(&early)
-        };
-        let error = |it: &Value| (microseconds(it) / length - 1.0).abs();
-        let near = listed(stalls).iter().filter(is_it);
-        score.planted += 1;
-        if let Some(stall) = near.min_by(|a, b| error(a).total_cmp(&error(b))) {
-            score.found += 1;
-            score.right_length += u32::from(error(stall) <= 0.1);
-            score.right_cause += u32::from(stall["cause"] == cause);
-            let is_other = stall["cause"] != cause && stall["cause"] == "preempted";
-            score.also_preempted += u32::from(is_other && preemptions > 0.0);
+    for planted in planted(&output, stalls) {
+        if planted.place == place {
+            score.planted += 1;
+            score.found += u32::from(!planted.stall.is_null());
+            score.right_length += u32::from(planted.has_right_length());
+            score.right_cause += u32::from(planted.stall["cause"] == cause);
         }
     }
     score

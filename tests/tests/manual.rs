@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use perfmon_tests::local::alone;
-use perfmon_tests::product::{self, assert_has, cpus, is_root, run, skip};
+use perfmon_tests::product::{self, assert_has, run};
 use perfmon_tests::vpp;
 use regex_lite::Regex;
 
@@ -47,13 +47,12 @@ fn the_readmes_tour_ends_at_a_line_and_a_cause() {
 }
 
 #[test]
+#[cfg_attr(
+    not(all(vpp, root, cpus_0_and_1)),
+    ignore = "it needs VPP_PREFIX, root, and CPUs 0 and 1"
+)]
 fn the_guide_leads_from_a_slow_vpp_to_the_line_and_the_proof() {
-    let Some(prefix) = vpp::prefix() else {
-        return skip("the guide", "set VPP_PREFIX to an installed VPP");
-    };
-    if !is_root() || !cpus().starts_with(&[0, 1]) {
-        return skip("the guide", "it needs root, and CPUs 0 and 1");
-    }
+    let prefix = vpp::prefix().expect("VPP_PREFIX is set");
     let _alone = alone();
     let plugins = vpp::plugin().parent().unwrap().to_str().unwrap();
     let guide =

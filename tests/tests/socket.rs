@@ -12,7 +12,7 @@ use perfmon_plugin::socket::{Client, MAX_CLIENTS};
 use perfmon_plugin::{Code, Perfmon};
 use perfmon_tests::demo::{Demo, wait_for};
 use perfmon_tests::local::{alone, dispatch, ok, perfmon, refused, row, statistics};
-use perfmon_tests::product::{assert_has, c_compiler, is_root, run, skip};
+use perfmon_tests::product::{assert_has, c_compiler, run};
 use tempfile::TempDir;
 
 fn listening() -> (Perfmon, PathBuf, TempDir) {
@@ -72,14 +72,9 @@ fn it_replaces_a_stale_socket_and_nothing_else() {
 }
 
 #[test]
+#[cfg_attr(not(root), ignore = "only root can be another user")]
 fn another_user_is_refused_even_if_the_mode_lets_it_in() {
     let _alone = alone();
-    if !is_root() {
-        return skip(
-            "another user on the socket",
-            "only root can be another user",
-        );
-    }
     let (perfmon, path, folder) = listening();
     for opened in [folder.path(), &path] {
         fs::set_permissions(opened, fs::Permissions::from_mode(0o777)).unwrap();
@@ -96,11 +91,9 @@ fn another_user_is_refused_even_if_the_mode_lets_it_in() {
 }
 
 #[test]
+#[cfg_attr(not(root), ignore = "only root can be another user")]
 fn another_users_stale_socket_is_not_taken_for_a_live_host() {
     let _alone = alone();
-    if !is_root() {
-        return skip("another user's socket", "only root can be another user");
-    }
     let (owner, path, folder) = listening();
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o1777)).unwrap();
     let stale = folder.path().join("left-behind");
@@ -252,15 +245,10 @@ fn a_borrowed_run_resumes_with_its_totals_when_the_borrower_vanishes() {
 }
 
 #[test]
+#[cfg_attr(one_cpu, ignore = "it needs two CPUs")]
 fn its_threads_keep_off_a_workers_core() {
     let _alone = alone();
     let cores = core_affinity::get_core_ids().unwrap();
-    if cores.len() < 2 {
-        return skip(
-            "the socket's threads keep off a worker's core",
-            "there is only one CPU",
-        );
-    }
     // Like VPP's main thread, this one is pinned before it makes the instance, and is a worker.
     let host = std::thread::spawn(move || {
         assert!(core_affinity::set_for_current(cores[0]));

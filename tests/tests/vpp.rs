@@ -1,13 +1,15 @@
-//! The plugin in a real VPP. They need `VPP_PREFIX`, and say that they are skipped without it.
+//! The plugin in a real VPP. They need `VPP_PREFIX`, and are ignored without it.
+//!
+//! The tests take turns, since VPP spins on its CPUs and aborts if a worker is a second late.
 
 use std::fs;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
-use std::sync::{Mutex, MutexGuard};
 
 use perfmon_plugin::internal::{Audience, COMMANDS};
 use perfmon_tests::demo::{node_row, refusal, wait_for};
+use perfmon_tests::local::alone;
 use perfmon_tests::product::{self, run, skip};
 use perfmon_tests::vpp::{self, Vpp};
 use regex_lite::Regex;
@@ -16,19 +18,9 @@ fn skip_this(reason: &str) {
     skip(std::thread::current().name().unwrap_or("vpp"), reason);
 }
 
-/// The tests take turns, since VPP spins on its CPUs and aborts if a worker is a second late.
-fn turn() -> Option<MutexGuard<'static, ()>> {
-    static TURN: Mutex<()> = Mutex::new(());
-    if vpp::prefix().is_none() {
-        skip_this("set VPP_PREFIX to an installed VPP");
-        return None;
-    }
-    Some(TURN.lock().unwrap_or_else(|error| error.into_inner()))
-}
-
 /// Runs a test with the main thread forwarding, and again with a worker.
 fn in_vpp(test: impl Fn(&mut Vpp)) {
-    let Some(_turn) = turn() else { return };
+    let _alone = alone();
     test(&mut Vpp::start(false));
     match product::cpus().len() {
         1 => skip_this("its half with a worker needs two CPUs"),
@@ -69,6 +61,7 @@ fn has_bufmon(vpp: &Vpp) -> bool {
 }
 
 #[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn a_watch_finds_vpps_long_calls_and_not_its_idle_sleeps() {
     in_vpp(|vpp| {
         vpp.tell("perfmon watch stalls over 2");
@@ -84,14 +77,16 @@ fn a_watch_finds_vpps_long_calls_and_not_its_idle_sleeps() {
 }
 
 #[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn the_plugin_exports_only_its_registration() {
-    let Some(_turn) = turn() else { return };
+    let _alone = alone();
     let mut nm = Command::new("nm");
     let symbols = run(nm.args(["-Dj", "--defined-only"]).arg(vpp::plugin()));
     assert_eq!(symbols, "vlib_plugin_registration\n");
 }
 
 #[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn a_stream_is_counted_exactly_whoever_starts_the_run() {
     in_vpp(|vpp| {
         vpp.tell("perfmon start bundle runtime");
@@ -115,6 +110,7 @@ fn a_stream_is_counted_exactly_whoever_starts_the_run() {
 }
 
 #[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn nodes_are_followed_as_interfaces_come_and_go() {
     in_vpp(|vpp| {
         let node_index = |node: &str| {
@@ -150,6 +146,7 @@ fn nodes_are_followed_as_interfaces_come_and_go() {
 }
 
 #[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn a_rename_under_load_takes_effect_at_once_and_loses_no_packet() {
     in_vpp(|vpp| {
         vpp.tell("perfmon start bundle runtime");
@@ -170,6 +167,7 @@ fn a_rename_under_load_takes_effect_at_once_and_loses_no_packet() {
 }
 
 #[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn a_hundred_rounds_under_load_leave_vpp_forwarding_and_no_counter_open() {
     in_vpp(|vpp| {
         vpp.send(1, "maxframe 16");
@@ -189,6 +187,7 @@ fn a_hundred_rounds_under_load_leave_vpp_forwarding_and_no_counter_open() {
 }
 
 #[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn a_timed_run_gives_back_the_wrapper_and_an_idle_threads_counters() {
     in_vpp(|vpp| {
         vpp.tell("perfmon start bundle page-faults type node");
@@ -210,6 +209,7 @@ fn a_timed_run_gives_back_the_wrapper_and_an_idle_threads_counters() {
 }
 
 #[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn the_wrappers_slot_is_shared_with_other_plugins() {
     in_vpp(|vpp| {
         if !has_bufmon(vpp) {
@@ -246,6 +246,7 @@ fn the_wrappers_slot_is_shared_with_other_plugins() {
 }
 
 #[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn the_tables_keep_the_shape_that_scripts_parse() {
     in_vpp(|vpp| {
         let threads = match vpp.forwarder {
@@ -284,10 +285,11 @@ fn the_tables_keep_the_shape_that_scripts_parse() {
 /// VPP takes the signal by which the model serves `rdpmc`, so the counters are read by `read`.
 #[cfg(target_arch = "x86_64")]
 #[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn hardware_bundles_run_on_the_model_of_an_intel_and_an_amd_pmu() {
     use perfmon_tests::model::{Cpu, INSTRUCTIONS, Machine};
 
-    let Some(_turn) = turn() else { return };
+    let _alone = alone();
     for cpu in [Cpu::IceLakeX, Cpu::Zen4] {
         let rig = (Machine::new(cpu).without_rdpmc())
             .rate("cpu", None, (INSTRUCTIONS, 0), 4e9)
@@ -319,6 +321,7 @@ fn may_count_the_kernel(vpp: &Vpp) -> bool {
 }
 
 #[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn commands_answer_as_vpps_own_do() {
     in_vpp(|vpp| {
         let expect = |line: &str, part: &str| {
@@ -355,8 +358,9 @@ fn commands_answer_as_vpps_own_do() {
 }
 
 #[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn every_command_of_the_library_is_registered_and_takes_no_barrier() {
-    let Some(_turn) = turn() else { return };
+    let _alone = alone();
     let vpp = Vpp::start(false);
     let safe = vpp.ask("show cli mp-safe");
     for command in COMMANDS
@@ -370,6 +374,7 @@ fn every_command_of_the_library_is_registered_and_takes_no_barrier() {
 }
 
 #[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn metrics_load_while_vpp_forwards() {
     in_vpp(|vpp| {
         // Nested deeply, to need more stack than most.
@@ -387,8 +392,9 @@ fn metrics_load_while_vpp_forwards() {
 }
 
 #[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn a_small_main_heap_is_left_to_vpp() {
-    let Some(_turn) = turn() else { return };
+    let _alone = alone();
     let vpp = Vpp::with_heap("128M");
     let heap = vpp.ask("show memory main-heap");
     assert!(heap.contains("size 128m"), "{heap}");
@@ -419,6 +425,7 @@ fn a_small_main_heap_is_left_to_vpp() {
 }
 
 #[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn vpp_ends_cleanly_during_a_run_and_removes_the_socket() {
     in_vpp(|vpp| {
         vpp.send(1, "maxframe 16");
@@ -431,8 +438,9 @@ fn vpp_ends_cleanly_during_a_run_and_removes_the_socket() {
 }
 
 #[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn a_typing_error_stops_vpp_but_a_socket_that_cannot_be_made_does_not() {
-    let Some(_turn) = turn() else { return };
+    let _alone = alone();
     let mut vpp = Vpp::with_section("perfmon { sokcet FOLDER/perfmon.sock }");
     vpp.wait();
     assert!(

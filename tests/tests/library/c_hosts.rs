@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use perfmon_tests::local::row;
-use perfmon_tests::product::{C_FLAGS, c_compiler, release, root, run, skip, target};
+use perfmon_tests::product::{C_FLAGS, c_compiler, release, root, run, target};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -19,11 +19,6 @@ fn built(source: &str, flags: &[&str]) -> (PathBuf, TempDir) {
     let program = folder.path().join("host");
     run(c_compiler(source, &program).args(flags));
     (program, folder)
-}
-
-fn paranoia() -> i32 {
-    let text = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
-    text.trim().parse().unwrap()
 }
 
 #[test]
@@ -86,13 +81,8 @@ fn the_rust_example_counts_with_a_bundle_of_its_own() {
 }
 
 #[test]
+#[cfg_attr(paranoid_above_2, ignore = "kernel.perf_event_paranoid is above 2")]
 fn each_node_gets_its_own_page_faults_without_privilege() {
-    if paranoia() > 2 {
-        return skip(
-            "page faults without privilege",
-            "kernel.perf_event_paranoid is above 2",
-        );
-    }
     let (program, _folder) = built("tests/hosts/fresh_pages.c", &[]);
     for sampling in ["every 1", "every 5"] {
         let text = run(Command::new(&program).arg(format!("page-faults type node {sampling}")));
@@ -111,13 +101,8 @@ fn each_node_gets_its_own_page_faults_without_privilege() {
 }
 
 #[test]
+#[cfg_attr(not(paranoid_2), ignore = "kernel.perf_event_paranoid is not 2")]
 fn counting_in_the_kernel_without_privilege_names_the_setting() {
-    if paranoia() != 2 {
-        return skip(
-            "the refusal to count in the kernel",
-            "kernel.perf_event_paranoid is not 2",
-        );
-    }
     let (program, _folder) = built("tests/hosts/fresh_pages.c", &[]);
     for start in ["context-switches", "page-faults kernel"] {
         let message = run(Command::new(&program).arg(start));

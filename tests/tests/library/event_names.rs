@@ -9,7 +9,7 @@ use perfmon_plugin::catalog::events_bundle;
 use perfmon_plugin::machine::Machine;
 use perfmon_tests::local::{dispatch, host, ok, refused, row, statistics};
 use perfmon_tests::model::{self, Cpu, Node};
-use perfmon_tests::product::{assert_has, is_root, skip};
+use perfmon_tests::product::assert_has;
 use tempfile::TempDir;
 
 /// The type, `config` and `config1` of each event, and whether it counts in user and in kernel mode.
@@ -204,10 +204,11 @@ fn groups_are_counted_for_each_node_even_if_they_do_not_fit() {
 }
 
 #[test]
+#[cfg_attr(
+    not(syscall_tracepoints),
+    ignore = "it needs root, and tracepoints for system calls"
+)]
 fn a_tracepoint_is_counted_for_each_node() {
-    if !is_root() {
-        return skip("a tracepoint", "only root can mount tracefs");
-    }
     // The mount goes with this thread and its children.
     // SAFETY: each pointer is null or to a string that ends in a zero.
     let is_mounted = unsafe {
@@ -217,9 +218,7 @@ fn a_tracepoint_is_counted_for_each_node() {
             && libc::mount(none, c"/".as_ptr(), none, private, none.cast()) == 0
             && libc::mount(kind, place, kind, 0, none.cast()) == 0
     };
-    if !is_mounted || !Path::new("/sys/kernel/tracing/events/syscalls").exists() {
-        return skip("a tracepoint", "the kernel shows none for system calls");
-    }
+    assert!(is_mounted);
     let (perfmon, mut worker, lookup) = host();
     let calling = perfmon.register_node("calling").unwrap();
     let unknown = refused(&perfmon, "perfmon start events syscalls:no_such");

@@ -147,10 +147,11 @@ fn time_that_includes_the_hooks_system_calls_is_flagged() {
 }
 
 #[test]
+#[cfg_attr(
+    not(counts_kernel),
+    ignore = "it needs the privilege to count the kernel"
+)]
 fn context_switches_go_to_the_node_that_blocks() {
-    if let Err(reason) = perfmon_plugin::Privilege::Kernel.check() {
-        return perfmon_tests::product::skip("context switches for each node", &reason);
-    }
     let (perfmon, mut worker, quick) = host();
     let sleepy = perfmon.register_node("sleepy").unwrap();
     ok(

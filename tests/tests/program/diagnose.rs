@@ -138,11 +138,9 @@ fn small_batches_are_found_only_on_a_busy_worker() {
 }
 
 #[test]
+#[cfg_attr(many_cpus, ignore = "it would fill too many CPUs")]
 fn workers_on_one_cpu_are_found() {
     let cpus = std::thread::available_parallelism().unwrap().get();
-    if cpus > 8 {
-        return skip("workers on one CPU", "it would fill too many CPUs");
-    }
     let text = of_demo(&["--workers", &(cpus + 1).to_string(), "--load", "5"]);
     assert_has(&text, &["workers share a core"]);
 }
@@ -169,10 +167,11 @@ fn rare_slow_calls_count_if_one_node_has_them_all() {
 }
 
 #[test]
+#[cfg_attr(
+    not(counts_kernel),
+    ignore = "it needs the privilege to count the kernel"
+)]
 fn a_node_that_sleeps_is_found() {
-    if let Err(reason) = perfmon_plugin::Privilege::Kernel.check() {
-        return skip("a node that sleeps", &reason);
-    }
     let sleeper = |_| {
         std::thread::sleep(Duration::from_micros(300));
         32

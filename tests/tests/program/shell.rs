@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use perfmon_tests::demo::{Demo, refusal};
-use perfmon_tests::product::{perfmon, run, skip};
+use perfmon_tests::product::{perfmon, run};
 use tempfile::TempDir;
 
 /// The program, where no host listens.
@@ -54,13 +54,9 @@ fn the_hosts_errors_go_to_standard_error() {
 }
 
 #[test]
+#[cfg_attr(pmu, ignore = "this machine has a PMU")]
 fn without_a_pmu_a_start_names_the_cause_and_what_does_run() {
     let demo = Demo::start(&[]);
-    let mut probe = demo.perfmon();
-    let probed = probe.args(["start", "bundle", "inst-and-clock"]).output();
-    if probed.unwrap().status.success() {
-        return skip("without_a_pmu", "this machine has a PMU");
-    }
     let message = refusal(demo.perfmon().args(["start", "bundle", "topdown-level1"]));
     for part in ["topdown-level1", "PMU", "runtime", "page-faults"] {
         assert!(message.contains(part), "{part}: {message}");

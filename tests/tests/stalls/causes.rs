@@ -4,19 +4,51 @@ use std::process::Command;
 
 use perfmon_tests::c_host::CHost;
 use perfmon_tests::demo::wait_for;
+use perfmon_tests::guest::Guest;
 use perfmon_tests::local::{self, alone, ok};
-use perfmon_tests::product::{self, assert_has, is_root, root, skip};
-use perfmon_tests::stalling::{listed, score, start, watch};
+use perfmon_tests::product::{self, assert_has, root};
+use perfmon_tests::stalling::{listed, planted, start, watch};
 use serde_json::{Value, json};
 
-/// A busy machine adds causes of its own to a few. The benchmark gives the figures of a quiet one.
+/// Each of `count` planted stalls is listed with its length, and the kernel's records of its cause.
+/// A hypervisor can stretch any of them unseen, which leaves it unexplained but gives no other cause.
 #[track_caller]
-fn assert_found(host: &CHost, stalls: &Value, cause: &str) {
-    for place in ["nat", "timers", "gap"] {
-        let it = score(host, stalls, place, cause);
-        assert_eq!([it.planted, it.found], [100; 2], "{place}: {it:?}");
-        let right = it.right_length.min(it.right_cause + it.also_preempted);
-        assert!(right >= 95 && it.right_cause >= 50, "{place}: {it:?}");
+fn assert_found(output: &str, stalls: &Value, cause: &str, count: usize) {
+    let planted = planted(output, stalls);
+    assert_eq!(planted.len(), count);
+    for planted in planted {
+        let stall = planted.stall;
+        assert!(planted.has_right_length(), "{planted:?}");
+        assert!(
+            stall["cause"] == cause || stall["cause"] == "unexplained",
+            "{stall}"
+        );
+        assert!(
+            cause == "unexplained" || stall["parts"][cause].as_f64() > Some(0.0),
+            "{stall}"
+        );
+    }
+}
+
+/// The guest's clock counts instructions, so nothing there stretches a stall.
+#[test]
+fn on_an_exact_clock_every_stall_has_its_cause() {
+    let _alone = alone();
+    let cases = [
+        ("call faults", "page_faults"),
+        ("pair sleep", "slept"),
+        ("call preempt", "preempted"),
+        ("pair spin", "unexplained"),
+    ];
+    let guest = Guest::arm64().with_c_host("tests/hosts/stalling.c");
+    let outputs = guest.run(&cases.map(|(what, _)| format!("stalling - {what} 5")));
+    for (output, (_, cause)) in outputs.iter().zip(cases) {
+        let (output, stalls) = output.text().split_at(output.text().find('{').unwrap());
+        let stalls = stalls.parse().unwrap();
+        assert_found(output, &stalls, cause, 15);
+        for planted in planted(output, &stalls) {
+            assert_eq!(planted.stall["cause"], cause, "{planted:?}");
+        }
     }
 }
 
@@ -38,7 +70,7 @@ fn page_faults_are_found_with_their_number_mapping_and_line() {
     let _alone = alone();
     let host = start(&["call", "faults"]);
     let stalls = watch(&host, "");
-    assert_found(&host, &stalls, "page_faults");
+    assert_found(&host.output(), &stalls, "page_faults", 300);
     let stall = of(&stalls, "nat", "page_faults");
     let facts = json!([stall["faults"], stall["mapping"], stall["packets"]]);
     assert_eq!(facts, json!([200, "[anonymous]", 32]));
@@ -77,60 +109,58 @@ fn sleeps_preemptions_and_spins_are_told_apart_without_privilege() {
     ] {
         let host = start(&[form, what]);
         let stalls = watch(&host, "");
-        assert_found(&host, &stalls, cause);
+        assert_found(&host.output(), &stalls, cause, 300);
         assert_eq!(of(&stalls, "nat", cause)["by"], Value::Null);
         let text = host.command("stalls").replace("\n  ", " ");
         assert_has(&text, &[advice, "With CAP_PERFMON"]);
     }
 }
 
-/// Runs the program in its arguments where tracefs is mounted, if this kernel and user allow that.
-fn with_tracefs(test: &str) -> Option<Command> {
-    let command = || {
-        let mount =
-            "mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing";
-        let script = format!("{mount}; test -d /sys/kernel/tracing/events/irq && exec \"$@\"");
-        let mut command = Command::new("unshare");
-        command.args(["--mount", "sh", "-c", &script, "sh"]);
-        command
-    };
-    let works = is_root() && command().arg("true").status().unwrap().success();
-    if !works {
-        skip(test, "it needs root, and a kernel with tracefs");
-    }
-    works.then(command)
+/// Runs the program in its arguments where tracefs is mounted.
+fn with_tracefs() -> Command {
+    let script = "mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing
+                  exec \"$@\"";
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", script, "sh"]);
+    command
 }
 
 #[test]
+#[cfg_attr(
+    not(irq_tracepoints),
+    ignore = "it needs root, and a kernel with tracefs"
+)]
 fn privilege_shows_who_preempts_and_where_it_sleeps() {
     let _alone = alone();
     for (what, cause, field, name) in [
         ("preempt", "preempted", "/by", "stats-thread"),
         ("sleep", "slept", "/code/place", "nanosleep"),
     ] {
-        let Some(mut command) = with_tracefs("who preempts") else {
-            return;
-        };
+        let mut command = with_tracefs();
         let host = CHost::build("stalling", &[]);
         command.arg(host.path("host"));
         let host = host.start_as(command, &["call", what, "30"]);
         let stalls = watch(&host, "");
-        let values = listed(&stalls).iter().filter(|it| it["cause"] == cause);
-        let values = values.filter_map(|it| it.pointer(field)?.as_str());
-        assert!(
-            values.filter(|it| it.contains(name)).count() >= 45,
-            "{stalls}"
-        );
+        let output = host.output();
+        assert_found(&output, &stalls, cause, 90);
+        let mut explained = planted(&output, &stalls);
+        explained.retain(|planted| planted.stall["cause"] == cause);
+        assert!(!explained.is_empty(), "{stalls}");
+        for planted in explained {
+            assert_has(&planted.stall.pointer(field).unwrap().to_string(), &[name]);
+        }
         assert_eq!(stalls["notes"], json!([]));
     }
 }
 
 #[test]
+#[cfg_attr(
+    not(irq_tracepoints),
+    ignore = "it needs root, and a kernel with tracefs"
+)]
 fn the_demos_slow_interrupt_is_named_with_privilege() {
     let _alone = alone();
-    let Some(mut command) = with_tracefs("an interrupt") else {
-        return;
-    };
+    let mut command = with_tracefs();
     // Only the folder and the socket of this host are used.
     let script = "exec \"$0\" demo --plant stall:interrupt --socket \"$1\"";
     command.args(["sh", "-c", script]);
@@ -179,10 +209,8 @@ fn one_idle_sleep_hides_no_later_storm() {
 }
 
 #[test]
+#[cfg_attr(not(root), ignore = "it needs root")]
 fn privilege_shows_the_faults_of_a_system_call() {
-    if !is_root() {
-        return skip("faults in a system call", "it needs root");
-    }
     let _alone = alone();
     let (perfmon, mut worker, node) = local::host();
     let mut pages = memmap2::MmapMut::map_anon(400 << 12).unwrap();

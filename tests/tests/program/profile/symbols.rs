@@ -5,7 +5,7 @@ use std::process::Command;
 
 use perfmon_tests::c_host::CHost;
 use perfmon_tests::demo::wait_for;
-use perfmon_tests::product::{C_FLAGS, assert_has, is_root, root, run, skip};
+use perfmon_tests::product::{C_FLAGS, assert_has, root, run};
 use serde_json::Value;
 
 use super::support::{SHORT, line_of, percent, short_profile};
@@ -116,10 +116,8 @@ fn a_file_that_was_replaced_never_gives_the_new_builds_names() {
 }
 
 #[test]
+#[cfg_attr(not(root), ignore = "it needs root")]
 fn a_host_in_another_mount_namespace_is_named() {
-    if !is_root() {
-        return skip("another mount namespace", "it needs root");
-    }
     let host = CHost::build("profiled", &[]);
     fs::create_dir(host.path("own")).unwrap();
     build_plugin(&host, &[]);
