@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::product::{C_FLAGS, root, run, target};
+use crate::product::{C_FLAGS, root, run};
 
 /// The instructions in one lap of the work in `tests/guest/work.h`.
 pub const LAP: u64 = 100;
@@ -66,8 +66,6 @@ struct Machine {
     board: &'static str,
     memory: &'static str,
     console: &'static str,
-    /// They are built together: apart, each would compile the library again, with other features.
-    packages: &'static [&'static str],
 }
 
 const ARM64: Machine = Machine {
@@ -76,7 +74,6 @@ const ARM64: Machine = Machine {
     board: "virt",
     memory: "512M",
     console: "ttyAMA0",
-    packages: &["perfmon-ffi", "perfmon-cli"],
 };
 
 const POWER10: Machine = Machine {
@@ -85,7 +82,6 @@ const POWER10: Machine = Machine {
     board: "pseries,x-vof=on,cap-cfpc=broken,cap-sbbc=broken,cap-ibs=broken,cap-ccf-assist=off",
     memory: "1G",
     console: "hvc0",
-    packages: &["perfmon-ffi"],
 };
 
 /// A machine with one CPU, to be given programs and then booted.
@@ -184,21 +180,10 @@ impl Guest {
         self.with_file(&built.join("perfmon"))
     }
 
-    /// Runs `cargo build --release` for this guest, and gives the folder with the results.
+    /// Builds the product for this guest, and gives the folder with the results.
     fn build(&self) -> PathBuf {
-        let arch = self.machine.arch;
-        run(Command::new(root().join("tests/guest/cargo"))
-            .args([arch, "build", "--release", "--quiet"])
-            .args(
-                self.machine
-                    .packages
-                    .iter()
-                    .flat_map(|it| ["--package", it]),
-            )
-            // Other people's crates would take minutes to optimise, and no measured path calls them.
-            .args(["--config", "profile.release.package.\"*\".opt-level=0"])
-            .current_dir(root()));
-        target().join(format!("{arch}-unknown-linux-gnu/release"))
+        let folder = run(Command::new(root().join("tests/guest/build")).arg(self.machine.arch));
+        folder.trim_end().into()
     }
 
     /// Boots, runs the commands in turn and powers off. A command is split into words at spaces,
