@@ -196,8 +196,12 @@ unsafe extern "C-unwind" fn burst<const IS_TX: bool>(
             if !thread.hook.try_switch(application, entry.get().node) {
                 return burst_through_hook::<IS_TX>(queue, packets, count, thread, entry);
             }
-            let moved = transmute::<usize, BurstFunction>(entry.get().function)(queue, packets, count);
-            if !thread.hook.try_switch(Outcome::of(moved.into()), thread.application) {
+            let moved =
+                transmute::<usize, BurstFunction>(entry.get().function)(queue, packets, count);
+            if !thread
+                .hook
+                .try_switch(Outcome::of(moved.into()), thread.application)
+            {
                 return after_burst_aside::<IS_TX>(thread, moved);
             }
             return leave_burst::<IS_TX>(thread, moved);
@@ -218,13 +222,16 @@ unsafe extern "C-unwind" fn burst_through_hook<const IS_TX: bool>(
     let application = thread.application_outcome(IS_TX && count != 0);
     thread.hook.switch(application, entry.get().node);
     // SAFETY: as in `burst`.
-    let moved = unsafe { transmute::<usize, BurstFunction>(entry.get().function)(queue, packets, count) };
+    let moved =
+        unsafe { transmute::<usize, BurstFunction>(entry.get().function)(queue, packets, count) };
     after_burst::<IS_TX>(thread, moved)
 }
 
 #[inline(always)]
 fn after_burst<const IS_TX: bool>(thread: &Thread, moved: u16) -> u16 {
-    thread.hook.switch(Outcome::of(moved.into()), thread.application);
+    thread
+        .hook
+        .switch(Outcome::of(moved.into()), thread.application);
     leave_burst::<IS_TX>(thread, moved)
 }
 

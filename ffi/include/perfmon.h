@@ -119,6 +119,23 @@ void perfmon_free(struct perfmon_t *perfmon);
 int32_t perfmon_node_register(struct perfmon_t *perfmon, const char *name);
 
 /**
+ * Makes another thread of this process a worker, by the id that `gettid` gives it. Returns 0 or a
+ * negative code. The thread gets a row, thread bundles and profiles, and need do nothing for that.
+ * If it attaches under this name later, it finds its events open and its table mapped.
+ *
+ * Requires: `perfmon` is null or live. `name` is null or ends with NUL; it is copied.
+ */
+int32_t perfmon_thread_add(struct perfmon_t *perfmon, const char *name, int32_t thread);
+
+/**
+ * Takes away a thread that was added and has not attached; its totals stay in the run. It ignores
+ * any other. One that has ended is taken away by the next command.
+ *
+ * Requires: `perfmon` is null or live.
+ */
+void perfmon_thread_remove(struct perfmon_t *perfmon, int32_t thread);
+
+/**
  * Carries out one command, such as "perfmon start bundle runtime" or "show perfmon statistics".
  * Returns 0 or a negative code. Unless `text` is null, `*text` becomes the answer or the error,
  * to be freed with `perfmon_string_free`.
@@ -162,19 +179,31 @@ int32_t perfmon_on_start_and_stop(struct perfmon_t *perfmon,
                                   void *context);
 
 /**
+ * Has `callback` called whenever the workers may have been told something new, under the same
+ * rules as that of `perfmon_on_start_and_stop`. Returns 0 or a negative code.
+ *
+ * Requires: As for `perfmon_on_start_and_stop`.
+ */
+int32_t perfmon_on_change(struct perfmon_t *perfmon,
+                          void (*callback)(void *context),
+                          void *context);
+
+/**
  * Why the last call on this thread that failed did so. It is valid until another one fails.
  */
 const char *perfmon_last_error(void);
 
 /**
- * Makes the calling thread a worker; if a bundle runs, it takes part at once. Only this thread
- * may use the result. Returns null if it fails, and the hook does nothing with null.
+ * Makes the calling thread a worker. If anything runs, it waits while a thread of the library's
+ * opens its events, and then takes part at once; `perfmon_thread_add` spares it that wait.
+ * Only this thread may use the result. Returns null if it fails, and the hook does nothing with null.
  *
  * A name has 1 to 255 bytes of UTF-8, and there may be 1,024 workers at a time.
  *
  * Requires: `perfmon` is null or live. `name` is null or ends with NUL; it is copied.
  */
-perfmon_worker_t *perfmon_worker_attach(struct perfmon_t *perfmon, const char *name);
+perfmon_worker_t *perfmon_worker_attach(struct perfmon_t *perfmon,
+                                        const char *name);
 
 /**
  * The same, with the number that tables show after its name. No other worker may have it.
@@ -214,6 +243,23 @@ void perfmon_worker_sync(perfmon_worker_t *worker);
  * Requires: `worker` is null, or was attached by this thread.
  */
 void perfmon_worker_idle(perfmon_worker_t *worker);
+
+/**
+ * For a host that reads the CPU's time-stamp counter around its nodes anyway, so that a watch need
+ * not. Call it between two dispatches, at the start of each round of the worker's loop. It also
+ * does what `perfmon_worker_sync` does.
+ *
+ * `last_end` is the counter as it was when the last round's dispatches were over. Until the next
+ * round, `*clock` holds at each begin the counter as it was just then, and a dispatch is taken to
+ * last until the next begins. Give a null `clock` for a round that may wait or do other work
+ * between its readings and its dispatches.
+ *
+ * Returns whether a watch is on. If not, the calls can stop until `perfmon_on_change` next tells.
+ *
+ * Requires: `worker` is null, or was attached by this thread. `clock` is null, or stays readable until the
+ * next call or the detach.
+ */
+bool perfmon_worker_round(perfmon_worker_t *worker, uint64_t last_end, const uint64_t *clock);
 
 /**
  * Call it just before a node's dispatch. It never blocks or allocates.

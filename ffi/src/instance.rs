@@ -82,7 +82,9 @@ pub unsafe extern "C" fn perfmon_thread_add(
 pub unsafe extern "C" fn perfmon_thread_remove(perfmon: *mut Instance, thread: i32) {
     let _ = guarded(|| {
         // SAFETY: the caller vouches for it.
-        required(unsafe { perfmon.as_ref() }, "instance")?.0.remove_thread(thread);
+        required(unsafe { perfmon.as_ref() }, "instance")?
+            .0
+            .remove_thread(thread);
         Ok(())
     });
 }
@@ -210,7 +212,9 @@ pub unsafe extern "C" fn perfmon_on_change(
     };
     // SAFETY: the caller vouches for it.
     let perfmon = unsafe { perfmon.as_ref() };
-    status(&guarded(|| required(perfmon, "instance")?.0.on_change(notify)))
+    status(&guarded(|| {
+        required(perfmon, "instance")?.0.on_change(notify)
+    }))
 }
 
 /// Why the last call on this thread that failed did so. It is valid until another one fails.

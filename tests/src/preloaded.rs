@@ -113,6 +113,11 @@ impl Preloaded {
         serde_json::from_str(&self.command("show statistics json")).unwrap()
     }
 
+    /// Its process id.
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
     /// Sends it a signal, such as `libc::SIGINT`.
     pub fn signal(&self, signal: i32) {
         // SAFETY: `kill` takes no pointer, and the id is still our child's, which is not reaped.

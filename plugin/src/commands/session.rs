@@ -70,7 +70,9 @@ impl Session {
         let done = |()| String::new();
         match command {
             Command::Start(start) => start::counting(controller, caller, &start),
-            Command::Sample { event, rate } => start::profile(controller, caller, event.as_deref(), rate),
+            Command::Sample { event, rate } => {
+                start::profile(controller, caller, event.as_deref(), rate)
+            }
             Command::ShowSamples => show::samples(controller.view(caller)?),
             Command::Watch { over } => start::watch(controller, caller, over),
             Command::WatchOff => match controller.unshare::<Watch>(caller)? {
@@ -196,7 +198,10 @@ impl Session {
         let state = format!("state: {state}\nstarted by: {}\n", run.started_by);
         let Some(counting) = downcast::<Counting>(&run.source) else {
             let (name, about) = (run.source.name(), run.source.describe());
-            return Ok(format!("name: {name}\ndescription: {}\n{state}", printable(&about)));
+            return Ok(format!(
+                "name: {name}\ndescription: {}\n{state}",
+                printable(&about)
+            ));
         };
         let (library, setup) = (self.controller.library(), &counting.setup);
         let mut out = Describer::new(&library, &setup.cores.machine).heading(&setup.bundle)?;

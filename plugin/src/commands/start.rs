@@ -16,9 +16,16 @@ use crate::sources::watch::Watch;
 use crate::text::printable;
 
 /// The answer says which columns it will lack.
-pub(super) fn counting(controller: &Arc<Controller>, caller: &Caller, start: &Start) -> Result<String, Error> {
+pub(super) fn counting(
+    controller: &Arc<Controller>,
+    caller: &Caller,
+    start: &Start,
+) -> Result<String, Error> {
     let mut launch = controller.prepare_launch(caller)?;
-    let (library, memory) = (controller.library(), Reservation::advising("start a smaller bundle"));
+    let (library, memory) = (
+        controller.library(),
+        Reservation::advising("start a smaller bundle"),
+    );
     let bundle = match &start.subject {
         Subject::Bundle(name) => library.find(name, &controller.machine(), &memory)?,
         Subject::Events(list) if start.kind == Some(Kind::System) && leaves_out_guests(list) => {
@@ -62,26 +69,43 @@ pub(super) fn profile(
     let (library, machine) = (controller.library(), controller.machine());
     let mut start = |event| {
         let events = library.events(event, &machine, &Reservation::default())?;
-        let started = RunPlan::new(&events, Kind::Node, &machine, &library.built_in).and_then(|plan| {
-            launch.make_way(false, plan.needs_the_core())?;
-            let profile = Profile::new(plan, choice.rate, controller.workers())?;
-            launch.start(Arc::new(profile), None)
-        });
-        started.map_err(|error| error.clone().reworded(format!("cannot start profile: {error}")))
+        let started =
+            RunPlan::new(&events, Kind::Node, &machine, &library.built_in).and_then(|plan| {
+                launch.make_way(false, plan.needs_the_core())?;
+                let profile = Profile::new(plan, choice.rate, controller.workers())?;
+                launch.start(Arc::new(profile), None)
+            });
+        started.map_err(|error| {
+            error
+                .clone()
+                .reworded(format!("cannot start profile: {error}"))
+        })
     };
     start(choice.event).or_else(|error| start(choice.fallback.ok_or(error)?))?;
     Ok(choice.remarks)
 }
 
 /// The answer says if others keep a watch on that has another threshold.
-pub(super) fn watch(controller: &Arc<Controller>, caller: &Caller, over: Option<u32>) -> Result<String, Error> {
+pub(super) fn watch(
+    controller: &Arc<Controller>,
+    caller: &Caller,
+    over: Option<u32>,
+) -> Result<String, Error> {
     let fits = |watch: &Watch| over.is_none_or(|over| over == watch.over);
     let owner = Arc::downgrade(controller);
-    let names = move || owner.upgrade().map(|owner| owner.node_names()).unwrap_or_default();
+    let names = move || {
+        owner
+            .upgrade()
+            .map(|owner| owner.node_names())
+            .unwrap_or_default()
+    };
     let threshold = over.unwrap_or(USUAL_THRESHOLD);
     let make = || Watch::start(threshold, controller.machine(), &controller.services, names);
-    let watch = (controller.share(caller, fits, make))
-        .map_err(|error| error.clone().reworded(format!("cannot watch for stalls: {error}")))?;
+    let watch = (controller.share(caller, fits, make)).map_err(|error| {
+        error
+            .clone()
+            .reworded(format!("cannot watch for stalls: {error}"))
+    })?;
     Ok(match fits(&watch) {
         true => String::new(),
         false => format!("a watch for stalls over {} µs is on already\n", watch.over),

@@ -40,7 +40,9 @@ impl Controller {
         let mut state = self.state();
         let (mut run, _client) = (state.runs.remove(&owner), state.clients.remove(&id));
         let wanted = Vec::from_iter(state.users.keys().map(|&(kind, _)| kind));
-        let left = wanted.into_iter().map(|kind| state.remove_user(kind, owner));
+        let left = wanted
+            .into_iter()
+            .map(|kind| state.remove_user(kind, owner));
         let (ended, _shared): (Vec<_>, Vec<_>) = left.unzip();
         drop(state);
         let mut ended = Vec::from_iter(ended.into_iter().flatten());

@@ -52,27 +52,39 @@ impl Controller {
 
     /// Makes the calling thread a worker, and returns its id and its hook. With no index it gets
     /// the one that it had before, or else the lowest that is free.
-    pub fn attach(self: &Arc<Self>, name: &str, index: Option<u32>) -> Result<(u64, Attachment), Error> {
+    pub fn attach(
+        self: &Arc<Self>,
+        name: &str,
+        index: Option<u32>,
+    ) -> Result<(u64, Attachment), Error> {
         let tid = thread::id();
         if let Some((id, hook)) = self.state().take_added(name, index, tid) {
             return Ok((id, hook.claim()));
         }
         let (id, hook) = self.admit(name, index, tid, false)?;
         self.open_events_elsewhere(id);
-        self.configure_hooks(Some(id)).inspect_err(|_| self.detach(id))?;
+        self.configure_hooks(Some(id))
+            .inspect_err(|_| self.detach(id))?;
         Ok((id, hook.claim()))
     }
 
     /// Makes another thread of this process a worker, at no cost to that thread.
     pub fn add_thread(self: &Arc<Self>, name: &str, tid: i32) -> Result<(), Error> {
         if !thread::exists(tid) {
-            let message = format!("this process has no thread {tid}: give what gettid returns in it");
+            let message =
+                format!("this process has no thread {tid}: give what gettid returns in it");
             return Err(Error::new(Code::Invalid, message));
         }
         let (id, hook) = self.admit(name, None, tid, true)?;
         self.open_events_elsewhere(id);
-        self.configure_hooks(Some(id)).inspect_err(|_| self.detach(id))?;
-        if let Some(worker) = self.state().workers.iter_mut().find(|worker| worker.info.id == id) {
+        self.configure_hooks(Some(id))
+            .inspect_err(|_| self.detach(id))?;
+        if let Some(worker) = self
+            .state()
+            .workers
+            .iter_mut()
+            .find(|worker| worker.info.id == id)
+        {
             worker.unclaimed = Some(hook);
         }
         Ok(())
@@ -81,7 +93,10 @@ impl Controller {
     /// Takes away the threads that were added, have not attached, and pass this test of their id.
     pub fn remove_threads(&self, is_unwanted: impl Fn(i32) -> bool) {
         let state = self.state();
-        let added = state.workers.iter().filter(|worker| worker.unclaimed.is_some());
+        let added = state
+            .workers
+            .iter()
+            .filter(|worker| worker.unclaimed.is_some());
         let added = Vec::from_iter(added.map(|worker| (worker.info.id, worker.info.tid)));
         drop(state);
         for (id, _) in added.into_iter().filter(|&(_, tid)| is_unwanted(tid)) {
@@ -95,14 +110,23 @@ impl Controller {
         }
     }
 
-    fn admit(&self, name: &str, index: Option<u32>, tid: i32, was_added: bool) -> Result<(u64, Unclaimed), Error> {
+    fn admit(
+        &self,
+        name: &str,
+        index: Option<u32>,
+        tid: i32,
+        was_added: bool,
+    ) -> Result<(u64, Unclaimed), Error> {
         check_name(name, "worker")?;
         let (control, hook) = WorkerControl::new().map_err(|error| {
             Error::new(Code::System, format!("cannot map a worker's page: {error}"))
         })?;
         let mut state = self.state();
         if was_added && state.workers.iter().any(|worker| worker.info.tid == tid) {
-            return Err(Error::new(Code::Busy, format!("thread {tid} is a worker already")));
+            return Err(Error::new(
+                Code::Busy,
+                format!("thread {tid} is a worker already"),
+            ));
         }
         let (has_own_index, index) = (index.is_some(), state.free_index(name, index)?);
         state.workers_attached += 1;
@@ -137,7 +161,9 @@ impl Controller {
         };
         match self.services.spawn("perfmon-open", open) {
             Ok(()) => _ = until_done.recv(),
-            Err(error) => all.iter().for_each(|missing| self.install(missing, Err(error.clone()))),
+            Err(error) => all
+                .iter()
+                .for_each(|missing| self.install(missing, Err(error.clone()))),
         }
     }
 

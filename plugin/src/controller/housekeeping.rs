@@ -21,7 +21,12 @@ impl Controller {
     /// Frees what the workers have let go of, and sums up the tables that they have finished.
     pub fn tidy(&self) {
         let mut state = self.state();
-        let free = Vec::from_iter(state.workers.iter_mut().flat_map(|worker| worker.control.reclaim()));
+        let free = Vec::from_iter(
+            state
+                .workers
+                .iter_mut()
+                .flat_map(|worker| worker.control.reclaim()),
+        );
         drop(state);
         drop(free);
         let finished = Vec::from_iter(self.state().runs.values().flat_map(Run::finished_tables));

@@ -38,7 +38,11 @@ impl Controller {
     }
 
     pub(super) fn missing_events(&self, worker: Option<u64>) -> Vec<MissingEvents> {
-        (self.state().running().flat_map(|run| run.missing_events(worker))).collect()
+        (self
+            .state()
+            .running()
+            .flat_map(|run| run.missing_events(worker)))
+        .collect()
     }
 
     pub(super) fn install(&self, missing: &MissingEvents, opened: Result<Events, Error>) {

@@ -22,7 +22,10 @@ impl Controller {
         let (mut turn, state, kind) = (lock(&self.turn), self.state(), TypeId::of::<S>());
         let user = state.owner_for(caller)?;
         let may_replace = user == Owner::Host || state.users(kind).all(|(other, _)| other == user);
-        let running = state.runs.get(&Owner::Shared(kind)).filter(|run| run.is_running());
+        let running = state
+            .runs
+            .get(&Owner::Shared(kind))
+            .filter(|run| run.is_running());
         let running = running.and_then(|run| downcast::<S>(&run.source));
         drop(state);
         let source = match running {
@@ -35,7 +38,11 @@ impl Controller {
                 launched.map(|()| source)?
             }
         };
-        let name = if user == Owner::Host { "the host" } else { &caller.name };
+        let name = if user == Owner::Host {
+            "the host"
+        } else {
+            &caller.name
+        };
         self.state().users.insert((kind, user), name.into());
         Ok(source)
     }

@@ -41,7 +41,11 @@ impl Launch<'_> {
     }
 
     /// It stops by itself after `duration`.
-    pub fn start(&mut self, source: Arc<dyn Source>, duration: Option<Duration>) -> Result<(), Error> {
+    pub fn start(
+        &mut self,
+        source: Arc<dyn Source>,
+        duration: Option<Duration>,
+    ) -> Result<(), Error> {
         let run = Run::new(source, self.caller.name.clone(), duration);
         self.controller.launch(&mut self.turn, self.owner, run)
     }
@@ -57,7 +61,10 @@ impl Drop for Launch<'_> {
 }
 
 impl Controller {
-    pub fn prepare_launch<'a>(self: &'a Arc<Self>, caller: &'a Caller) -> Result<Launch<'a>, Error> {
+    pub fn prepare_launch<'a>(
+        self: &'a Arc<Self>,
+        caller: &'a Caller,
+    ) -> Result<Launch<'a>, Error> {
         let (turn, owner) = self.take_turn(caller)?;
         if let Some(run) = self.state().runs.get(&owner).filter(|run| run.is_running()) {
             let (name, who) = (run.source.name(), &run.started_by);
@@ -75,11 +82,16 @@ impl Controller {
 
     /// The sources of all the runs that go on.
     pub fn running_sources(&self) -> Vec<Arc<dyn Source>> {
-        self.state().running().map(|run| run.source.clone()).collect()
+        self.state()
+            .running()
+            .map(|run| run.source.clone())
+            .collect()
     }
 
     pub(super) fn is_using_the_core(&self) -> bool {
-        self.state().running().any(|run| run.source.core_counters() > 0)
+        self.state()
+            .running()
+            .any(|run| run.source.core_counters() > 0)
     }
 
     fn check_memory(&self, source: &dyn Source) -> Result<(), Error> {

@@ -138,7 +138,10 @@ impl State {
 
     /// Whether there is something that the housekeeping thread should look at again.
     pub fn has_chores(&self) -> bool {
-        self.workers.iter().any(|worker| worker.control.has_retired()) || self.lacks_a_table()
+        self.workers
+            .iter()
+            .any(|worker| worker.control.has_retired())
+            || self.lacks_a_table()
     }
 
     pub fn lacks_a_table(&self) -> bool {

@@ -129,7 +129,9 @@ fn find_route(hook: &Hook, node: u32, form: Form) -> Option<Route> {
         } else if limit.is_traced && hook.meter.is_own() {
             return Some(Route::Traced);
         }
-        let slot = config.table.slot(if node < limit.nodes { node } else { scratch });
+        let slot = config
+            .table
+            .slot(if node < limit.nodes { node } else { scratch });
         // SAFETY: it is a slot's address.
         Some(Route::Plain(unsafe { Slot::at(slot.address()) }))
     })

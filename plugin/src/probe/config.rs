@@ -61,7 +61,11 @@ impl Needs {
     }
 
     /// Maps a table for so many nodes. `last` is the config that the worker has had so far.
-    pub fn map_table(&self, nodes: usize, last: Option<&WorkerConfig>) -> io::Result<NodeStatsTable> {
+    pub fn map_table(
+        &self,
+        nodes: usize,
+        last: Option<&WorkerConfig>,
+    ) -> io::Result<NodeStatsTable> {
         let layout = Layout::new(
             self.groups.as_deref().map_or(Vec::new(), Rotation::sizes),
             self.clock,

@@ -174,7 +174,12 @@ impl Hook {
             return self.end_and_begin(outcome, node);
         }
         // SAFETY: the untraced state is `Counting`, and the node is below the traced limit.
-        let (last, next) = unsafe { (Slot::at(self.untraced_state.get() as usize), self.slot(node)) };
+        let (last, next) = unsafe {
+            (
+                Slot::at(self.untraced_state.get() as usize),
+                self.slot(node),
+            )
+        };
         last.count(outcome);
         self.tracer.time_switch(&self.meter, outcome, node);
         self.enter_traced(next, node, outcome.is_empty_poll());
@@ -244,7 +249,9 @@ impl Hook {
 
     pub(super) fn is_in_dispatch(&self) -> bool {
         let between = [State::Idle, State::Ready, State::Woken];
-        !between.map(State::word).contains(&self.signals.state.load(Relaxed))
+        !between
+            .map(State::word)
+            .contains(&self.signals.state.load(Relaxed))
     }
 
     /// [`Self::end`] as the library exports it. Calibration measures this very code.

@@ -178,7 +178,13 @@ impl Recent {
         if self.log.replace(id) == id {
             return false;
         }
-        for cell in [&self.count, &self.trigger, &self.queued, &self.wanted, &self.after_idle] {
+        for cell in [
+            &self.count,
+            &self.trigger,
+            &self.queued,
+            &self.wanted,
+            &self.after_idle,
+        ] {
             cell.set(0);
         }
         self.forget_empty_polls();
@@ -192,7 +198,9 @@ impl Recent {
     }
 
     fn forget_empty_polls(&self) {
-        self.empty_run.iter().for_each(|end| end.set(self.count.get()));
+        self.empty_run
+            .iter()
+            .for_each(|end| end.set(self.count.get()));
         self.most_empty_polls.set(0);
     }
 
@@ -207,7 +215,11 @@ impl Recent {
 
     #[inline(always)]
     pub fn begin(&self, node: u32, began: u64) {
-        (self.place(self.count.get())).update(|open| Timed { node, began, ..open });
+        (self.place(self.count.get())).update(|open| Timed {
+            node,
+            began,
+            ..open
+        });
     }
 
     #[inline(always)]
@@ -280,7 +292,11 @@ impl Recent {
                 sums::add(count, marks.contains(mark).into());
             };
             count(is_quiet, 0, Marks::LONG_GAP);
-            count(is_quiet && self.at(number).outcome.is_empty_poll(), 1, Marks::LONG);
+            count(
+                is_quiet && self.at(number).outcome.is_empty_poll(),
+                1,
+                Marks::LONG,
+            );
             return;
         }
         for earlier in self.queued.get().max(number.saturating_sub(CONTEXT as u64))..number {
@@ -292,7 +308,10 @@ impl Recent {
     }
 
     fn round_before(&self, number: u64) -> Marks {
-        let (node, oldest) = (self.at(number).node, number.saturating_sub(RECENT as u64 - 1));
+        let (node, oldest) = (
+            self.at(number).node,
+            number.saturating_sub(RECENT as u64 - 1),
+        );
         for earlier in (oldest..number).rev().map(|number| self.at(number)) {
             if !earlier.outcome.is_empty_poll() {
                 return Marks::empty();
@@ -338,7 +357,10 @@ mod tests {
         }
         let [busy, quiet] = log.unqueued();
         assert!(busy[0].min(quiet[1]) > 1000);
-        assert_eq!([0, 1].map(|kind| seen[kind] + busy[kind] + quiet[kind]), truth);
+        assert_eq!(
+            [0, 1].map(|kind| seen[kind] + busy[kind] + quiet[kind]),
+            truth
+        );
         assert_eq!(longest, 5000);
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::preemption;
 use super::lifetime::Run;
+use super::preemption;
 use crate::error::{Code, Error};
 use crate::memory;
 use crate::probe::{Needs, NodeStatsTable, SentConfig, Unclaimed, WorkerConfig, WorkerControl};
@@ -67,7 +67,9 @@ impl WorkerEntry {
             capacity,
             last: self.control.config().clone(),
         };
-        let rows = runs.filter(|run| run.is_running()).flat_map(|run| &run.rows);
+        let rows = runs
+            .filter(|run| run.is_running())
+            .flat_map(|run| &run.rows);
         for row in rows.filter(|row| row.is_of(self.info.id)) {
             plan.versions.push(row.version);
             plan.needs.add(&row.needs());
@@ -85,14 +87,20 @@ impl WorkerEntry {
     /// The same, where runs go on but no table could be had for them.
     pub fn give_up<'a>(&mut self, runs: impl Iterator<Item = &'a mut Run>, error: &Error) {
         self.rest();
-        let rows = runs.filter(|run| run.is_running()).filter_map(|run| run.row_of(self.info.id));
+        let rows = runs
+            .filter(|run| run.is_running())
+            .filter_map(|run| run.row_of(self.info.id));
         rows.for_each(|row| row.give_up(error));
     }
 
     /// Hands the new table to the hook, and to each run that it serves.
     pub fn configure<'a>(
         &mut self,
-        MappedPlan { plan, table, waited }: MappedPlan,
+        MappedPlan {
+            plan,
+            table,
+            waited,
+        }: MappedPlan,
         runs: impl Iterator<Item = &'a mut Run>,
         names: &NodeNames,
     ) {

@@ -74,7 +74,8 @@ impl Run {
 
     /// Why a worker's hook counts nothing for it just now, if one does not.
     pub fn table_problem(&self) -> Option<&str> {
-        let mut attached = (self.rows.iter()).filter(|row| row.worker.is_some() && self.is_running());
+        let mut attached =
+            (self.rows.iter()).filter(|row| row.worker.is_some() && self.is_running());
         attached.find_map(|row| row.table_problem.as_deref())
     }
 
@@ -112,14 +113,18 @@ impl Run {
         }
         let own = (self.events).want(may_count && self.source.descriptors().is_some());
         let attached = self.rows.iter_mut().filter(|row| row.worker.is_some());
-        (attached.filter_map(|row| row.want_events(may_count)).chain(own)).collect()
+        (attached
+            .filter_map(|row| row.want_events(may_count))
+            .chain(own))
+        .collect()
     }
 
     /// The events that it should have and does not: all, or those of one worker.
     pub fn missing_events(&self, worker: Option<u64>) -> Vec<MissingEvents> {
         let wanted = self.rows.iter().filter(|row| row.events.is_wanted());
         let rows = wanted.filter(|row| worker.is_none_or(|id| row.is_of(id)));
-        let rows = rows.filter_map(|row| Some((row.worker.clone()?, row.past.plan, row.collector.clone())));
+        let rows = rows
+            .filter_map(|row| Some((row.worker.clone()?, row.past.plan, row.collector.clone())));
         let own = (worker.is_none() && self.events.is_wanted()).then_some(None);
         Vec::from_iter(rows.map(Some).chain(own).map(|row| MissingEvents {
             run: self.id,
@@ -129,7 +134,11 @@ impl Run {
     }
 
     /// Takes the outcome of opening those. It gives the events back if it no longer wants them.
-    pub fn install(&mut self, missing: &MissingEvents, opened: Result<Events, Error>) -> Option<Events> {
+    pub fn install(
+        &mut self,
+        missing: &MissingEvents,
+        opened: Result<Events, Error>,
+    ) -> Option<Events> {
         match missing.worker().map(|worker| self.row_of(worker.id)) {
             Some(Some(row)) if row.events.is_wanted() => row.install(opened),
             Some(_) => return opened.ok(),
@@ -219,7 +228,10 @@ impl Run {
     /// The result zeroes what the source has collected.
     pub fn clear(&mut self) -> impl FnOnce() + use<> {
         let now = Instant::now();
-        let departed: Vec<_> = self.rows.extract_if(.., |row| row.worker.is_none()).collect();
+        let departed: Vec<_> = self
+            .rows
+            .extract_if(.., |row| row.worker.is_none())
+            .collect();
         let forgotten: Vec<_> = self.rows.iter_mut().map(|row| row.clear(now)).collect();
         self.stopwatch.zero(now);
         self.totals_id = new_id();

@@ -106,18 +106,31 @@ impl Row {
 
     /// Takes its part of the table that its worker is being given. `is_lending` says whether
     /// another run has the counters.
-    pub fn add_table(&mut self, config: &WorkerConfig, sent: Weak<Option<WorkerConfig>>, is_lending: bool) {
+    pub fn add_table(
+        &mut self,
+        config: &WorkerConfig,
+        sent: Weak<Option<WorkerConfig>>,
+        is_lending: bool,
+    ) {
         let (own, all) = (self.needs(), &config.needs);
         let lacks_events = self.events.events().is_none() && self.collector.descriptors().is_some();
         if own.sampling.is_some() {
-            let has_slow_reads = all.groups.as_ref().is_some_and(|groups| groups.reads.are_slow);
+            let has_slow_reads = all
+                .groups
+                .as_ref()
+                .is_some_and(|groups| groups.reads.are_slow);
             self.history.was_unfenced |= all.is_unfenced();
             self.history.had_other_sampling |= all.sampling != own.sampling;
             self.history.had_slow_reads |= own.groups.is_none() && has_slow_reads;
             self.history.was_traced |= all.is_traced();
         }
         self.history.lent_counters |= lacks_events && is_lending;
-        (self.tables).push(TablePart::new(config.table.clone(), sent, &own, lacks_events));
+        (self.tables).push(TablePart::new(
+            config.table.clone(),
+            sent,
+            &own,
+            lacks_events,
+        ));
     }
 
     /// No table could be had for its worker.

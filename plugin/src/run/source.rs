@@ -108,5 +108,7 @@ impl Drop for Events {
 
 /// The source as its own type, if it is an `S`.
 pub(crate) fn downcast<S: Source>(source: &Arc<dyn Source>) -> Option<Arc<S>> {
-    (source.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()
+    (source.clone() as Arc<dyn Any + Send + Sync>)
+        .downcast()
+        .ok()
 }

@@ -82,7 +82,8 @@ impl<'a> RunPlan<'a> {
 
     /// Tries the plans on the PMU. `workers` only serves to say how many descriptors are needed.
     pub(super) fn prove(self, includes_kernel: bool, workers: usize) -> Result<Cores, Error> {
-        let (bundle, kind, machine, registry) = (self.bundle, self.kind, self.machine, self.registry);
+        let (bundle, kind, machine, registry) =
+            (self.bundle, self.kind, self.machine, self.registry);
         let is_hybrid = self.planners.len() > 1;
         let (mut kinds, mut refusals) = (Vec::new(), Vec::new());
         for (cpu, planner) in self.planners.into_iter().enumerate() {
@@ -129,7 +130,8 @@ impl Cores {
     /// The most events of a core's own PMU in any group.
     pub fn core_counters(&self) -> usize {
         let plans = self.kinds.iter().map(|core| &core.proven.plan);
-        let groups = plans.flat_map(|plan| (0..plan.groups.len()).map(|group| plan.events_of(group)));
+        let groups =
+            plans.flat_map(|plan| (0..plan.groups.len()).map(|group| plan.events_of(group)));
         let counts = groups.map(|events| events.filter(|event| event.pmu.is_core()).count());
         counts.max().unwrap_or(0)
     }

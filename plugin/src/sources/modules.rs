@@ -26,13 +26,20 @@ impl Modules {
             return;
         };
         for mapping in mappings {
-            let Some(file) = loaded.iter().find(|file| mapping.range.contains(&file.code.start)) else {
+            let Some(file) = loaded
+                .iter()
+                .find(|file| mapping.range.contains(&file.code.start))
+            else {
                 continue;
             };
             if self.present.iter().all(|(known, _)| known != file) {
                 let hex = |id: &Vec<u8>| id.iter().map(|byte| format!("{byte:02x}")).collect();
                 let module = Module {
-                    path: mapping.name.strip_suffix(" (deleted)").unwrap_or(&mapping.name).into(),
+                    path: mapping
+                        .name
+                        .strip_suffix(" (deleted)")
+                        .unwrap_or(&mapping.name)
+                        .into(),
                     build_id: file.build_id.as_ref().map(hex),
                     inode: mapping.inode,
                     mapping: format!("{:x}-{:x}", mapping.range.start, mapping.range.end),

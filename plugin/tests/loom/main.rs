@@ -12,11 +12,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use loom::thread;
 
-use mailbox::{IDLE, Mailbox, READY, Signals};
+use mailbox::{Limit, Mailbox, Signals, State};
 use sums::{CALLS_SHIFT, Measured, Unmeasured};
 use sync::{Arc, AtomicU64};
 
-/// An order is the limit to run with, or none to go idle.
+/// An order is the limit to run with, or none to go idle. The limit 2 is that of a traced run.
 struct Line {
     mailbox: Mailbox<Option<u32>>,
     signals: Signals,
@@ -36,23 +36,33 @@ impl Line {
 
     /// A whole dispatch of node 0, as the inline path makes it. Returns the order that it ran under.
     fn dispatch(&self, held: &mut Option<u32>) -> Option<u32> {
-        let open = self.signals.open.load(Relaxed);
-        if open == IDLE {
+        let signals = &self.signals;
+        let state = signals.state.load(Relaxed);
+        if state == State::Idle.word() {
             return None;
         }
-        if open != READY || self.signals.limit.load(Relaxed) == 0 {
-            self.mailbox.collect(&self.signals, |order| {
+        let has_limit = signals.limit.load(Relaxed) != 0 || signals.traced_limit.load(Relaxed) != 0;
+        if state != State::Ready.word() || !has_limit {
+            self.mailbox.collect(signals, |order| {
                 *held = order.map_or(*held, |order| *order);
-                *held
+                held.map(|nodes| Limit {
+                    nodes,
+                    is_traced: nodes == 2,
+                })
             });
         }
-        held.inspect(|_| self.signals.open.store(READY, Relaxed))
+        held.inspect(|_| signals.set(State::Ready))
     }
 }
 
 #[test]
 fn the_first_dispatch_after_a_command_follows_its_order() {
-    for orders in [[Some(1), None], [None, Some(2)], [Some(1), Some(2)]] {
+    for orders in [
+        [Some(1), None],
+        [None, Some(2)],
+        [Some(1), Some(2)],
+        [Some(2), Some(1)],
+    ] {
         let mut model = loom::model::Builder::new();
         model.preemption_bound = Some(3);
         model.check(move || {

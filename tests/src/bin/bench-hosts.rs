@@ -1,187 +1,391 @@
 //! The throughput that DPDK and VPP lose to perfmon. VPP is measured only if `VPP_PREFIX` is set.
 //!
-//! `cargo run --release -p perfmon-tests --bin bench-hosts -- [BUNDLE [dpdk|testpmd|vpp]]`
+//! `tests/bench hosts` runs it all, in a quarter of an hour on a quiet machine. For a part:
+//! `cargo run -p perfmon-tests --bin bench-hosts -- [HOST[,HOST...] [MODE[,MODE...] [SECONDS]]]`
 //!
 //! Each short window of a mode stands between two of the baseline, and is compared with their
-//! mean, so that the machine's drift cancels. It takes nine minutes, and needs a quiet machine.
+//! mean, so that the machine's drift cancels. The rates are by each host's own counts and clock.
 
-use std::path::Path;
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use perfmon_plugin::socket::Client;
+use perfmon_tests::demo::wait_for;
 use perfmon_tests::dpdk::Router;
 use perfmon_tests::preloaded::Testpmd;
-use perfmon_tests::product;
+use perfmon_tests::product::{self, run};
+use perfmon_tests::terminal::Terminal;
 use perfmon_tests::vpp::{self, Vpp};
+use serde_json::Value;
 
-const TIME_A_HOST: Duration = Duration::from_secs(100);
-const DPDK_WALKS: u64 = 1000;
+const SECONDS_A_MODE: f64 = 12.0;
 const WINDOW: Duration = Duration::from_millis(50);
-/// For the sampler to find its rate, and the hook to be calibrated.
-const WARM_UP: Duration = Duration::from_millis(20);
+/// For the sampler to find its rate, the hook to be calibrated, and the stubs to go after a stop.
+const WARM_UP: Duration = Duration::from_millis(30);
+const DPDK_WALKS: u64 = 1000;
 
 #[derive(Clone, Copy)]
 enum Mode {
-    /// No adapter and no wrapper. Against itself it shows the noise.
-    Baseline,
-    Stopped,
-    Running(&'static str),
-    /// This command, on a connection of its own.
-    Client(&'static str),
+    /// Nothing runs. Against itself it shows the noise.
+    Nothing,
+    /// The host's own run of `runtime`, with these options.
+    Runtime(&'static str),
+    /// The program's commands, with their defaults.
+    Top,
+    Record,
+    Watch,
+    Profile,
+    /// `perf record`, on the same thread with the same event and rate.
+    Perf,
+    Diagnose,
 }
 
-const MODES: [(&str, Mode); 6] = [
-    ("baseline", Mode::Baseline),
-    ("stopped", Mode::Stopped),
-    ("every 1", Mode::Running("every 1")),
-    ("budget 1", Mode::Running("budget 1")),
-    ("profile", Mode::Client("perfmon sample")),
-    ("watch", Mode::Client("perfmon watch stalls")),
+const MODES: [(&str, Mode); 10] = [
+    ("nothing", Mode::Nothing),
+    ("runtime", Mode::Runtime("")),
+    ("top", Mode::Top),
+    ("record", Mode::Record),
+    ("watch", Mode::Watch),
+    ("profile", Mode::Profile),
+    ("perf", Mode::Perf),
+    ("diagnose", Mode::Diagnose),
+    ("every-1", Mode::Runtime("every 1")),
+    ("every-1-sizes", Mode::Runtime("every 1 sizes")),
 ];
 
-/// What a client has started, until this is dropped.
-struct Visit(Client);
+/// A saturated dataplane.
+trait Host {
+    fn socket(&self) -> PathBuf;
+    /// Its process, in which the thread that forwards is the busiest.
+    fn pid(&self) -> u32;
+    /// The packets a second while `wait` runs.
+    fn rate_during(&mut self, wait: &mut dyn FnMut()) -> f64;
+}
 
-impl Visit {
-    fn start(mode: Mode, socket: &Path) -> Option<Self> {
-        let Mode::Client(command) = mode else {
-            return None;
-        };
-        let mut client = Client::connect(socket).unwrap();
-        client.command("perfmon observe benchmark").unwrap();
-        client.command(command).unwrap();
-        Some(Self(client))
+impl Host for Vpp {
+    fn socket(&self) -> PathBuf {
+        self.folder().join("perfmon.sock")
     }
-}
 
-impl Drop for Visit {
-    fn drop(&mut self) {
-        self.0.command("perfmon give-back").unwrap();
+    fn pid(&self) -> u32 {
+        Vpp::pid(self)
     }
-}
 
-fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
-    values.sort_by(f64::total_cmp);
-    [1, 2, 3].map(|quarter| values[(values.len() - 1) * quarter / 4])
-}
-
-/// `window` gives the packets a second of one window in a mode.
-fn compare(host: &str, modes: &[(&str, Mode)], mut window: impl FnMut(Mode) -> f64) {
-    let mut baselines = vec![window(Mode::Baseline)];
-    let mut losses = vec![Vec::new(); modes.len()];
-    let start = Instant::now();
-    while start.elapsed() < TIME_A_HOST {
-        for ((_, mode), losses) in modes.iter().zip(&mut losses) {
-            let before = baselines[baselines.len() - 1];
-            let (rate, after) = (window(*mode), window(Mode::Baseline));
-            losses.push(100.0 * (1.0 - 2.0 * rate / (before + after)));
-            baselines.push(after);
-        }
-    }
-    let (mpps, windows) = (quartiles(baselines)[1] / 1e6, losses[0].len());
-    println!("{host}: {mpps:.2} Mpps sent at baseline, {windows} windows a mode");
-    for ((name, _), losses) in modes.iter().zip(losses) {
-        let [low, median, high] = quartiles(losses);
-        println!("  {name:<9}{median:6.2}% lost (quartiles {low:.2} to {high:.2})");
-    }
-}
-
-fn dpdk(bundle: &str) {
-    let mut router = Router::start(1);
-    compare("DPDK, 256 packets a call", &MODES[..4], |mode| {
-        router.command("perfmon reset");
-        router.command(if matches!(mode, Mode::Baseline) {
-            "detach"
-        } else {
-            "attach"
-        });
-        if let Mode::Running(sampling) = mode {
-            router.command(&format!(
-                "perfmon start bundle {bundle} type node {sampling}"
-            ));
-        }
-        let start = Instant::now();
-        while start.elapsed() < WARM_UP {
-            router.walk(DPDK_WALKS / 4);
-        }
-        let (packets, seconds) = router.walk(DPDK_WALKS);
-        packets as f64 / seconds
-    });
-}
-
-fn testpmd_window(testpmd: &mut Testpmd, bundle: &str, mode: Mode) -> f64 {
-    let start = format!("start bundle {bundle} type node");
-    match mode {
-        Mode::Baseline | Mode::Client(_) => {}
-        Mode::Stopped => _ = [&start, "stop"].map(|words| testpmd.0.command(words)),
-        Mode::Running(sampling) => _ = testpmd.0.command(&format!("{start} {sampling}")),
-    }
-    let _visit = Visit::start(mode, &testpmd.0.path("socket"));
-    // The stubs go some 20 ms after a stop.
-    sleep(2 * WARM_UP);
-    testpmd.rate();
-    sleep(WINDOW);
-    testpmd.rate()
-}
-
-/// Windows within one process differ least. Only new processes can show what loading us costs.
-fn testpmd(bundle: &str) {
-    let mut testpmd = Testpmd::start(&[], 1);
-    testpmd.ask("start");
-    compare("testpmd, 32 packets a burst", &MODES, |mode| {
-        testpmd.0.command("reset");
-        testpmd_window(&mut testpmd, bundle, mode)
-    });
-    drop(testpmd);
-    compare("testpmd, a new one for each window", &MODES[..4], |mode| {
-        let mut testpmd = match mode {
-            Mode::Baseline => Testpmd::start_bare(),
-            _ => Testpmd::start(&[], 1),
-        };
-        testpmd.ask("start");
-        testpmd_window(&mut testpmd, bundle, mode)
-    });
-}
-
-fn vpp(bundle: &str, batch: u32) {
-    let vpp = Vpp::start(product::cpus().len() > 1);
-    vpp.send(1, &format!("maxframe {batch}"));
-    compare(&format!("VPP, {batch} packets a call"), &MODES, |mode| {
-        vpp.tell("perfmon reset");
-        if let Mode::Running(sampling) = mode {
-            vpp.tell(&format!(
-                "perfmon start bundle {bundle} type node {sampling}"
-            ));
-        }
-        if let Mode::Stopped = mode {
-            vpp.tell(&format!("perfmon start bundle {bundle} type node"));
-            vpp.tell("perfmon stop");
-        }
-        let _visit = Visit::start(mode, &vpp.folder().join("perfmon.sock"));
-        sleep(WARM_UP);
-        vpp.tell("clear runtime");
-        sleep(WINDOW);
-        // By VPP's own clock and counts. The last thread is the one that forwards.
-        let runtime = vpp.ask("show runtime");
+    fn rate_during(&mut self, wait: &mut dyn FnMut()) -> f64 {
+        self.tell("clear runtime");
+        wait();
+        // The last thread is the one that forwards.
+        let runtime = self.ask("show runtime");
         let (_, rates) = runtime.rsplit_once("vector rates in ").unwrap();
         rates.split_once(',').unwrap().0.parse().unwrap()
+    }
+}
+
+impl Host for Testpmd {
+    fn socket(&self) -> PathBuf {
+        self.0.path("socket")
+    }
+
+    fn pid(&self) -> u32 {
+        self.0.pid()
+    }
+
+    fn rate_during(&mut self, wait: &mut dyn FnMut()) -> f64 {
+        self.rate();
+        wait();
+        self.rate()
+    }
+}
+
+/// What one window of a mode gave.
+#[derive(Clone, Copy)]
+struct Window {
+    packets_a_second: f64,
+    /// The overhead that perfmon itself reported, in percent.
+    claimed: Option<f64>,
+}
+
+struct Bench<'a> {
+    host: &'a mut dyn Host,
+    client: Client,
+    folder: tempfile::TempDir,
+    /// That of the latest profile, for perf to take too.
+    profile_rate: Option<u64>,
+}
+
+fn highest_overhead(json: &str) -> Option<f64> {
+    let statistics: Value = serde_json::from_str(json).unwrap();
+    let workers = statistics["instances"].as_array().unwrap().iter();
+    (workers.filter_map(|worker| worker["overhead_percent"].as_f64())).reduce(f64::max)
+}
+
+fn interrupt(mut child: Child) {
+    // SAFETY: `kill` takes no pointer, and the id is still our child's, which is not reaped.
+    assert_eq!(unsafe { libc::kill(child.id() as i32, libc::SIGINT) }, 0);
+    child.wait().unwrap();
+}
+
+/// The thread of a process that has had the most CPU time.
+fn busiest_thread(pid: u32) -> String {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let busiest = threads.max_by_key(|thread| {
+        let times = fs::read_to_string(thread.path().join("schedstat")).unwrap_or_default();
+        times
+            .split(' ')
+            .next()
+            .and_then(|time| time.parse::<u64>().ok())
     });
+    busiest.unwrap().file_name().into_string().unwrap()
+}
+
+impl Bench<'_> {
+    fn ask(&mut self, line: &str) -> String {
+        self.client.command(line).unwrap()
+    }
+
+    fn perfmon(&self, words: &str) -> Command {
+        let mut program = product::perfmon();
+        program.current_dir(self.folder.path());
+        program.arg("--socket").arg(self.host.socket());
+        program.args(words.split(' ')).stderr(Stdio::null());
+        program
+    }
+
+    fn rate(&mut self, time: Duration) -> f64 {
+        sleep(WARM_UP);
+        self.host.rate_during(&mut || sleep(time))
+    }
+
+    /// Waits until what runs is described with this text, and returns the description.
+    fn wait_until_on(&mut self, text: &str) -> String {
+        wait_for(text, || {
+            Some(self.ask("show perfmon active-bundle")).filter(|runs| runs.contains(text))
+        })
+    }
+
+    /// Measures while the program runs. The window holds as many of its requests as any would.
+    fn beside(&mut self, words: &str, text: &str, time: Duration) -> (f64, String) {
+        let program = self.perfmon(words).stdout(Stdio::null()).spawn().unwrap();
+        let runs = self.wait_until_on(text);
+        let rate = self.rate(time);
+        interrupt(program);
+        (rate, runs)
+    }
+
+    fn perf(&mut self) -> f64 {
+        if self.profile_rate.is_none() {
+            self.window(Mode::Profile);
+        }
+        let (file, rate) = (
+            self.folder.path().join("perf.data"),
+            self.profile_rate.unwrap(),
+        );
+        let _ = fs::remove_file(&file);
+        let mut perf = Command::new("perf");
+        perf.args(
+            "record --quiet --no-buildid --no-buildid-cache --no-bpf-event --all-user".split(' '),
+        )
+        .args([
+            "--freq",
+            &rate.to_string(),
+            "--tid",
+            &busiest_thread(self.host.pid()),
+        ])
+        .arg("--output")
+        .arg(&file);
+        let perf = perf.spawn().unwrap();
+        wait_for("perf's start", || {
+            fs::metadata(&file).ok().filter(|file| file.len() > 0)
+        });
+        let rate = self.rate(WINDOW);
+        interrupt(perf);
+        rate
+    }
+
+    fn window(&mut self, mode: Mode) -> Window {
+        let mut claimed = None;
+        let packets_a_second = match mode {
+            Mode::Nothing => self.rate(WINDOW),
+            Mode::Runtime(options) => {
+                self.ask(&format!("perfmon start bundle runtime {options}"));
+                let rate = self.rate(WINDOW);
+                claimed = highest_overhead(&self.ask("show perfmon statistics json"));
+                self.ask("perfmon reset");
+                rate
+            }
+            Mode::Top => {
+                let top = Terminal::run(&mut self.perfmon("top"), 40, 120);
+                self.wait_until_on("perfmon top");
+                let rate = self.rate(WINDOW);
+                drop(top);
+                rate
+            }
+            Mode::Record => {
+                let (rate, _) = self.beside("record --force -o file", "perfmon record", 2 * WINDOW);
+                claimed = highest_overhead(&run(&mut self.perfmon("report file --json")));
+                rate
+            }
+            Mode::Watch => self.beside("stalls", "watch: on", WINDOW).0,
+            Mode::Profile => {
+                let (rate, runs) = self.beside("profile", "name: profile", WINDOW);
+                let (before, _) = runs.split_once(" a second").unwrap();
+                self.profile_rate = before.rsplit(' ').next().unwrap().parse().ok();
+                rate
+            }
+            Mode::Perf => self.perf(),
+            Mode::Diagnose => {
+                let mut diagnose = self.perfmon("diagnose --seconds 1");
+                self.host.rate_during(&mut || _ = run(&mut diagnose))
+            }
+        };
+        wait_for("the mode's end", || {
+            (self.ask("show perfmon active-bundle") == "no bundle selected\n").then_some(())
+        });
+        Window {
+            packets_a_second,
+            claimed,
+        }
+    }
+}
+
+fn quartiles(mut values: Vec<f64>) -> Option<[f64; 3]> {
+    values.sort_by(f64::total_cmp);
+    let last = values.len().checked_sub(1)?;
+    Some([1, 2, 3].map(|quarter| values[last * quarter / 4]))
+}
+
+/// The modes take turns, and each gets about the same time.
+fn compare(
+    title: &str,
+    modes: &[(&str, Mode)],
+    seconds: f64,
+    mut window: impl FnMut(Mode) -> Window,
+) {
+    let mut baselines = vec![window(Mode::Nothing).packets_a_second];
+    let mut results = vec![(Duration::ZERO, Vec::new(), Vec::new()); modes.len()];
+    while let Some((place, (spent, losses, claims))) = (results.iter_mut().enumerate())
+        .filter(|(_, (spent, ..))| spent.as_secs_f64() < seconds)
+        .min_by_key(|(_, (spent, ..))| *spent)
+    {
+        let (started, before) = (Instant::now(), baselines[baselines.len() - 1]);
+        let (measured, after) = (
+            window(modes[place].1),
+            window(Mode::Nothing).packets_a_second,
+        );
+        losses.push(100.0 * (1.0 - 2.0 * measured.packets_a_second / (before + after)));
+        claims.extend(measured.claimed);
+        baselines.push(after);
+        *spent += started.elapsed();
+    }
+    println!(
+        "{title}: {:.1} Mpps with nothing running",
+        quartiles(baselines).unwrap()[1] / 1e6
+    );
+    for ((name, _), (_, losses, claims)) in modes.iter().zip(results) {
+        let (windows, [low, median, high]) = (losses.len(), quartiles(losses).unwrap());
+        let claim = quartiles(claims).map(|[_, claim, _]| format!("; it claims {claim:.1}"));
+        println!(
+            "  {name:<14}{median:5.1}% lost (quartiles {low:.1} to {high:.1} of {windows} windows){}",
+            claim.unwrap_or_default()
+        );
+    }
+}
+
+fn measure(title: &str, host: &mut dyn Host, modes: &[(&str, Mode)], seconds: f64) {
+    let mut bench = Bench {
+        client: Client::connect(&host.socket()).unwrap(),
+        host,
+        folder: tempfile::tempdir().unwrap(),
+        profile_rate: None,
+    };
+    compare(title, modes, seconds, |mode| bench.window(mode));
+    if let Some(rate) = bench.profile_rate {
+        println!("  The last profile took {rate} samples a second.");
+    }
+}
+
+/// The header's adapter, which is taken off for the baseline. This host has no socket.
+fn graph(modes: &[(&str, Mode)], seconds: f64) {
+    let mut router = Router::start(1);
+    let modes = modes
+        .iter()
+        .filter(|(_, mode)| matches!(mode, Mode::Nothing | Mode::Runtime(_) | Mode::Watch));
+    compare(
+        "DPDK's graph, 256 packets a call",
+        &Vec::from_iter(modes.copied()),
+        seconds,
+        |mode| {
+            router.command("perfmon reset force");
+            let (adapter, start) = match mode {
+                Mode::Runtime(options) => {
+                    ("attach", format!("perfmon start bundle runtime {options}"))
+                }
+                Mode::Watch => ("attach", "perfmon watch stalls".into()),
+                _ => ("detach", "perfmon reset".into()),
+            };
+            router.command(adapter);
+            router.command(&start);
+            let started = Instant::now();
+            while started.elapsed() < WARM_UP {
+                router.walk(DPDK_WALKS / 4);
+            }
+            let (packets, seconds) = router.walk(DPDK_WALKS);
+            Window {
+                packets_a_second: packets as f64 / seconds,
+                claimed: None,
+            }
+        },
+    );
 }
 
 fn main() {
-    let bundle = std::env::args().nth(1).unwrap_or("runtime".into());
-    println!("Bundle {bundle}");
-    let is_wanted = |host| std::env::args().nth(2).is_none_or(|only| only == host);
-    if is_wanted("dpdk") {
-        dpdk(&bundle);
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let is_wanted = |place: usize, name: &str| {
+        (arguments.get(place))
+            .is_none_or(|list| list.split(',').any(|own| own == name || own == "all"))
+    };
+    let modes = Vec::from_iter(MODES.into_iter().filter(|(name, _)| is_wanted(1, name)));
+    let seconds = arguments
+        .get(2)
+        .map_or(SECONDS_A_MODE, |text| text.parse().expect("seconds"));
+    product::release();
+    // The programs that this one starts keep off the CPU that forwards, as an operator's would.
+    let first_cpu = core_affinity::CoreId {
+        id: product::cpus()[0],
+    };
+    let has_worker = product::cpus().len() > 1;
+    let aside = |title: &str, host: &mut (dyn Host + Send)| {
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                core_affinity::set_for_current(first_cpu);
+                measure(title, host, &modes, seconds);
+            });
+        });
+    };
+    for (name, batch) in [("vpp-4", 4), ("vpp-256", 256)]
+        .into_iter()
+        .filter(|(name, _)| is_wanted(0, name))
+    {
+        if vpp::prefix().is_none() {
+            println!("{name} is not measured: set VPP_PREFIX to an installed VPP");
+            continue;
+        }
+        let mut vpp = Vpp::start(has_worker);
+        vpp.send(1, &format!("maxframe {batch}"));
+        aside(&format!("VPP, {batch} packets a call"), &mut vpp);
     }
-    if is_wanted("testpmd") {
-        testpmd(&bundle);
+    for (name, burst) in [("testpmd-32", 32), ("testpmd-256", 256)] {
+        if is_wanted(0, name) {
+            let mut testpmd = Testpmd::start(&[], 1);
+            testpmd.ask(&format!("set burst {burst}"));
+            testpmd.ask("start");
+            aside(&format!("testpmd, {burst} packets a burst"), &mut testpmd);
+        }
     }
-    match vpp::prefix() {
-        _ if !is_wanted("vpp") => {}
-        Some(_) => [256, 4].into_iter().for_each(|batch| vpp(&bundle, batch)),
-        None => product::skip("VPP", "set VPP_PREFIX to an installed VPP"),
+    if is_wanted(0, "graph") {
+        graph(&modes, seconds);
     }
 }

@@ -74,7 +74,11 @@ impl Source for Counting {
     /// What a start touches of each worker's sums.
     fn memory(&self, workers: usize, nodes: usize) -> usize {
         let node_bytes = self.setup.plans().map(|plan| {
-            let own = if plan.uses(Variable::needs_histogram) { 8192 } else { 1024 };
+            let own = if plan.uses(Variable::needs_histogram) {
+                8192
+            } else {
+                1024
+            };
             own + 2048 * plan.groups.len()
         });
         workers * (nodes * node_bytes.max().unwrap_or(0)).min(POPULATED_BYTES)
@@ -107,7 +111,9 @@ impl Source for Counting {
     fn open(self: Arc<Self>, needed: usize) -> Result<Events, Error> {
         let rows = self.system.clone();
         // Made first, so that a failure closes what has been opened.
-        let events = Events::new(Needs::default(), move || rows.iter().for_each(SystemRow::close));
+        let events = Events::new(Needs::default(), move || {
+            rows.iter().for_each(SystemRow::close)
+        });
         (self.system.iter().try_for_each(|row| row.open(&self.setup)))
             .and_then(|()| self.system.iter().try_for_each(SystemRow::enable))
             .map_err(|failure| failure.explain(needed, &self.setup.cores.machine))?;

@@ -68,8 +68,19 @@ impl Totals {
     }
 
     /// Each worker's tables are read as the iterator reaches it.
-    pub fn read(self, brevity: Brevity, with_places: bool) -> (Header, impl Iterator<Item = Instance>) {
-        let (header, Self { setup, system, mut view }) = (self.header(), self);
+    pub fn read(
+        self,
+        brevity: Brevity,
+        with_places: bool,
+    ) -> (Header, impl Iterator<Item = Instance>) {
+        let (
+            header,
+            Self {
+                setup,
+                system,
+                mut view,
+            },
+        ) = (self.header(), self);
         let system = Vec::from_iter(system.iter().map(|row| row.instance(view.seconds)));
         if !setup.shows_workers() {
             view.rows.clear();

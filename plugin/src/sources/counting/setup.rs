@@ -27,11 +27,17 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub(super) fn new(bundle: Arc<Bundle>, start: &Start, cores: Cores, registry: &Registry) -> Self {
+    pub(super) fn new(
+        bundle: Arc<Bundle>,
+        start: &Start,
+        cores: Cores,
+        registry: &Registry,
+    ) -> Self {
         let (kind, mut notes, mut is_sampled) = (start.kind_for(&bundle), Vec::new(), false);
         for core in &cores.kinds {
             let plan = &core.proven.plan;
-            is_sampled |= plan.uses(Variable::needs_clock) || kind == Kind::Node && !plan.groups.is_empty();
+            is_sampled |=
+                plan.uses(Variable::needs_clock) || kind == Kind::Node && !plan.groups.is_empty();
             for note in notes::about(&core.proven, &cores.machine) {
                 if !notes.contains(&note) {
                     notes.push(note);
@@ -81,7 +87,12 @@ impl Setup {
 
     /// The header of a run that has only just begun.
     pub(super) fn header(&self) -> Header {
-        let reads = Vec::from_iter(self.cores.kinds.iter().flat_map(|core| &core.proven.user_read));
+        let reads = Vec::from_iter(
+            self.cores
+                .kinds
+                .iter()
+                .flat_map(|core| &core.proven.user_read),
+        );
         let read_method = match (reads.contains(&&true), reads.contains(&&false)) {
             (true, true) => format!("{}+read", cpu::USER_READ),
             (true, false) => cpu::USER_READ.into(),
@@ -89,9 +100,11 @@ impl Setup {
             (false, false) => "clock".into(),
         };
         let mut events = self.plans().flat_map(|plan| &plan.events);
-        let is_all_kernel = !reads.is_empty() && events.all(|event| {
-            matches!(event.mode, Mode::Both | Mode::Kernel) || matches!(event.pmu, Pmu::Named(_))
-        });
+        let is_all_kernel = !reads.is_empty()
+            && events.all(|event| {
+                matches!(event.mode, Mode::Both | Mode::Kernel)
+                    || matches!(event.pmu, Pmu::Named(_))
+            });
         Header {
             run: 0,
             start: 0,
@@ -125,4 +138,3 @@ impl Setup {
         self.kind != Kind::System || self.first_plan().uses(is_about_workers)
     }
 }
-

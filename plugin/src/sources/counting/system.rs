@@ -32,8 +32,9 @@ pub(super) fn rows(setup: &Setup) -> Vec<SystemRow> {
     let mut rows = BTreeMap::new();
     for (index, core) in setup.cores.kinds.iter().enumerate() {
         let encoder = setup.cores.encoder(core);
-        let is_own =
-            |&cpu: &u32| !setup.cores.is_hybrid || (encoder.cpu.pmu.iter()).all(|pmu| pmu.serves(cpu));
+        let is_own = |&cpu: &u32| {
+            !setup.cores.is_hybrid || (encoder.cpu.pmu.iter()).all(|pmu| pmu.serves(cpu))
+        };
         let own_cpus: Vec<_> = machine
             .processors
             .iter()
@@ -95,10 +96,7 @@ pub(super) fn rows(setup: &Setup) -> Vec<SystemRow> {
 impl SystemRow {
     pub fn descriptors(&self, setup: &Setup) -> usize {
         let groups = &setup.cores.kinds[self.core].proven.plan.groups;
-        self.groups
-            .iter()
-            .map(|own| groups[own.group].len())
-            .sum()
+        self.groups.iter().map(|own| groups[own.group].len()).sum()
     }
 
     pub fn open(&self, setup: &Setup) -> Result<(), Failure> {
@@ -109,10 +107,12 @@ impl SystemRow {
             let next = units.len() as u32;
             let unit = *units.entry((device, cpu)).or_insert(next);
             let device = device.map(|device| &setup.cores.machine.devices[device]);
-            let opened =
-                setup.cores
-                    .encoder(core)
-                    .open(plan.events_of(group), device, Target::Cpu(cpu), false)?;
+            let opened = setup.cores.encoder(core).open(
+                plan.events_of(group),
+                device,
+                Target::Cpu(cpu),
+                false,
+            )?;
             lock(&self.totals).add(opened, group, unit);
         }
         Ok(())

@@ -59,9 +59,19 @@ impl WorkerCounts {
         let open = |(group, &user_read): (usize, &bool)| {
             let leader = &plan.events[plan.groups[group][0]];
             let device = encoder.devices(leader).first().copied();
-            encoder.open(plan.events_of(group), device, Target::Thread(tid), user_read)
+            encoder.open(
+                plan.events_of(group),
+                device,
+                Target::Thread(tid),
+                user_read,
+            )
         };
-        self.proven().user_read.iter().enumerate().map(open).collect()
+        self.proven()
+            .user_read
+            .iter()
+            .enumerate()
+            .map(open)
+            .collect()
     }
 
     fn read_in_hook(&self, groups: Vec<Group>) -> Result<Events, Failure> {
@@ -114,10 +124,12 @@ impl Collector for WorkerCounts {
     }
 
     fn open(self: Arc<Self>, worker: &WorkerInfo, needed: usize) -> Result<Events, Error> {
-        let opened = self.open_groups(worker.tid).and_then(|groups| match self.setup.kind {
-            Kind::Node => self.read_in_hook(groups),
-            _ => self.clone().count_in_kernel(groups),
-        });
+        let opened = self
+            .open_groups(worker.tid)
+            .and_then(|groups| match self.setup.kind {
+                Kind::Node => self.read_in_hook(groups),
+                _ => self.clone().count_in_kernel(groups),
+            });
         opened.map_err(|failure| failure.explain(needed, &self.setup.cores.machine))
     }
 
@@ -139,6 +151,9 @@ impl Collector for WorkerCounts {
     fn zero(&self) {
         let mut counts = lock(&self.kernels);
         counts.closed = Instance::default();
-        counts.open.iter_mut().for_each(|(_, totals)| totals.clear());
+        counts
+            .open
+            .iter_mut()
+            .for_each(|(_, totals)| totals.clear());
     }
 }

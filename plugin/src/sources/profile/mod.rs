@@ -68,7 +68,10 @@ impl<'a> Choice<'a> {
         });
         let (event, fallback) = match event {
             Some(event) => (event, None),
-            None if running.iter().any(|source| source.core_counters() > SMALL_GROUP) => {
+            None if running
+                .iter()
+                .any(|source| source.core_counters() > SMALL_GROUP) =>
+            {
                 remarks += "It samples the clock, since cycles could take a counter from the bundle that runs.";
                 ("cpu-clock", None)
             }
@@ -120,7 +123,11 @@ impl Source for Profile {
     }
 
     fn collector(self: Arc<Self>, core: usize) -> Option<Arc<dyn Collector>> {
-        Some(Arc::new(SampleStore::new(self.cores.clone(), core, self.rate)))
+        Some(Arc::new(SampleStore::new(
+            self.cores.clone(),
+            core,
+            self.rate,
+        )))
     }
 
     fn core_counters(&self) -> usize {

@@ -54,7 +54,12 @@ pub(super) fn samples(
                 weight,
             });
         }
-        let packets = Vec::from_iter(instance.nodes.into_iter().map(|node| (node.name, node.packets)));
+        let packets = Vec::from_iter(
+            instance
+                .nodes
+                .into_iter()
+                .map(|node| (node.name, node.packets)),
+        );
         memory.take(Size::of_list(&samples) + Size::of_list(&packets))?;
         answer.workers.push(WorkerSamples {
             name: instance.name,

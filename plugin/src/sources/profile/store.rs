@@ -48,7 +48,10 @@ impl Collector for SampleStore {
         let event = SampledEvent::open(&encoder, event, self.rate, worker.tid).map_err(explain)?;
         let log = SpanLog::new(event.ring.clone(), worker.current_span.clone());
         let log = Arc::new(log.map_err(|error| {
-            Error::new(Code::Limit, format!("cannot map a worker's samples: {error}"))
+            Error::new(
+                Code::Limit,
+                format!("cannot map a worker's samples: {error}"),
+            )
         })?);
         event.enable().map_err(explain)?;
         let mut kept = lock(&self.kept);

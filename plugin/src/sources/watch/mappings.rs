@@ -50,10 +50,13 @@ impl Mappings {
     pub fn find(&mut self, address: u64) -> Option<Arc<str>> {
         if self.read.is_none_or(|read| read.elapsed() > REST) {
             let all = maps::own().into_iter().flatten();
-            self.all = all.map(|mapping| (mapping.range, shown(&mapping.name))).collect();
+            self.all = all
+                .map(|mapping| (mapping.range, shown(&mapping.name)))
+                .collect();
             self.read = Some(Instant::now());
         }
-        let (range, name) = (self.all).get(self.all.partition_point(|(range, _)| range.end <= address))?;
+        let (range, name) =
+            (self.all).get(self.all.partition_point(|(range, _)| range.end <= address))?;
         range.contains(&address).then(|| name.clone())
     }
 }

@@ -112,7 +112,10 @@ impl Collector for Tracing {
         let threshold = f64::from(watch.over) * crate::clock::ticks_per_second() / 1e6;
         let log = memory::leaving_some(|| StallLog::new(threshold as u64)).map_err(|error| {
             let remedy = "free some memory, or raise `ulimit -v` or `ulimit -l`";
-            Error::new(Code::Limit, format!("cannot map its queue: {error}; {remedy}"))
+            Error::new(
+                Code::Limit,
+                format!("cannot map its queue: {error}; {remedy}"),
+            )
         })?;
         let trace = watch.plan.open(worker.tid);
         let trace = trace.map_err(|failure| failure.explain(needed, &watch.machine))?;
@@ -206,7 +209,9 @@ impl Watch {
         let (mut answer, stalls) = kept.store.read();
         drop(kept);
         let listed = stalls.iter().zip(store::other_workers(&stalls));
-        let listed: Vec<_> = listed.filter(|(stall, _)| stall.number > selection.after).collect();
+        let listed: Vec<_> = listed
+            .filter(|(stall, _)| stall.number > selection.after)
+            .collect();
         let listed = &listed[selection
             .last
             .map_or(0, |last| listed.len().saturating_sub(last))..];
@@ -224,10 +229,16 @@ impl Watch {
         answer.notes.extend(self.plan.note.clone());
         (answer.watch, answer.is_on) = (view.id, view.final_rate.is_none());
         answer.seconds = view.seconds;
-        let problems = view.rows.iter().filter_map(|row| Some((&row.past.name, row.problem.as_ref()?)));
-        let problems = Vec::from_iter(problems.map(|(name, problem)| format!("{name} ({problem})")));
+        let problems = view
+            .rows
+            .iter()
+            .filter_map(|row| Some((&row.past.name, row.problem.as_ref()?)));
+        let problems =
+            Vec::from_iter(problems.map(|(name, problem)| format!("{name} ({problem})")));
         if !problems.is_empty() {
-            answer.notes.push(format!("Not watched: {}.", some_of(problems)));
+            answer
+                .notes
+                .push(format!("Not watched: {}.", some_of(problems)));
         }
         Ok(answer)
     }

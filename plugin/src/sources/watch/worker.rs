@@ -10,8 +10,8 @@ use super::store::Store;
 use super::timeline::{Evidence, Span, Timeline};
 use crate::counters::{ThreadTrace, Traced};
 use crate::probe::{CONTEXT, Marks, Queued, StallLog};
-use crate::sources::modules::Modules;
 use crate::snapshot::stalls::{Cause, Code, Dispatch, KernelEvent, Stall};
+use crate::sources::modules::Modules;
 use crate::workers::WorkerInfo;
 
 /// The nanoseconds for which a stall may wait for the dispatches after it.
