@@ -102,14 +102,14 @@ void shim_set_loop_callback(vlib_main_t *vm, void (*callback)(vlib_main_t *, u64
 static bool times_only_nodes(const vlib_main_t *vm)
 {
 #if __has_include(<vlib/file.h>)
-    if (vm->file_poll_skip_loops == 0)
+    if (PERFMON_RARELY(vm->file_poll_skip_loops == 0))
         return false;
 #endif
     return vm->thread_index != 0;
 }
 
 /* A thread with nothing to poll may go round its loop for long without a dispatch. That is no stall. */
-static void note_if_idle(vlib_main_t *vm, perfmon_worker_t *worker)
+static __clib_noinline void note_if_idle(vlib_main_t *vm, perfmon_worker_t *worker)
 {
     /* A cache line for each thread. */
     static u64 all_calls[SHIM_MAX_THREADS][8];
@@ -131,22 +131,30 @@ static void follow_rounds(vlib_main_t *vm, bool is_on)
     clib_spinlock_unlock(&rounds_lock);
 }
 
+/* A thread that is not measured has none. */
+static perfmon_worker_t *worker_of(const vlib_main_t *vm)
+{
+    perfmon_worker_t *worker = shim_tables.workers[vm->thread_index];
+    return PERFMON_RARELY(worker == &unmeasured) ? NULL : worker;
+}
+
+static __clib_noinline void leave_rounds(vlib_main_t *vm)
+{
+    /* In this order, a change that finds the callback still set is seen by the second look. */
+    follow_rounds(vm, false);
+    if (perfmon_worker_round(worker_of(vm), clib_cpu_time_now(), NULL))
+        follow_rounds(vm, true);
+}
+
 /* It runs at least once after each change, so that a thread whose wrapper has gone lets go of a
  * stopped run's counters. It stays only for a watch. */
 static void begin_round(vlib_main_t *vm, u64 last_end)
 {
-    perfmon_worker_t *worker = shim_tables.workers[vm->thread_index];
-    if (worker == &unmeasured)
-        worker = NULL;
     const u64 *clock = times_only_nodes(vm) ? &vm->cpu_time_last_node_dispatch : NULL;
-    if (PERFMON_RARELY(!perfmon_worker_round(worker, last_end, clock))) {
-        /* In this order, a change that finds the callback still set is seen by the second look. */
-        follow_rounds(vm, false);
-        if (perfmon_worker_round(worker, last_end, clock))
-            follow_rounds(vm, true);
-    }
-    if (!vm->node_main.input_node_counts_by_state[VLIB_NODE_STATE_POLLING])
-        note_if_idle(vm, worker);
+    if (PERFMON_RARELY(!perfmon_worker_round(worker_of(vm), last_end, clock)))
+        leave_rounds(vm);
+    else if (PERFMON_RARELY(!vm->node_main.input_node_counts_by_state[VLIB_NODE_STATE_POLLING]))
+        note_if_idle(vm, worker_of(vm));
 }
 
 /* Up to VPP 25.02 this runs within a node's dispatch, where not even the main thread may sync. */

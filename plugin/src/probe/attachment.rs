@@ -203,7 +203,7 @@ impl Hook {
         // SAFETY: the caller vouches for the call, and each branch has checked the rest.
         unsafe {
             match self.is_traced(node) {
-                true => Self::call_traced(a, b, c, self, node, function),
+                true => self.call_traced(node, function, [a, b, c]),
                 false => Self::call_untraced(a, b, c, self, node, function),
             }
         }
@@ -229,7 +229,7 @@ impl Hook {
             };
             match route {
                 Some(Route::Plain(slot)) => hook.call_in(slot, function, [a, b, c]),
-                Some(Route::Traced) => Self::call_traced(a, b, c, hook, node, function),
+                Some(Route::Traced) => hook.call_traced(node, function, [a, b, c]),
                 None => function(a, b, c),
             }
         }
@@ -242,11 +242,31 @@ impl Hook {
     /// `clock` stays readable until the next round, or else while the worker is attached.
     #[inline(always)]
     pub unsafe fn begin_round(&self, last_end: u64, clock: Option<NonNull<u64>>) -> bool {
-        if self.signals.traced_limit.load(Relaxed) == 0 {
-            self.sync();
-        }
         // SAFETY: passed on from the caller.
-        self.meter.is_own() && unsafe { self.tracer.begin_round(&self.meter, last_end, clock) }
+        unsafe {
+            match self.signals.traced_limit.load(Relaxed) {
+                0 => self.sync_and_time_round(last_end, clock),
+                _ => self.time_round(last_end, clock),
+            }
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn sync_and_time_round(&self, last_end: u64, clock: Option<NonNull<u64>>) -> bool {
+        self.sync();
+        // SAFETY: as in `begin_round`.
+        unsafe { self.time_round(last_end, clock) }
+    }
+
+    #[inline(always)]
+    unsafe fn time_round(&self, last_end: u64, clock: Option<NonNull<u64>>) -> bool {
+        let is_timing = self.meter.is_own() && self.tracer.is_timing();
+        if is_timing {
+            // SAFETY: as in `begin_round`.
+            unsafe { self.tracer.begin_round(&self.meter, last_end, clock) };
+        }
+        is_timing
     }
 }
 

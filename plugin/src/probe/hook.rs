@@ -181,7 +181,8 @@ impl Hook {
             )
         };
         last.count(outcome);
-        self.tracer.time_switch(&self.meter, outcome, node);
+        self.tracer.time_end(&self.meter, outcome, false);
+        self.tracer.time_begin(&self.meter, node);
         self.enter_traced(next, node, outcome.is_empty_poll());
     }
 
@@ -243,6 +244,7 @@ impl Hook {
     }
 
     /// Whether nothing runs, as far as the worker has learnt.
+    #[inline(always)]
     pub fn is_idle(&self) -> bool {
         self.signals.is(State::Idle)
     }
@@ -322,7 +324,7 @@ impl Hook {
         // SAFETY: `open_span` kept what a begin had left.
         unsafe { self.end_from(self.untraced_state.get(), outcome, &self.sample_end) };
         if has_node {
-            self.tracer.time_end(meter, outcome);
+            self.tracer.time_end(meter, outcome, true);
         }
     }
 
@@ -332,10 +334,37 @@ impl Hook {
         (self.tracer).enter(&self.meter, Span::GAP.idle_if(is_empty_poll), is_empty_poll);
     }
 
+    /// Each unusual case is a jump to another function, so that this one saves few registers.
+    ///
     /// # Safety
     /// This is the owner, the node has a slot, and the call is sound.
+    #[inline(always)]
+    pub(super) unsafe fn call_traced(
+        &self,
+        node: u32,
+        function: NodeFunction,
+        [a, b, c]: [Argument; 3],
+    ) -> usize {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let slot = self.slot(node);
+            if slot.countdown.load(Relaxed) <= 0 || !self.tracer.try_begin(node) {
+                return Self::call_traced_aside(a, b, c, self, node, function);
+            }
+            slot.countdown.store(slot.countdown.load(Relaxed) - 1, Relaxed);
+            let packets = function(a, b, c);
+            let outcome = Outcome::of(packets as u32);
+            if outcome.is_empty_poll() || self.is_idle() || !self.tracer.try_end(outcome) {
+                return self.end_call_aside(slot, packets);
+            }
+            slot.count(outcome);
+            packets
+        }
+    }
+
+    #[cold]
     #[inline(never)]
-    pub(super) unsafe extern "C-unwind" fn call_traced(
+    unsafe extern "C-unwind" fn call_traced_aside(
         a: Argument,
         b: Argument,
         c: Argument,
@@ -344,24 +373,27 @@ impl Hook {
         function: NodeFunction,
     ) -> usize {
         hook.tracer.time_begin(&hook.meter, node);
-        // SAFETY: passed on from the caller.
-        let (slot, packets) = unsafe {
+        // SAFETY: as in `call_traced`.
+        unsafe {
             let slot = hook.slot(node);
             if branch::runs_out(&slot.countdown) {
                 return Self::call_traced_sample(a, b, c, hook, slot, function, Span(node));
             }
             hook.tracer.enter(&hook.meter, Span(node), false);
-            (slot, function(a, b, c))
-        };
-        // In the child of a fork that the node made, the hook has been wiped.
-        if hook.is_idle() {
-            return packets;
+            hook.end_call_aside(slot, function(a, b, c))
         }
-        let outcome = Outcome::of(packets as u32);
-        slot.count(outcome);
-        hook.leave_span(outcome);
-        hook.tracer.time_end(&hook.meter, outcome);
-        packets
+    }
+
+    #[cold]
+    #[inline(never)]
+    extern "C" fn end_call_aside(&self, slot: &Slot, packets: usize) -> usize {
+        // In the child of a fork that the node made, the hook has been wiped.
+        if !self.is_idle() {
+            let outcome = Outcome::of(packets as u32);
+            self.leave_span(outcome);
+            self.tracer.time_end(&self.meter, outcome, true);
+        }
+        slot.count_call(packets)
     }
 
     /// # Safety

@@ -3,7 +3,7 @@
 //! | How often | What | Where |
 //! |---|---|---|
 //! | Each dispatch | Count down to the next sample; add calls and packets | `hook`, in the host's code |
-//! | Each dispatch, if a source needs it | Tie the kernel's records to the node; notice a stall | `tracer`, `spans`, `stalls` |
+//! | Each dispatch, if a source needs it | Tie the kernel's records to the node; notice a stall | `tracer`, `spans`, `recent`, `stalls` |
 //! | Each sample | Read, check, record, and draw the next gap | `measure`, `meter`, `gaps` |
 //! | Every few milliseconds | Budget, rotation and calibration | `upkeep`, `sampler`, `empty` |
 //! | Each command | Take up a new config | `control`, `mailbox`, `attachment` |
@@ -29,6 +29,7 @@ mod mailbox;
 mod measure;
 #[allow(unsafe_code)]
 mod meter;
+mod recent;
 mod rotation;
 mod sampler;
 #[allow(unsafe_code)]

@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::meter::Meter;
+use super::recent::Recent;
 use super::slot::Outcome;
 use super::spans::Span;
-use super::stalls::Recent;
 use crate::sys::cpu::ticks;
 
 /// Stands in for a ring's head where there is no ring, or more than one.
@@ -23,12 +23,10 @@ static ZERO: AtomicU64 = AtomicU64::new(0);
 enum Timing {
     #[default]
     Off,
+    /// The host's clock gives each begin. A dispatch lasts until the next, or the round's end.
+    Hosts,
     /// The tracer reads the clock at each begin and end.
     Own,
-    /// The host's clock gives each begin, and none has come in this round.
-    HostsFirst,
-    /// The same after one has. That dispatch lasts until the next begin, or the end of the round.
-    Hosts,
 }
 
 /// For the meter's owner only, except for `span`.
@@ -57,17 +55,22 @@ impl Tracer {
             config.needs.stalls.as_ref().map(|log| log.id)
         });
         let queue = queue.flatten();
-        if self.recent.change_queue(queue, ticks()) {
+        if self.recent.change_queue(queue) {
             self.timing.set(queue.map_or(Timing::Off, |_| Timing::Own));
         }
+    }
+
+    #[inline(always)]
+    fn has_new_records(&self) -> bool {
+        // SAFETY: the owner has loaded a config, which set it.
+        let head = unsafe { self.head.get().unwrap_unchecked().as_ref() };
+        head.load(Relaxed) != self.seen.get()
     }
 
     /// Ends the span in progress, and begins `next`.
     #[inline(always)]
     pub fn enter(&self, meter: &Meter, next: Span, was_empty_poll: bool) {
-        // SAFETY: the owner has loaded a config, which set it.
-        let head = unsafe { self.head.get().unwrap_unchecked().as_ref() };
-        if head.load(Relaxed) != self.seen.get() {
+        if self.has_new_records() {
             self.mark(meter, Span(self.span.load(Relaxed)).idle_if(was_empty_poll));
         }
         self.span.store(next.0, Release);
@@ -87,99 +90,104 @@ impl Tracer {
     /// Notes when a dispatch begins, if that is needed.
     #[inline(always)]
     pub fn time_begin(&self, meter: &Meter, node: u32) {
-        let timing = self.timing.get();
-        if timing == Timing::Off {
-            return;
-        }
-        let now = if timing == Timing::Hosts {
-            let now = self.hosts_time();
-            self.finish(meter, now);
-            now
-        } else if timing == Timing::HostsFirst {
-            self.timing.set(Timing::Hosts);
-            self.hosts_time()
-        } else {
-            ticks()
-        };
-        self.recent.begin(node, now);
-    }
-
-    #[inline(always)]
-    pub fn time_end(&self, meter: &Meter, outcome: Outcome) {
-        let timing = self.timing.get();
-        if timing == Timing::Off {
-            return;
-        }
-        self.recent.set_outcome(outcome);
-        if timing == Timing::Own {
-            self.finish(meter, ticks());
-        }
-    }
-
-    /// An end and a begin with no gap between them, which need only one look at the clock.
-    #[inline(always)]
-    pub fn time_switch(&self, meter: &Meter, outcome: Outcome, node: u32) {
-        if self.timing.get() != Timing::Off {
-            let now = ticks();
-            self.recent.set_outcome(outcome);
-            self.finish(meter, now);
+        if let Some(now) = self.now() {
+            if self.recent.is_late(now) {
+                self.examine(meter, now, true);
+            }
             self.recent.begin(node, now);
         }
     }
 
-    /// Returns whether dispatches are timed.
-    ///
-    /// # Safety
-    /// `clock` stays readable until the next round, or else while the worker is attached.
+    /// Notes how it has ended. The next begin will do for its time, unless there may be a gap.
     #[inline(always)]
-    pub unsafe fn begin_round(
-        &self,
-        meter: &Meter,
-        last_end: u64,
-        clock: Option<NonNull<u64>>,
-    ) -> bool {
-        match self.timing.get() {
-            Timing::Off => return false,
-            Timing::Hosts => self.finish(meter, last_end),
-            Timing::Own | Timing::HostsFirst => {}
+    pub fn time_end(&self, meter: &Meter, outcome: Outcome, may_leave_gap: bool) {
+        self.recent.set_outcome(outcome);
+        if may_leave_gap && self.timing.get() == Timing::Own {
+            self.note_end(meter, ticks());
         }
-        self.hosts_clock.set(clock);
-        self.timing.set(match clock {
-            Some(_) => Timing::HostsFirst,
-            None => Timing::Own,
-        });
-        true
     }
 
-    /// The gap in progress is for want of work.
-    pub fn idle(&self, meter: &Meter) {
-        if self.timing.get() == Timing::Hosts {
-            self.finish(meter, ticks());
-            self.timing.set(Timing::HostsFirst);
+    #[inline(always)]
+    fn now(&self) -> Option<u64> {
+        if self.timing.get() == Timing::Off {
+            None
+        } else if self.timing.get() == Timing::Hosts {
+            // SAFETY: the timing is the host's only after `begin_round` was given a clock.
+            Some(unsafe { self.hosts_clock.get().unwrap_unchecked().read() })
+        } else {
+            Some(ticks())
         }
-        self.recent.idle();
     }
 
     #[inline(always)]
-    fn hosts_time(&self) -> u64 {
-        // SAFETY: the timing is the host's only after `begin_round` was given a clock.
-        unsafe { self.hosts_clock.get().unwrap_unchecked().read() }
-    }
-
-    #[inline(always)]
-    fn finish(&self, meter: &Meter, ended: u64) {
-        if self.recent.finish(ended) {
-            self.examine(meter);
+    fn note_end(&self, meter: &Meter, now: u64) {
+        self.recent.end(now);
+        if self.recent.is_late(now) {
+            self.examine(meter, now, false);
         }
     }
 
     #[cold]
     #[inline(never)]
-    extern "C" fn examine(&self, meter: &Meter) {
+    extern "C" fn examine(&self, meter: &Meter, now: u64, is_begin: bool) {
         meter.with_config(|config| {
             if let Some(log) = &config.needs.stalls {
-                self.recent.examine(log);
+                self.recent.examine(log, now, is_begin);
             }
         });
+    }
+
+    /// [`Self::time_begin`] and [`Self::enter`], if neither has anything to call. Otherwise it
+    /// changes nothing, and returns false.
+    #[inline(always)]
+    pub fn try_begin(&self, node: u32) -> bool {
+        if self.has_new_records() {
+            return false;
+        }
+        if let Some(now) = self.now() {
+            if self.recent.is_late(now) {
+                return false;
+            }
+            self.recent.begin(node, now);
+        }
+        self.span.store(node, Release);
+        true
+    }
+
+    /// The same for the end of a call that had packets.
+    #[inline(always)]
+    pub fn try_end(&self, outcome: Outcome) -> bool {
+        if self.has_new_records() || self.timing.get() == Timing::Own {
+            return false;
+        }
+        self.recent.set_outcome(outcome);
+        self.span.store(Span::GAP.0, Release);
+        true
+    }
+
+    #[inline(always)]
+    pub fn is_timing(&self) -> bool {
+        self.timing.get() != Timing::Off
+    }
+
+    /// For a tracer that is timing.
+    ///
+    /// # Safety
+    /// `clock` stays readable until the next round, or else while the worker is attached.
+    #[inline(always)]
+    pub unsafe fn begin_round(&self, meter: &Meter, last_end: u64, clock: Option<NonNull<u64>>) {
+        self.hosts_clock.set(clock);
+        self.timing.set(clock.map_or(Timing::Own, |_| Timing::Hosts));
+        if !self.recent.has_ended() {
+            self.note_end(meter, last_end);
+        }
+    }
+
+    /// The gap in progress is for want of work.
+    pub fn idle(&self, meter: &Meter) {
+        if self.is_timing() && !self.recent.has_ended() {
+            self.note_end(meter, ticks());
+        }
+        self.recent.idle();
     }
 }

@@ -43,7 +43,7 @@ enum Mode {
     Diagnose,
 }
 
-const MODES: [(&str, Mode); 10] = [
+const MODES: [(&str, Mode); 11] = [
     ("nothing", Mode::Nothing),
     ("runtime", Mode::Runtime("")),
     ("top", Mode::Top),
@@ -52,6 +52,7 @@ const MODES: [(&str, Mode); 10] = [
     ("profile", Mode::Profile),
     ("perf", Mode::Perf),
     ("diagnose", Mode::Diagnose),
+    ("counts-alone", Mode::Runtime("every 1000000")),
     ("every-1", Mode::Runtime("every 1")),
     ("every-1-sizes", Mode::Runtime("every 1 sizes")),
 ];
