@@ -173,6 +173,7 @@ unsafe fn function_of<F>(stub: u32) -> F {
     unsafe { std::mem::transmute_copy(&binding(stub).function.load(Relaxed)) }
 }
 
+#[inline(always)]
 const fn pool_of(is_tx: bool) -> Pool {
     if is_tx { Pool::Tx } else { Pool::Rx }
 }
@@ -194,7 +195,7 @@ unsafe extern "C-unwind" fn burst<const IS_TX: bool>(
             local.state.set(IN_A_CALL);
             let application = thread.application_outcome(IS_TX && count != 0);
             if !thread.hook.try_switch(application, entry.get().node) {
-                return burst_through_hook::<IS_TX>(queue, packets, count, thread, entry);
+                return burst_traced::<IS_TX>(queue, packets, count, thread, entry);
             }
             let moved =
                 transmute::<usize, BurstFunction>(entry.get().function)(queue, packets, count);
@@ -202,7 +203,7 @@ unsafe extern "C-unwind" fn burst<const IS_TX: bool>(
                 .hook
                 .try_switch(Outcome::of(moved.into()), thread.application)
             {
-                return after_burst_aside::<IS_TX>(thread, moved);
+                return after_burst::<IS_TX>(thread, moved);
             }
             return leave_burst::<IS_TX>(thread, moved);
         }
@@ -210,7 +211,31 @@ unsafe extern "C-unwind" fn burst<const IS_TX: bool>(
     }
 }
 
-/// For a burst that is traced or measured, or that follows a sample of `application`.
+/// During a profile or a watch.
+#[inline(never)]
+unsafe extern "C-unwind" fn burst_traced<const IS_TX: bool>(
+    queue: usize,
+    packets: usize,
+    count: u16,
+    thread: &Thread,
+    entry: &Cell<Cached>,
+) -> u16 {
+    let application = thread.application_outcome(IS_TX && count != 0);
+    // SAFETY: as in `burst`.
+    unsafe {
+        if !thread.hook.try_switch_traced(application, entry.get().node) {
+            return burst_through_hook::<IS_TX>(queue, packets, count, thread, entry);
+        }
+        let moved = transmute::<usize, BurstFunction>(entry.get().function)(queue, packets, count);
+        if !thread.hook.try_switch_traced(Outcome::of(moved.into()), thread.application) {
+            return after_burst::<IS_TX>(thread, moved);
+        }
+        leave_burst::<IS_TX>(thread, moved)
+    }
+}
+
+/// For a burst that is measured, that follows a sample of `application`, or that has something to
+/// tell a profile or a watch.
 #[inline(never)]
 unsafe extern "C-unwind" fn burst_through_hook<const IS_TX: bool>(
     queue: usize,
@@ -222,22 +247,18 @@ unsafe extern "C-unwind" fn burst_through_hook<const IS_TX: bool>(
     let application = thread.application_outcome(IS_TX && count != 0);
     thread.hook.switch(application, entry.get().node);
     // SAFETY: as in `burst`.
-    let moved =
-        unsafe { transmute::<usize, BurstFunction>(entry.get().function)(queue, packets, count) };
+    let moved = unsafe { transmute::<usize, BurstFunction>(entry.get().function)(queue, packets, count) };
     after_burst::<IS_TX>(thread, moved)
-}
-
-#[inline(always)]
-fn after_burst<const IS_TX: bool>(thread: &Thread, moved: u16) -> u16 {
-    thread
-        .hook
-        .switch(Outcome::of(moved.into()), thread.application);
-    leave_burst::<IS_TX>(thread, moved)
 }
 
 #[inline(never)]
-extern "C" fn after_burst_aside<const IS_TX: bool>(thread: &Thread, moved: u16) -> u16 {
-    after_burst::<IS_TX>(thread, moved)
+extern "C" fn after_burst<const IS_TX: bool>(thread: &Thread, moved: u16) -> u16 {
+    thread.hook.end(moved.into());
+    // Between the two, so that it is in no sample.
+    thread.take_packets(pool_of(IS_TX), moved);
+    thread.hook.begin(thread.application);
+    local().state.set(thread.epoch.get());
+    moved
 }
 
 #[inline(always)]
@@ -287,7 +308,7 @@ unsafe extern "C-unwind" fn burst_slowly<const IS_TX: bool>(
     // SAFETY: as in `burst`.
     let moved = unsafe { function(queue, packets, count) };
     match found {
-        Some((thread, _)) => return after_burst_aside::<IS_TX>(thread, moved),
+        Some((thread, _)) => return after_burst::<IS_TX>(thread, moved),
         None => local.state.set(0),
     }
     moved

@@ -12,6 +12,7 @@ struct perfmon_slot {
 struct perfmon_worker {
     intptr_t open;  /* 0: idle; 1: between dispatches; above: an unmeasured one's slot; below: other */
     uint32_t limit; /* node ids below this have a slot; 0 when idle, or when the library wants a call */
+    uint32_t traced_limit; /* the library's own */
     uintptr_t slots, stride;
     struct perfmon_slot *(*find_slot)(perfmon_worker_t *, uint32_t node);
     void (*begin)(perfmon_worker_t *, struct perfmon_slot *);
@@ -20,7 +21,7 @@ struct perfmon_worker {
                       perfmon_node_function_t);
 };
 
-#define PERFMON_INLINE static inline __attribute__((always_inline))
+#define PERFMON_INLINE static inline __attribute__((__always_inline__))
 #define PERFMON_RARELY(condition) __builtin_expect(!!(condition), 0)
 #if defined(__clang__)
 #define PERFMON_ASIDE
@@ -46,9 +47,9 @@ no:
     return false;
 }
 
-PERFMON_INLINE bool perfmon_has_slot(const perfmon_worker_t *worker, uint32_t node)
+PERFMON_INLINE bool perfmon_is_below(uint32_t node, const uint32_t *limit)
 {
-    __asm__ goto("cmpl %0, %1\n\tjbe %l[no]" : : "r"(node), "m"(worker->limit) : "cc" : no);
+    __asm__ goto("cmpl %0, %1\n\tjbe %l[no]" : : "ri"(node), "m"(*limit) : "cc" : no);
     return true;
 no: PERFMON_ASIDE;
     return false;
@@ -62,19 +63,64 @@ yes: PERFMON_ASIDE;
     return true;
 }
 
-PERFMON_INLINE void perfmon_count(struct perfmon_slot *slot, uint32_t packets)
+/* What a dispatch adds to `packed`, or 0 for an empty poll. */
+PERFMON_INLINE uint64_t perfmon_outcome(uint32_t packets)
 {
     uint64_t call;
     bool is_empty;
     /* The `and` both tests the packets and clears the register's upper half. */
     __asm__("andl %k0, %k0" : "=r"(call), "=@ccz"(is_empty) : "0"(packets));
-    if (PERFMON_RARELY(is_empty)) {
-        slot->empty_polls++;
-    } else {
-        __asm__("btsq $48, %0" : "+r"(call) : : "cc");
-        slot->packed += call;
-    }
+    if (PERFMON_RARELY(is_empty))
+        return 0;
+    __asm__("btsq $48, %0" : "+r"(call) : : "cc");
+    if (!call)
+        __builtin_unreachable();
+    return call;
 }
+
+#else
+
+PERFMON_INLINE bool perfmon_is_idle(const perfmon_worker_t *worker)
+{
+    return __atomic_load_n(&worker->open, __ATOMIC_RELAXED) == 0;
+}
+
+PERFMON_INLINE bool perfmon_is_below(uint32_t node, const uint32_t *limit)
+{
+    return !PERFMON_RARELY(node >= __atomic_load_n(limit, __ATOMIC_RELAXED));
+}
+
+PERFMON_INLINE bool perfmon_runs_out(struct perfmon_slot *slot)
+{
+    return PERFMON_RARELY(--slot->countdown < 0);
+}
+
+PERFMON_INLINE uint64_t perfmon_outcome(uint32_t packets)
+{
+    return PERFMON_RARELY(packets == 0) ? 0 : packets | (uint64_t)1 << 48;
+}
+
+#endif
+
+PERFMON_INLINE bool perfmon_has_slot(const perfmon_worker_t *worker, uint32_t node)
+{
+    return perfmon_is_below(node, &worker->limit);
+}
+
+PERFMON_INLINE void perfmon_add(struct perfmon_slot *slot, uint64_t outcome)
+{
+    if (PERFMON_RARELY(!outcome))
+        slot->empty_polls++;
+    else
+        slot->packed += outcome;
+}
+
+PERFMON_INLINE void perfmon_count(struct perfmon_slot *slot, uint32_t packets)
+{
+    perfmon_add(slot, perfmon_outcome(packets));
+}
+
+#if defined(__x86_64__) && (!defined(__clang__) || __clang_major__ >= 9)
 
 PERFMON_INLINE void perfmon_inline_begin(perfmon_worker_t *worker, uint32_t node)
 {
@@ -116,29 +162,6 @@ measured: PERFMON_ASIDE;
 
 #else
 
-PERFMON_INLINE bool perfmon_is_idle(const perfmon_worker_t *worker)
-{
-    return __atomic_load_n(&worker->open, __ATOMIC_RELAXED) == 0;
-}
-
-PERFMON_INLINE bool perfmon_has_slot(const perfmon_worker_t *worker, uint32_t node)
-{
-    return !PERFMON_RARELY(node >= __atomic_load_n(&worker->limit, __ATOMIC_RELAXED));
-}
-
-PERFMON_INLINE bool perfmon_runs_out(struct perfmon_slot *slot)
-{
-    return PERFMON_RARELY(--slot->countdown < 0);
-}
-
-PERFMON_INLINE void perfmon_count(struct perfmon_slot *slot, uint32_t packets)
-{
-    if (PERFMON_RARELY(packets == 0))
-        slot->empty_polls++;
-    else
-        slot->packed += packets | (uint64_t)1 << 48;
-}
-
 PERFMON_INLINE void perfmon_inline_begin(perfmon_worker_t *worker, uint32_t node)
 {
     intptr_t open = worker ? __atomic_load_n(&worker->open, __ATOMIC_RELAXED) : 0;
@@ -173,17 +196,10 @@ PERFMON_INLINE void perfmon_inline_end(perfmon_worker_t *worker, uint32_t packet
 
 /* The arguments are in the registers where the node wants them, so the calls into the library can
  * be jumps. */
-PERFMON_INLINE uintptr_t perfmon_inline_call(void *a, void *b, void *c, perfmon_worker_t *worker,
-                                             uint32_t node, perfmon_node_function_t function)
+PERFMON_INLINE uintptr_t perfmon_call_in(void *a, void *b, void *c, perfmon_worker_t *worker,
+                                         struct perfmon_slot *slot, perfmon_node_function_t function)
 {
-    struct perfmon_slot *slot;
     uintptr_t packets;
-    if (PERFMON_RARELY(!worker))
-        return function(a, b, c);
-    if (!perfmon_has_slot(worker, node))
-        return perfmon_is_idle(worker) ? function(a, b, c)
-                                       : perfmon_dispatch_call(a, b, c, worker, node, function);
-    slot = perfmon_slot_of(worker, node);
     if (perfmon_runs_out(slot))
         return worker->call(a, b, c, worker, slot, function);
 #if defined(__x86_64__)
@@ -193,6 +209,17 @@ PERFMON_INLINE uintptr_t perfmon_inline_call(void *a, void *b, void *c, perfmon_
     packets = function(a, b, c);
     perfmon_count(slot, (uint32_t)packets);
     return packets;
+}
+
+PERFMON_INLINE uintptr_t perfmon_inline_call(void *a, void *b, void *c, perfmon_worker_t *worker,
+                                             uint32_t node, perfmon_node_function_t function)
+{
+    if (PERFMON_RARELY(!worker))
+        return function(a, b, c);
+    if (!perfmon_has_slot(worker, node))
+        return perfmon_is_idle(worker) ? function(a, b, c)
+                                       : perfmon_dispatch_call(a, b, c, worker, node, function);
+    return perfmon_call_in(a, b, c, worker, perfmon_slot_of(worker, node), function);
 }
 
 #define perfmon_dispatch_begin(worker, node) perfmon_inline_begin(worker, node)

@@ -1,12 +1,10 @@
-/* The dispatch wrapper, which is in each thread's one slot only while a bundle runs. */
+/* Keeps a dispatch wrapper in each thread's one slot while anything runs, and follows its loop for a watch. */
 #include "shim.h"
 
 #include <pthread.h>
 #include <sys/eventfd.h>
 #include <vlib/unix/unix.h>
 #include <vlibapi/api.h>
-
-struct shim_tables shim_tables;
 
 /* An eventfd that the main thread polls: the one way to reach VPP from a thread that is not its own.
  * Workers get none. Up to VPP 25.02 an idle worker that has a descriptor to poll sleeps for 10 ms at
@@ -20,33 +18,36 @@ static bool is_running;
 /* Makes one step of looking for a thread's loop callback and changing it. */
 static clib_spinlock_t rounds_lock;
 
-/* The worker of a thread that is not measured. */
-static struct perfmon_worker unmeasured;
+/* The worker of a thread that is not measured. All zeros is an idle one, and none is larger than a page. */
+static union {
+    struct perfmon_worker worker;
+    char page[4096];
+} __attribute__((aligned(64))) unmeasured;
 
-/* Returns whether the slot now holds `to`. Another plugin's wrapper is never touched, as it would
- * be by vlib_node_set_dispatch_wrapper. */
-static bool swap_slot(u32 thread, vlib_node_function_t *from, vlib_node_function_t *to)
-{
-    vlib_node_function_t **slot = &vlib_get_main_by_index(thread)->dispatch_wrapper_fn;
-    /* Even an exchange that fails would take the cache line from the thread. */
-    vlib_node_function_t *held = __atomic_load_n(slot, __ATOMIC_SEQ_CST);
-    if (held == from && __atomic_compare_exchange_n(slot, &held, to, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
-        return true;
-    return held == to;
-}
+/* Another plugin's wrapper is never touched, as it would be by vlib_node_set_dispatch_wrapper.
+ * Even an exchange that fails would take the cache line from the thread, so each looks first. */
 
 static bool take_slots(void)
 {
     bool has_all = true;
-    for (u32 thread = 0; thread < vlib_get_n_threads(); thread++)
-        has_all &= swap_slot(thread, NULL, shim_wrapper);
+    for (u32 thread = 0; thread < vlib_get_n_threads(); thread++) {
+        vlib_node_function_t **slot = &vlib_get_main_by_index(thread)->dispatch_wrapper_fn;
+        vlib_node_function_t *held = __atomic_load_n(slot, __ATOMIC_SEQ_CST);
+        if (held || !__atomic_compare_exchange_n(slot, &held, shim_wrappers[0], false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+            has_all &= shim_is_wrapper(held);
+    }
     return has_all;
 }
 
 static void leave_slots(void)
 {
-    for (u32 thread = 0; thread < vlib_get_n_threads(); thread++)
-        swap_slot(thread, shim_wrapper, NULL);
+    for (u32 thread = 0; thread < vlib_get_n_threads(); thread++) {
+        vlib_node_function_t **slot = &vlib_get_main_by_index(thread)->dispatch_wrapper_fn;
+        vlib_node_function_t *held = __atomic_load_n(slot, __ATOMIC_SEQ_CST);
+        while (shim_is_wrapper(held) &&
+               !__atomic_compare_exchange_n(slot, &held, NULL, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+            ;
+    }
 }
 
 const char *shim_start_or_stop(__clib_unused void *context, bool running)
@@ -109,7 +110,7 @@ static bool times_only_nodes(const vlib_main_t *vm)
 }
 
 /* A thread with nothing to poll may go round its loop for long without a dispatch. That is no stall. */
-static __clib_noinline void note_if_idle(vlib_main_t *vm, perfmon_worker_t *worker)
+static void note_if_idle(vlib_main_t *vm, perfmon_worker_t *worker)
 {
     /* A cache line for each thread. */
     static u64 all_calls[SHIM_MAX_THREADS][8];
@@ -131,18 +132,23 @@ static void follow_rounds(vlib_main_t *vm, bool is_on)
     clib_spinlock_unlock(&rounds_lock);
 }
 
-/* A thread that is not measured has none. */
-static perfmon_worker_t *worker_of(const vlib_main_t *vm)
+static bool is_polling(const vlib_main_t *vm)
 {
-    perfmon_worker_t *worker = shim_tables.workers[vm->thread_index];
-    return PERFMON_RARELY(worker == &unmeasured) ? NULL : worker;
+    return vm->node_main.input_node_counts_by_state[VLIB_NODE_STATE_POLLING];
 }
 
-static __clib_noinline void leave_rounds(vlib_main_t *vm)
+static __clib_noinline void begin_round_slowly(vlib_main_t *vm, u64 last_end)
 {
+    perfmon_worker_t *worker = shim_tables.workers[vm->thread_index];
+    const u64 *clock = times_only_nodes(vm) ? &vm->cpu_time_last_node_dispatch : NULL;
+    if (perfmon_worker_round(worker, last_end, clock)) {
+        if (!is_polling(vm))
+            note_if_idle(vm, worker);
+        return;
+    }
     /* In this order, a change that finds the callback still set is seen by the second look. */
     follow_rounds(vm, false);
-    if (perfmon_worker_round(worker_of(vm), clib_cpu_time_now(), NULL))
+    if (perfmon_worker_round(worker, last_end, clock))
         follow_rounds(vm, true);
 }
 
@@ -150,11 +156,9 @@ static __clib_noinline void leave_rounds(vlib_main_t *vm)
  * stopped run's counters. It stays only for a watch. */
 static void begin_round(vlib_main_t *vm, u64 last_end)
 {
-    const u64 *clock = times_only_nodes(vm) ? &vm->cpu_time_last_node_dispatch : NULL;
-    if (PERFMON_RARELY(!perfmon_worker_round(worker_of(vm), last_end, clock)))
-        leave_rounds(vm);
-    else if (PERFMON_RARELY(!vm->node_main.input_node_counts_by_state[VLIB_NODE_STATE_POLLING]))
-        note_if_idle(vm, worker_of(vm));
+    if (PERFMON_RARELY(!times_only_nodes(vm) || !is_polling(vm)) ||
+        !perfmon_traced_round(shim_tables.workers[vm->thread_index], last_end))
+        begin_round_slowly(vm, last_end);
 }
 
 /* Up to VPP 25.02 this runs within a node's dispatch, where not even the main thread may sync. */
@@ -193,7 +197,7 @@ void shim_prepare_threads(void)
 {
     u32 threads = vlib_get_thread_main()->n_vlib_mains;
     for (u32 thread = 0; thread < threads; thread++)
-        shim_tables.workers[thread] = &unmeasured;
+        shim_tables.workers[thread] = &unmeasured.worker;
 }
 
 void shim_attach(vlib_main_t *vm)

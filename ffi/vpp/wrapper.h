@@ -1,9 +1,8 @@
-/* What runs for each dispatch. It uses only three fields of VPP's, so that a test can count its
- * instructions with no VPP. Include it after vlib/vlib.h. */
+/* What the dispatch wrappers share with the rest of the plugin. Include it after vlib/vlib.h. */
 #ifndef WRAPPER_H
 #define WRAPPER_H
 
-#include <perfmon.h>
+#include "traced.h"
 
 enum { SHIM_MAX_NODES = 1 << 17, SHIM_MAX_THREADS = 1 << 16 };
 #define SHIM_NO_ID UINT32_MAX
@@ -18,15 +17,15 @@ extern struct shim_tables {
     perfmon_worker_t *workers[SHIM_MAX_THREADS];
 } shim_tables;
 
-static inline uword shim_wrapper(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame)
+/* The first serves at a start. A thread then changes its own to the one that suits what runs. */
+extern vlib_node_function_t *const shim_wrappers[4];
+
+static inline bool shim_is_wrapper(vlib_node_function_t *function)
 {
-    perfmon_worker_t *worker = shim_tables.workers[vm->thread_index];
-    perfmon_node_function_t function = (perfmon_node_function_t)node->function;
-    if (!worker)
-        __builtin_unreachable();
-    if (PERFMON_RARELY(node->node_index >= shim_tables.node_count))
-        return (perfmon_dispatch_call)(vm, node, frame, worker, SHIM_NO_ID, function);
-    return perfmon_dispatch_call(vm, node, frame, worker, shim_tables.node_ids[node->node_index], function);
+    for (int place = 0; place < 4; place++)
+        if (function == shim_wrappers[place])
+            return true;
+    return false;
 }
 
 #endif

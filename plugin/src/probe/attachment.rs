@@ -118,6 +118,7 @@ fn find_route(hook: &Hook, node: u32, form: Form) -> Option<Route> {
         rest.collect(hook);
         if let Some((config, upkeep)) = rest.as_owner(hook) {
             upkeep.form = form;
+            (config.table.log.calls_nodes).store(form as u64, Relaxed);
             upkeep.between_dispatches(hook, config);
         }
         let config = WorkerConfig::of(&rest.config)?;
@@ -203,7 +204,7 @@ impl Hook {
         // SAFETY: the caller vouches for the call, and each branch has checked the rest.
         unsafe {
             match self.is_traced(node) {
-                true => self.call_traced(node, function, [a, b, c]),
+                true => Self::call_traced(a, b, c, self, node, function),
                 false => Self::call_untraced(a, b, c, self, node, function),
             }
         }
@@ -229,7 +230,7 @@ impl Hook {
             };
             match route {
                 Some(Route::Plain(slot)) => hook.call_in(slot, function, [a, b, c]),
-                Some(Route::Traced) => hook.call_traced(node, function, [a, b, c]),
+                Some(Route::Traced) => Self::call_traced(a, b, c, hook, node, function),
                 None => function(a, b, c),
             }
         }
@@ -242,28 +243,12 @@ impl Hook {
     /// `clock` stays readable until the next round, or else while the worker is attached.
     #[inline(always)]
     pub unsafe fn begin_round(&self, last_end: u64, clock: Option<NonNull<u64>>) -> bool {
-        // SAFETY: passed on from the caller.
-        unsafe {
-            match self.signals.traced_limit.load(Relaxed) {
-                0 => self.sync_and_time_round(last_end, clock),
-                _ => self.time_round(last_end, clock),
-            }
+        if self.signals.traced_limit.load(Relaxed) == 0 {
+            self.sync();
         }
-    }
-
-    #[cold]
-    #[inline(never)]
-    unsafe extern "C" fn sync_and_time_round(&self, last_end: u64, clock: Option<NonNull<u64>>) -> bool {
-        self.sync();
-        // SAFETY: as in `begin_round`.
-        unsafe { self.time_round(last_end, clock) }
-    }
-
-    #[inline(always)]
-    unsafe fn time_round(&self, last_end: u64, clock: Option<NonNull<u64>>) -> bool {
         let is_timing = self.meter.is_own() && self.tracer.is_timing();
         if is_timing {
-            // SAFETY: as in `begin_round`.
+            // SAFETY: passed on from the caller.
             unsafe { self.tracer.begin_round(&self.meter, last_end, clock) };
         }
         is_timing
@@ -286,6 +271,7 @@ impl Unclaimed {
         measure::load(hook, None);
         hook.stride.store(size_of::<Slot>(), Relaxed);
         hook.find_slot.set(find_slot);
+        hook.end_call.set(Hook::end_traced_call);
         hook.prepare.set(prepare);
         hook.note_stray_end.set(note_stray_end);
         hook.rest.store(Box::into_raw(rest).cast(), Release);

@@ -35,9 +35,12 @@ pub(super) fn measure_nothing(hook: &Hook, form: Form) -> Option<(u64, [u64; MAX
         let before = table.read(scratch, kind, Part::Empty);
         let before = before.map_or([0; _], |(_, values)| values);
         let (deadline, samples) = (meter.deadline.replace(u64::MAX), meter.samples.get());
+        let given = hook.given.load(Relaxed);
+        hook.given.store(0, Relaxed);
         let started = ticks();
         empty_dispatch(hook, slot, form, config.needs.is_traced());
         let time = ticks().wrapping_sub(started);
+        hook.given.store(given, Relaxed);
         meter.deadline.set(deadline);
         meter.samples.set(samples);
         meter.failure.set(None);
@@ -79,25 +82,44 @@ fn empty_dispatch(hook: &Hook, slot: &Slot, form: Form, is_traced: bool) {
     black_box(());
 }
 
-/// The time of the inline path for a dispatch that is not measured, on this machine.
-pub(super) fn unmeasured_ticks() -> f64 {
-    const DISPATCHES: u32 = 256;
-    static TICKS: OnceLock<f64> = OnceLock::new();
-    *TICKS.get_or_init(|| {
-        let (hook, slot) = (Hook::default(), Slot::default());
-        // With that countdown it calls nothing.
-        slot.countdown.store(i64::MAX, Relaxed);
-        hook.slots.store(slot.address(), Relaxed);
-        hook.signals.limit.store(1, Relaxed);
-        hook.signals.set(State::Ready);
-        let tries = (0..8).map(|_| {
+/// What the hook adds to a dispatch that is not measured, in ticks, on this machine.
+pub(super) fn unmeasured_ticks(form: Form) -> f64 {
+    static TICKS: [OnceLock<f64>; 2] = [const { OnceLock::new() }; 2];
+    *TICKS[form as usize].get_or_init(|| time_unmeasured(form))
+}
+
+fn time_unmeasured(form: Form) -> f64 {
+    /// With several nodes in turn, as in a host, a dispatch does not wait for the last one's sums.
+    const NODES: u32 = 8;
+    const DISPATCHES: u32 = 512;
+    let (hook, slots) = (Hook::default(), <[Slot; NODES as usize]>::default());
+    // With these countdowns it calls nothing.
+    slots.iter().for_each(|slot| slot.countdown.store(i64::MAX, Relaxed));
+    hook.slots.store(slots[0].address(), Relaxed);
+    hook.signals.limit.store(NODES, Relaxed);
+    hook.signals.set(State::Ready);
+    let time = |dispatch: &dyn Fn(u32)| {
+        let tries = (0..16).map(|_| {
             let started = ticks();
-            for _ in 0..DISPATCHES {
-                black_box(&hook).begin(black_box(0));
-                black_box(&hook).end(black_box(1));
-            }
+            (0..DISPATCHES).for_each(|number| black_box(dispatch)(number % NODES));
             ticks().wrapping_sub(started)
         });
         tries.min().unwrap_or(0) as f64 / f64::from(DISPATCHES)
-    })
+    };
+    extern "C-unwind" fn busy_node(_: Argument, _: Argument, _: Argument) -> usize {
+        1
+    }
+    let (node, null) = (black_box(busy_node as NodeFunction), null_mut());
+    // SAFETY: that node does nothing, and each id is below the limit.
+    let (bare, hooked) = unsafe {
+        let hooked = match form {
+            Form::BeginAndEnd => time(&|id| {
+                hook.begin(id);
+                hook.end(node(null, null, null) as u32);
+            }),
+            Form::Call => time(&|id| _ = hook.call_in(hook.slot(id), node, [null; 3])),
+        };
+        (time(&|_| _ = node(null, null, null)), hooked)
+    };
+    (hooked - bare).max(0.0)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::empty::unmeasured_ticks;
+use super::empty::{Form, unmeasured_ticks};
 use super::slot::{FIRST_BUCKET, LONGEST_CALL, LONGEST_POLL, SampleKind, WEIGHTS};
 use super::table::NodeStatsTable;
 use crate::memory::Size;
@@ -78,7 +78,11 @@ impl NodeStatsTable {
             },
             ..Node::default()
         };
-        ticks.unmeasured += (node.calls + node.empty_polls) as f64 * unmeasured_ticks();
+        let form = match self.log.calls_nodes.load(Relaxed) {
+            0 => Form::BeginAndEnd,
+            _ => Form::Call,
+        };
+        ticks.unmeasured += (node.calls + node.empty_polls) as f64 * unmeasured_ticks(form);
         for part in [Part::Empty, Part::Replicate(0)] {
             if let Some(samples) = self.add_tally(id, SampleKind::Plain, [part; 2], &mut node) {
                 ticks.plain += samples as f64 * self.calibration.sample_ticks(SampleKind::Plain);

@@ -2,12 +2,11 @@
 //!
 //! This file and the header's inline path are the only places that count a dispatch.
 
-use std::cell::Cell;
 use std::ffi::c_void;
 use std::hint::cold_path;
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicPtr, AtomicUsize, compiler_fence};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, compiler_fence};
 
 use super::branch::{self, Next};
 use super::mailbox::{Signals, State};
@@ -55,13 +54,14 @@ impl<F: Copy> Entry<F> {
     }
 }
 
-/// A worker as the C ABI sees it. The fields up to `call` are laid out as in `perfmon.h`.
+/// A worker as the C ABI sees it. The fields up to `call` are laid out as in `perfmon.h`, and the
+/// next three as in `ffi/vpp/traced.h`.
 ///
 /// All zeros is an idle hook, which is what the child of a fork finds. Its memory is never unmapped
 /// nor given to another worker, so a stale pointer to it is harmless.
 ///
-/// Rust keeps it on one thread. C may not, so all that changes up to `rest` is atomic, and the
-/// fields after that are touched only once the caller is known to be the owner.
+/// Rust keeps it on one thread. C may not, so a field that is not atomic is touched only once the
+/// caller is known to be the owner.
 #[derive(Default)]
 #[repr(C, align(64))]
 pub struct Hook {
@@ -74,6 +74,11 @@ pub struct Hook {
     pub(super) begin: Entry<Begin>,
     pub(super) end: Entry<End>,
     pub(super) call: Entry<Call>,
+    /// The packets that the next call is given, or 0 if its packets are those that it returns.
+    pub(super) given: AtomicU32,
+    /// Ends a traced call that VPP's wrapper has begun. Returns its packets.
+    pub(super) end_call: Entry<extern "C" fn(&Hook, Option<&Slot>, usize) -> usize>,
+    pub(super) tracer: Tracer,
     /// Does the upkeep that a sample needs first. Returns whether to take the sample.
     pub(super) prepare: Entry<fn(&Hook, &Slot) -> bool>,
     pub(super) note_stray_end: Entry<fn(&Hook)>,
@@ -81,11 +86,11 @@ pub struct Hook {
     pub(super) rest: AtomicPtr<()>,
     /// The measuring routine's end. It is `end` too, unless dispatches are traced.
     pub(super) sample_end: Entry<End>,
-    /// In a traced dispatch, the state that the hook would otherwise be in.
-    untraced_state: Cell<isize>,
     pub(super) meter: Meter,
-    pub(super) tracer: Tracer,
 }
+
+// The VPP plugin relies on these.
+const _: () = assert!(size_of::<Slot>() == 256 && size_of::<Hook>() <= 4096);
 
 impl Hook {
     /// The start of a dispatch.
@@ -143,8 +148,8 @@ impl Hook {
         }
     }
 
-    /// [`Self::switch`], if both dispatches are only counted. It calls nothing, so its caller need
-    /// save no register. If it returns false, `switch` must follow.
+    /// Ends the open dispatch and begins the next, if both are only counted. It calls nothing, so
+    /// its caller need save no register. If it returns false, [`Self::switch`] must follow.
     #[inline(always)]
     pub fn try_switch(&self, outcome: Outcome, node: u32) -> bool {
         compiler_fence(SeqCst);
@@ -164,36 +169,37 @@ impl Hook {
         true
     }
 
-    /// Ends the open dispatch and begins the next, for an adapter whose nodes follow each other
-    /// with no gap. Under a watch it reads the clock once, and not twice.
+    /// The same while dispatches are traced. Under a watch it reads the clock once, and not twice.
+    /// For the owner.
     #[inline(always)]
-    pub fn switch(&self, outcome: Outcome, node: u32) {
+    pub fn try_switch_traced(&self, outcome: Outcome, node: u32) -> bool {
         compiler_fence(SeqCst);
-        let is_traced = self.is_traced(node) && self.signals.is(State::Traced);
-        if !is_traced || self.untraced_state.get() <= State::Ready.word() {
-            return self.end_and_begin(outcome, node);
+        let state = self.tracer.untraced_state.get();
+        let has_slot = node < self.signals.traced_limit.load(Relaxed);
+        if !has_slot || !self.signals.is(State::Traced) || state <= State::Ready.word() {
+            cold_path();
+            return false;
         }
         // SAFETY: the untraced state is `Counting`, and the node is below the traced limit.
-        let (last, next) = unsafe {
-            (
-                Slot::at(self.untraced_state.get() as usize),
-                self.slot(node),
-            )
-        };
+        let (last, next) = unsafe { (Slot::at(state as usize), self.slot(node)) };
+        if !(self.tracer).try_switch(outcome, node, || !branch::runs_out(&next.countdown)) {
+            cold_path();
+            return false;
+        }
         last.count(outcome);
-        self.tracer.time_end(&self.meter, outcome, false);
-        self.tracer.time_begin(&self.meter, node);
-        self.enter_traced(next, node, outcome.is_empty_poll());
+        self.tracer.untraced_state.set(next.address() as isize);
+        true
     }
 
-    #[cold]
-    #[inline(never)]
-    extern "C" fn end_and_begin(&self, outcome: Outcome, node: u32) {
+    /// An end and a begin.
+    #[inline(always)]
+    pub fn switch(&self, outcome: Outcome, node: u32) {
         self.end_with(outcome);
         self.begin(node);
     }
 
     /// [`Self::end`] for a dispatch that may have done work though it had no packets.
+    #[inline(always)]
     pub fn end_with(&self, outcome: Outcome) {
         self.meter.is_busy.set(!outcome.is_empty_poll());
         // SAFETY: as in `end`.
@@ -217,8 +223,21 @@ impl Hook {
             if branch::runs_out(&slot.countdown) {
                 return self.call.get()(a, b, c, self, slot, function);
             }
-            slot.count_call(function(a, b, c))
+            self.count_call(slot, function(a, b, c))
         }
+    }
+
+    /// The packets of a call that has returned this.
+    #[inline(always)]
+    pub(super) fn packets_of(&self, returned: usize) -> u32 {
+        let given = self.given.load(Relaxed);
+        std::hint::select_unpredictable(given != 0, given, returned as u32)
+    }
+
+    #[inline(always)]
+    pub(super) fn count_call(&self, slot: &Slot, returned: usize) -> usize {
+        slot.count(Outcome::of(self.packets_of(returned)));
+        returned
     }
 
     /// # Safety
@@ -285,30 +304,25 @@ impl Hook {
     pub(super) extern "C" fn begin_traced(&self, node: u32) {
         self.tracer.time_begin(&self.meter, node);
         // SAFETY: each caller has checked the node.
-        self.enter_traced(unsafe { self.slot(node) }, node, false);
-    }
-
-    #[inline(always)]
-    fn enter_traced(&self, slot: &Slot, node: u32, was_empty_poll: bool) {
+        let slot = unsafe { self.slot(node) };
         if branch::runs_out(&slot.countdown) {
-            (self.tracer).enter(&self.meter, Span::GAP, was_empty_poll);
             return self.begin_traced_sample(slot, Span(node));
         }
-        self.open_span(slot.address() as isize, Span(node), was_empty_poll);
+        self.open_span(slot.address() as isize, Span(node));
     }
 
     #[inline(never)]
     pub(super) extern "C" fn begin_traced_sample(&self, slot: &Slot, span: Span) {
         // SAFETY: a hook that has a slot is not idle.
         unsafe { self.begin.get()(self, slot) };
-        self.open_span(self.signals.state.load(Relaxed), span, false);
+        self.open_span(self.signals.state.load(Relaxed), span);
     }
 
     #[inline(always)]
-    fn open_span(&self, untraced_state: isize, span: Span, was_empty_poll: bool) {
-        self.untraced_state.set(untraced_state);
+    fn open_span(&self, untraced_state: isize, span: Span) {
+        self.tracer.untraced_state.set(untraced_state);
         self.signals.set(State::Traced);
-        self.tracer.enter(&self.meter, span, was_empty_poll);
+        self.tracer.enter(&self.meter, span, false);
     }
 
     /// Stands in `end` while dispatches are traced.
@@ -322,9 +336,9 @@ impl Hook {
         let has_node = self.tracer.span.load(Relaxed) != Span::GAP.0;
         self.leave_span(outcome);
         // SAFETY: `open_span` kept what a begin had left.
-        unsafe { self.end_from(self.untraced_state.get(), outcome, &self.sample_end) };
+        unsafe { self.end_from(self.tracer.untraced_state.get(), outcome, &self.sample_end) };
         if has_node {
-            self.tracer.time_end(meter, outcome, true);
+            self.tracer.time_end(meter, outcome);
         }
     }
 
@@ -334,37 +348,10 @@ impl Hook {
         (self.tracer).enter(&self.meter, Span::GAP.idle_if(is_empty_poll), is_empty_poll);
     }
 
-    /// Each unusual case is a jump to another function, so that this one saves few registers.
-    ///
     /// # Safety
     /// This is the owner, the node has a slot, and the call is sound.
-    #[inline(always)]
-    pub(super) unsafe fn call_traced(
-        &self,
-        node: u32,
-        function: NodeFunction,
-        [a, b, c]: [Argument; 3],
-    ) -> usize {
-        // SAFETY: passed on from the caller.
-        unsafe {
-            let slot = self.slot(node);
-            if slot.countdown.load(Relaxed) <= 0 || !self.tracer.try_begin(node) {
-                return Self::call_traced_aside(a, b, c, self, node, function);
-            }
-            slot.countdown.store(slot.countdown.load(Relaxed) - 1, Relaxed);
-            let packets = function(a, b, c);
-            let outcome = Outcome::of(packets as u32);
-            if outcome.is_empty_poll() || self.is_idle() || !self.tracer.try_end(outcome) {
-                return self.end_call_aside(slot, packets);
-            }
-            slot.count(outcome);
-            packets
-        }
-    }
-
-    #[cold]
     #[inline(never)]
-    unsafe extern "C-unwind" fn call_traced_aside(
+    pub(super) unsafe extern "C-unwind" fn call_traced(
         a: Argument,
         b: Argument,
         c: Argument,
@@ -373,27 +360,30 @@ impl Hook {
         function: NodeFunction,
     ) -> usize {
         hook.tracer.time_begin(&hook.meter, node);
-        // SAFETY: as in `call_traced`.
+        // SAFETY: passed on from the caller.
         unsafe {
             let slot = hook.slot(node);
             if branch::runs_out(&slot.countdown) {
                 return Self::call_traced_sample(a, b, c, hook, slot, function, Span(node));
             }
             hook.tracer.enter(&hook.meter, Span(node), false);
-            hook.end_call_aside(slot, function(a, b, c))
+            hook.end_traced_call(Some(slot), function(a, b, c))
         }
     }
 
-    #[cold]
-    #[inline(never)]
-    extern "C" fn end_call_aside(&self, slot: &Slot, packets: usize) -> usize {
+    /// For the owner. With no slot, the call had packets and has been counted.
+    pub(super) extern "C" fn end_traced_call(&self, slot: Option<&Slot>, returned: usize) -> usize {
         // In the child of a fork that the node made, the hook has been wiped.
-        if !self.is_idle() {
-            let outcome = Outcome::of(packets as u32);
-            self.leave_span(outcome);
-            self.tracer.time_end(&self.meter, outcome, true);
+        if self.is_idle() {
+            return returned;
         }
-        slot.count_call(packets)
+        let outcome = Outcome::new(self.packets_of(returned), slot.is_none());
+        self.leave_span(outcome);
+        if let Some(slot) = slot {
+            slot.count(outcome);
+            self.tracer.time_end(&self.meter, outcome);
+        }
+        returned
     }
 
     /// # Safety
@@ -411,7 +401,7 @@ impl Hook {
         hook.begin_traced_sample(slot, span);
         // SAFETY: passed on from the caller.
         let packets = unsafe { function(a, b, c) };
-        hook.end(packets as u32);
+        hook.end(hook.packets_of(packets));
         packets
     }
 }

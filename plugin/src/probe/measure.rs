@@ -72,9 +72,10 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
         Some(())
     }
 
-    /// Takes t1, and records the sample. `start` has succeeded for this slot.
+    /// Takes t1, and records the sample. `start` has succeeded for this slot. It passes on what
+    /// the node has `returned`, so that its caller can jump here.
     #[inline(always)]
-    unsafe fn stop(hook: &Hook, slot: &Slot, packets: u64) -> usize {
+    unsafe fn stop(hook: &Hook, slot: &Slot, packets: u64, returned: usize) -> usize {
         let meter = &hook.meter;
         Self::drain(meter);
         let time = match Self::READS_CLOCK {
@@ -88,10 +89,10 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
                 Some(counts) if time as i64 >= 0 => {
                     Self::record(hook, slot, packets, counts.as_ref(), time)
                 }
-                _ => return Self::recover(hook, slot, packets, time),
+                _ => return Self::recover(hook, slot, packets, time, returned),
             }
         }
-        packets as usize
+        returned
     }
 
     #[inline(always)]
@@ -161,7 +162,7 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
     /// Carries a sample across a change of the pages, as a preemption makes, or else drops it.
     #[cold]
     #[inline(never)]
-    unsafe extern "C" fn recover(hook: &Hook, slot: &Slot, packets: u64, time: u64) -> usize {
+    unsafe extern "C" fn recover(hook: &Hook, slot: &Slot, packets: u64, time: u64, returned: usize) -> usize {
         let meter = &hook.meter;
         meter.with_config(|config| {
             let carried = match meter.failure.take() {
@@ -186,7 +187,7 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
             }
         });
         hook.signals.set(State::Ready);
-        packets as usize
+        returned
     }
 
     unsafe extern "C" fn begin(hook: &Hook, slot: &Slot) {
@@ -208,6 +209,7 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
                 hook,
                 Slot::at(hook.meter.slot.get()),
                 cpu::opaque(packets.into()),
+                0,
             )
         };
     }
@@ -226,11 +228,11 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
             if Self::start(hook, slot, State::Calling).is_none() {
                 return prepare_and_call(a, b, c, hook, slot, node);
             }
-            let packets = cpu::opaque((node(a, b, c) as u32).into());
+            let returned = node(a, b, c);
             if !hook.signals.is(State::Calling) {
-                return end_interrupted_call(hook, slot, packets);
+                return end_interrupted_call(hook, slot, returned);
             }
-            Self::stop(hook, slot, packets)
+            Self::stop(hook, slot, cpu::opaque(hook.packets_of(returned).into()), returned)
         }
     }
 }
@@ -274,7 +276,7 @@ unsafe extern "C-unwind" fn prepare_and_call(
             return hook.call.get()(a, b, c, hook, slot, node);
         }
         hook.signals.set(State::Ready);
-        slot.count_call(node(a, b, c))
+        hook.count_call(slot, node(a, b, c))
     }
 }
 
@@ -290,9 +292,9 @@ extern "C" fn end_without_begin(hook: &Hook, state: isize, _packets: u32) {
 /// The node dispatched another, or detached its worker, or forked.
 #[cold]
 #[inline(never)]
-extern "C" fn end_interrupted_call(hook: &Hook, slot: &Slot, packets: u64) -> usize {
+extern "C" fn end_interrupted_call(hook: &Hook, slot: &Slot, returned: usize) -> usize {
     end_without_begin(hook, State::Ready.word(), 0);
-    slot.count_call(packets as usize)
+    hook.count_call(slot, returned)
 }
 
 fn install(hook: &Hook, (begin, end, call): Entries) {

@@ -13,6 +13,7 @@ use super::sums;
 const RECENT: usize = 64;
 
 /// A dispatch whose end was not read has an older dispatch's there, and lasted until the next began.
+#[repr(transparent)]
 struct Dispatches([Cell<Timed>; RECENT]);
 
 impl Default for Dispatches {
@@ -21,7 +22,7 @@ impl Default for Dispatches {
     }
 }
 
-/// A worker's latest dispatches. They are numbered from 0.
+/// A worker's latest dispatches. They are numbered from 0. `ffi/vpp/traced.h` knows the first four fields.
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct Recent {
@@ -30,6 +31,7 @@ pub(super) struct Recent {
     latest_began: Cell<u64>,
     /// So long after that, the next begin or end is examined. It is 0 just after a stall.
     trigger: Cell<u64>,
+    dispatches: Dispatches,
     /// The id of the queue, or 0.
     log: Cell<u64>,
     /// The numbers that follow the last that was examined, the last in the queue, and the last that
@@ -46,7 +48,6 @@ pub(super) struct Recent {
     after_the_most: Cell<u64>,
     /// The numbers that follow the last two idle gaps.
     after_idle: [Cell<u64>; 2],
-    dispatches: Dispatches,
 }
 
 impl Recent {
@@ -109,6 +110,7 @@ impl Recent {
         let number = self.latest.get();
         self.place(number).update(|open| Timed { outcome, ..open });
         if outcome.is_empty_poll() {
+            std::hint::cold_path();
             let ([first, after], next) = (&self.empty_run, number.wrapping_add(1));
             if after.replace(next) != number {
                 first.set(number);

@@ -110,6 +110,7 @@ pub(super) struct Slot {
 }
 
 impl Slot {
+    #[inline(always)]
     pub fn address(&self) -> usize {
         std::ptr::from_ref(self).expose_provenance()
     }
@@ -131,13 +132,6 @@ impl Slot {
         } else {
             sums::add(&self.packed, outcome.0);
         }
-    }
-
-    /// The same for what a node's function has returned, which is passed on.
-    #[inline(always)]
-    pub fn count_call(&self, packets: usize) -> usize {
-        self.count(Outcome::of(packets as u32));
-        packets
     }
 
     pub fn unmeasured(&self) -> Unmeasured<'_> {

@@ -19,6 +19,7 @@ const WORDS: usize = 5;
 
 /// A dispatch, in ticks.
 #[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
 pub(crate) struct Timed {
     pub began: u64,
     pub ended: u64,

@@ -24,6 +24,8 @@ pub(super) struct Log {
     pub faults: AtomicU64,
     /// Not zero if there may be weighted samples.
     pub weighted: AtomicU64,
+    /// Not zero if the host has the library call its nodes.
+    pub calls_nodes: AtomicU64,
     /// The time of the weighted samples and of all upkeep.
     pub spent_ticks: AtomicU64,
     /// The part of that which only kept calls and packets exact, and so is outside the budget.

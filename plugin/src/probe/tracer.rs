@@ -19,7 +19,7 @@ static ZERO: AtomicU64 = AtomicU64::new(0);
 
 /// Where the times of dispatches come from.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-#[repr(u8)]
+#[repr(u16)]
 enum Timing {
     #[default]
     Off,
@@ -29,7 +29,7 @@ enum Timing {
     Own,
 }
 
-/// For the meter's owner only, except for `span`.
+/// For the meter's owner only, except for the atomics. It is laid out as in `ffi/vpp/traced.h`.
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct Tracer {
@@ -38,8 +38,11 @@ pub(super) struct Tracer {
     seen: Cell<u64>,
     pub span: AtomicU32,
     timing: Cell<Timing>,
+    has_rings: Cell<u16>,
     hosts_clock: Cell<Option<NonNull<u64>>>,
     recent: Recent,
+    /// The state that the hook would be in, were the open dispatch not traced.
+    pub untraced_state: Cell<isize>,
 }
 
 impl Tracer {
@@ -52,6 +55,7 @@ impl Tracer {
             if let [only] = &config.needs.spans[..] {
                 self.head.set(Some(NonNull::from(only.ring.head_word())));
             }
+            self.has_rings.set(config.needs.spans.len().min(1) as u16);
             config.needs.stalls.as_ref().map(|log| log.id)
         });
         let queue = queue.flatten();
@@ -65,6 +69,27 @@ impl Tracer {
         // SAFETY: the owner has loaded a config, which set it.
         let head = unsafe { self.head.get().unwrap_unchecked().as_ref() };
         head.load(Relaxed) != self.seen.get()
+    }
+
+    /// Ends one dispatch and begins another, if there is nothing to tell and `may_go_on` agrees.
+    /// Otherwise it notes nothing, and returns false.
+    #[inline(always)]
+    pub fn try_switch(&self, outcome: Outcome, node: u32, may_go_on: impl Fn() -> bool) -> bool {
+        if self.has_new_records() {
+            return false;
+        }
+        if self.is_timing() {
+            let now = ticks();
+            if self.recent.is_late(now) || !may_go_on() {
+                return false;
+            }
+            self.recent.set_outcome(outcome);
+            self.recent.begin(node, now);
+        } else if !may_go_on() {
+            return false;
+        }
+        self.span.store(node, Release);
+        true
     }
 
     /// Ends the span in progress, and begins `next`.
@@ -98,11 +123,10 @@ impl Tracer {
         }
     }
 
-    /// Notes how it has ended. The next begin will do for its time, unless there may be a gap.
     #[inline(always)]
-    pub fn time_end(&self, meter: &Meter, outcome: Outcome, may_leave_gap: bool) {
+    pub fn time_end(&self, meter: &Meter, outcome: Outcome) {
         self.recent.set_outcome(outcome);
-        if may_leave_gap && self.timing.get() == Timing::Own {
+        if self.timing.get() == Timing::Own {
             self.note_end(meter, ticks());
         }
     }
@@ -135,34 +159,6 @@ impl Tracer {
                 self.recent.examine(log, now, is_begin);
             }
         });
-    }
-
-    /// [`Self::time_begin`] and [`Self::enter`], if neither has anything to call. Otherwise it
-    /// changes nothing, and returns false.
-    #[inline(always)]
-    pub fn try_begin(&self, node: u32) -> bool {
-        if self.has_new_records() {
-            return false;
-        }
-        if let Some(now) = self.now() {
-            if self.recent.is_late(now) {
-                return false;
-            }
-            self.recent.begin(node, now);
-        }
-        self.span.store(node, Release);
-        true
-    }
-
-    /// The same for the end of a call that had packets.
-    #[inline(always)]
-    pub fn try_end(&self, outcome: Outcome) -> bool {
-        if self.has_new_records() || self.timing.get() == Timing::Own {
-            return false;
-        }
-        self.recent.set_outcome(outcome);
-        self.span.store(Span::GAP.0, Release);
-        true
     }
 
     #[inline(always)]

@@ -6,6 +6,7 @@
 //! Each short window of a mode stands between two of the baseline, and is compared with their
 //! mean, so that the machine's drift cancels. The rates are by each host's own counts and clock.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -22,6 +23,8 @@ use perfmon_tests::vpp::{self, Vpp};
 use serde_json::Value;
 
 const SECONDS_A_MODE: f64 = 12.0;
+/// The losses differ between two processes of one host, whose code lies at other addresses.
+const PROCESSES: u32 = 4;
 const WINDOW: Duration = Duration::from_millis(50);
 /// For the sampler to find its rate, the hook to be calibrated, and the stubs to go after a stop.
 const WARM_UP: Duration = Duration::from_millis(30);
@@ -258,133 +261,123 @@ fn quartiles(mut values: Vec<f64>) -> Option<[f64; 3]> {
     Some([1, 2, 3].map(|quarter| values[last * quarter / 4]))
 }
 
-/// The modes take turns, and each gets about the same time.
-fn compare(
-    title: &str,
-    modes: &[(&str, Mode)],
-    seconds: f64,
-    mut window: impl FnMut(Mode) -> Window,
-) {
-    let mut baselines = vec![window(Mode::Nothing).packets_a_second];
-    let mut results = vec![(Duration::ZERO, Vec::new(), Vec::new()); modes.len()];
-    while let Some((place, (spent, losses, claims))) = (results.iter_mut().enumerate())
-        .filter(|(_, (spent, ..))| spent.as_secs_f64() < seconds)
-        .min_by_key(|(_, (spent, ..))| *spent)
-    {
-        let (started, before) = (Instant::now(), baselines[baselines.len() - 1]);
-        let (measured, after) = (
-            window(modes[place].1),
-            window(Mode::Nothing).packets_a_second,
-        );
-        losses.push(100.0 * (1.0 - 2.0 * measured.packets_a_second / (before + after)));
-        claims.extend(measured.claimed);
-        baselines.push(after);
-        *spent += started.elapsed();
+/// What a host has given, in all its processes.
+#[derive(Default)]
+struct Results {
+    baselines: Vec<f64>,
+    /// By mode: the percentages that were lost, and those that were claimed.
+    modes: BTreeMap<usize, [Vec<f64>; 2]>,
+}
+
+impl Results {
+    /// The modes take turns, and each gets about the same time.
+    fn add(&mut self, modes: &[(&str, Mode)], seconds: f64, mut window: impl FnMut(Mode) -> Window) {
+        let (mut before, mut spent) = (window(Mode::Nothing).packets_a_second, vec![0.0f64; modes.len()]);
+        loop {
+            let next = (0..modes.len()).min_by(|&a, &b| spent[a].total_cmp(&spent[b]));
+            let Some(next) = next.filter(|&next| spent[next] < seconds) else {
+                return;
+            };
+            let started = Instant::now();
+            let (measured, after) = (window(modes[next].1), window(Mode::Nothing).packets_a_second);
+            let [losses, claims] = self.modes.entry(next).or_default();
+            losses.push(100.0 * (1.0 - 2.0 * measured.packets_a_second / (before + after)));
+            claims.extend(measured.claimed);
+            self.baselines.push(after);
+            before = after;
+            spent[next] += started.elapsed().as_secs_f64();
+        }
     }
-    println!(
-        "{title}: {:.1} Mpps with nothing running",
-        quartiles(baselines).unwrap()[1] / 1e6
-    );
-    for ((name, _), (_, losses, claims)) in modes.iter().zip(results) {
-        let (windows, [low, median, high]) = (losses.len(), quartiles(losses).unwrap());
-        let claim = quartiles(claims).map(|[_, claim, _]| format!("; it claims {claim:.1}"));
-        println!(
-            "  {name:<14}{median:5.1}% lost (quartiles {low:.1} to {high:.1} of {windows} windows){}",
-            claim.unwrap_or_default()
-        );
+
+    fn print(self, title: &str, modes: &[(&str, Mode)]) {
+        let Some([_, baseline, _]) = quartiles(self.baselines) else {
+            return;
+        };
+        println!("{title}: {:.1} Mpps with nothing running", baseline / 1e6);
+        for (mode, [losses, claims]) in self.modes {
+            let (name, windows, [low, median, high]) = (modes[mode].0, losses.len(), quartiles(losses).unwrap());
+            let claim = quartiles(claims).map(|[_, claim, _]| format!("; it claims {claim:.1}"));
+            println!(
+                "  {name:<14}{median:5.1}% lost (quartiles {low:.1} to {high:.1} of {windows} windows){}",
+                claim.unwrap_or_default()
+            );
+        }
     }
 }
 
-fn measure(title: &str, host: &mut dyn Host, modes: &[(&str, Mode)], seconds: f64) {
-    let mut bench = Bench {
-        client: Client::connect(&host.socket()).unwrap(),
-        host,
-        folder: tempfile::tempdir().unwrap(),
-        profile_rate: None,
-    };
-    compare(title, modes, seconds, |mode| bench.window(mode));
-    if let Some(rate) = bench.profile_rate {
-        println!("  The last profile took {rate} samples a second.");
+fn measure<H: Host + Send>(title: &str, modes: &[(&str, Mode)], seconds: f64, start: impl Fn() -> H) {
+    let mut results = Results::default();
+    for _ in 0..PROCESSES {
+        let mut host = start();
+        // The programs that this thread starts keep off the CPU that forwards, as an operator's would.
+        let aside = || {
+            core_affinity::set_for_current(core_affinity::CoreId { id: product::cpus()[0] });
+            let mut bench = Bench {
+                client: Client::connect(&host.socket()).unwrap(),
+                host: &mut host,
+                folder: tempfile::tempdir().unwrap(),
+                profile_rate: None,
+            };
+            results.add(modes, seconds / PROCESSES as f64, |mode| bench.window(mode));
+        };
+        std::thread::scope(|scope| scope.spawn(aside).join().unwrap());
     }
+    results.print(title, modes);
 }
 
 /// The header's adapter, which is taken off for the baseline. This host has no socket.
 fn graph(modes: &[(&str, Mode)], seconds: f64) {
-    let mut router = Router::start(1);
-    let modes = modes
-        .iter()
-        .filter(|(_, mode)| matches!(mode, Mode::Nothing | Mode::Runtime(_) | Mode::Watch));
-    compare(
-        "DPDK's graph, 256 packets a call",
-        &Vec::from_iter(modes.copied()),
-        seconds,
-        |mode| {
-            router.command("perfmon reset force");
-            let (adapter, start) = match mode {
-                Mode::Runtime(options) => {
-                    ("attach", format!("perfmon start bundle runtime {options}"))
-                }
-                Mode::Watch => ("attach", "perfmon watch stalls".into()),
-                _ => ("detach", "perfmon reset".into()),
-            };
-            router.command(adapter);
-            router.command(&start);
-            let started = Instant::now();
-            while started.elapsed() < WARM_UP {
-                router.walk(DPDK_WALKS / 4);
-            }
-            let (packets, seconds) = router.walk(DPDK_WALKS);
-            Window {
-                packets_a_second: packets as f64 / seconds,
-                claimed: None,
-            }
-        },
-    );
+    let (mut router, mut results) = (Router::start(1), Results::default());
+    let needs_no_socket = |mode| matches!(mode, Mode::Nothing | Mode::Runtime(_) | Mode::Watch);
+    let modes = Vec::from_iter(modes.iter().copied().filter(|&(_, mode)| needs_no_socket(mode)));
+    results.add(&modes, seconds, |mode| {
+        router.command("perfmon reset force");
+        let (adapter, start) = match mode {
+            Mode::Runtime(options) => ("attach", format!("perfmon start bundle runtime {options}")),
+            Mode::Watch => ("attach", "perfmon watch stalls".into()),
+            _ => ("detach", "perfmon reset".into()),
+        };
+        router.command(adapter);
+        router.command(&start);
+        let started = Instant::now();
+        while started.elapsed() < WARM_UP {
+            router.walk(DPDK_WALKS / 4);
+        }
+        let (packets, seconds) = router.walk(DPDK_WALKS);
+        Window {
+            packets_a_second: packets as f64 / seconds,
+            claimed: None,
+        }
+    });
+    results.print("DPDK's graph, 256 packets a call", &modes);
 }
 
 fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let is_wanted = |place: usize, name: &str| {
-        (arguments.get(place))
-            .is_none_or(|list| list.split(',').any(|own| own == name || own == "all"))
+        (arguments.get(place)).is_none_or(|list| list.split(',').any(|own| own == name || own == "all"))
     };
     let modes = Vec::from_iter(MODES.into_iter().filter(|(name, _)| is_wanted(1, name)));
-    let seconds = arguments
-        .get(2)
-        .map_or(SECONDS_A_MODE, |text| text.parse().expect("seconds"));
+    let seconds = arguments.get(2).map_or(SECONDS_A_MODE, |text| text.parse().expect("seconds"));
     product::release();
-    // The programs that this one starts keep off the CPU that forwards, as an operator's would.
-    let first_cpu = core_affinity::CoreId {
-        id: product::cpus()[0],
-    };
-    let has_worker = product::cpus().len() > 1;
-    let aside = |title: &str, host: &mut (dyn Host + Send)| {
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                core_affinity::set_for_current(first_cpu);
-                measure(title, host, &modes, seconds);
-            });
-        });
-    };
-    for (name, batch) in [("vpp-4", 4), ("vpp-256", 256)]
-        .into_iter()
-        .filter(|(name, _)| is_wanted(0, name))
-    {
+    for batch in [4, 256].into_iter().filter(|batch| is_wanted(0, &format!("vpp-{batch}"))) {
         if vpp::prefix().is_none() {
-            println!("{name} is not measured: set VPP_PREFIX to an installed VPP");
+            println!("vpp-{batch} is not measured: set VPP_PREFIX to an installed VPP");
             continue;
         }
-        let mut vpp = Vpp::start(has_worker);
-        vpp.send(1, &format!("maxframe {batch}"));
-        aside(&format!("VPP, {batch} packets a call"), &mut vpp);
+        measure(&format!("VPP, {batch} packets a call"), &modes, seconds, || {
+            let vpp = Vpp::start(product::cpus().len() > 1);
+            vpp.send(1, &format!("maxframe {batch}"));
+            vpp
+        });
     }
-    for (name, burst) in [("testpmd-32", 32), ("testpmd-256", 256)] {
-        if is_wanted(0, name) {
+    for burst in [32, 256].into_iter().filter(|burst| is_wanted(0, &format!("testpmd-{burst}"))) {
+        measure(&format!("testpmd, {burst} packets a burst"), &modes, seconds, || {
             let mut testpmd = Testpmd::start(&[], 1);
             testpmd.ask(&format!("set burst {burst}"));
             testpmd.ask("start");
-            aside(&format!("testpmd, {burst} packets a burst"), &mut testpmd);
-        }
+            testpmd
+        });
     }
     if is_wanted(0, "graph") {
         graph(&modes, seconds);

@@ -1,0 +1,116 @@
+/* What runs for each dispatch. It uses few of VPP's fields, so that a test can count its instructions
+ * with no VPP.
+ *
+ * A node that has a frame has handled the packets in it, whatever it returns. So it is counted
+ * first, and the wrapper can then jump to it. */
+#ifndef WRAPPER_H
+#include "shim.h"
+#endif
+
+struct shim_tables shim_tables;
+
+PERFMON_INLINE perfmon_worker_t *worker_of(const vlib_main_t *vm)
+{
+    return shim_tables.workers[vm->thread_index];
+}
+
+PERFMON_INLINE bool has_id(const vlib_node_runtime_t *node)
+{
+    return !PERFMON_RARELY(node->node_index >= shim_tables.node_count);
+}
+
+PERFMON_INLINE uint32_t id_of(const vlib_node_runtime_t *node)
+{
+    return shim_tables.node_ids[node->node_index];
+}
+
+PERFMON_INLINE void note_given(perfmon_worker_t *worker, const vlib_frame_t *frame)
+{
+    perfmon_tracer_of(worker)->given = frame ? frame->n_vectors : 0;
+}
+
+static vlib_node_function_t *wrapper_for(perfmon_worker_t *worker, vlib_node_function_t *held)
+{
+    const uint32_t mode = perfmon_tracer_of(worker)->mode;
+    if (perfmon_has_slot(worker, 0))
+        return shim_wrappers[0];
+    /* With neither limit, the library has work to do first. */
+    if (!perfmon_is_below(0, &worker->traced_limit))
+        return held;
+    return shim_wrappers[((uint16_t)mode != 0) + 2 * (mode >= PERFMON_SPANS)];
+}
+
+/* Right for any dispatch. */
+static __attribute__((noinline)) uword dispatch_slowly(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame)
+{
+    perfmon_worker_t *worker = worker_of(vm);
+    note_given(worker, frame);
+    const uword returned = (perfmon_dispatch_call)(vm, node, frame, worker, has_id(node) ? id_of(node) : SHIM_NO_ID,
+                                                   (perfmon_node_function_t)node->function);
+    vlib_node_function_t *held = __atomic_load_n(&vm->dispatch_wrapper_fn, __ATOMIC_RELAXED);
+    vlib_node_function_t *fitting = wrapper_for(worker, held);
+    /* A stop may have taken the wrapper away meanwhile. */
+    if (fitting != held && shim_is_wrapper(held))
+        __atomic_compare_exchange_n(&vm->dispatch_wrapper_fn, &held, fitting, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+    return returned;
+}
+
+static __attribute__((noinline)) uword shim_count_poll(vlib_main_t *vm, vlib_node_runtime_t *node, struct perfmon_slot *slot)
+{
+    const uword packets = node->function(vm, node, NULL);
+    perfmon_count(slot, (uint32_t)packets);
+    return packets;
+}
+
+static uword shim_count(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame)
+{
+    perfmon_worker_t *worker = worker_of(vm);
+    uint32_t id;
+    if (!has_id(node) || !perfmon_has_slot(worker, id = id_of(node)))
+        return dispatch_slowly(vm, node, frame);
+    struct perfmon_slot *slot = (struct perfmon_slot *)(worker->slots + (uintptr_t)id * PERFMON_STRIDE);
+    if (perfmon_runs_out(slot)) {
+        note_given(worker, frame);
+        return worker->call(vm, node, frame, worker, slot, (perfmon_node_function_t)node->function);
+    }
+    if (PERFMON_RARELY(!frame))
+        return shim_count_poll(vm, node, slot);
+    perfmon_count(slot, frame->n_vectors);
+    return node->function(vm, node, frame);
+}
+
+PERFMON_INLINE uword trace_poll(vlib_main_t *vm, vlib_node_runtime_t *node, struct perfmon_slot *slot, uint32_t mode)
+{
+    const uword returned = node->function(vm, node, NULL);
+    return perfmon_traced_end(worker_of(vm), slot, mode, returned);
+}
+
+/* `poll` is apart, so that a node with a frame saves no register for it. */
+PERFMON_INLINE uword trace(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame, uint32_t mode,
+                           uword (*poll)(vlib_main_t *, vlib_node_runtime_t *, struct perfmon_slot *))
+{
+    perfmon_worker_t *worker = worker_of(vm);
+    struct perfmon_slot *slot;
+    if (!has_id(node) || !(slot = perfmon_traced_begin(worker, id_of(node), mode, vm->cpu_time_last_node_dispatch)))
+        return dispatch_slowly(vm, node, frame);
+    if (PERFMON_RARELY(!frame))
+        return poll(vm, node, slot);
+    perfmon_traced_count(worker, slot, mode, perfmon_outcome(frame->n_vectors));
+    return perfmon_traced_leave(worker, mode, node->function(vm, node, frame));
+}
+
+#define TRACING_WRAPPER(name, mode)                                                                                     \
+    static __attribute__((noinline)) uword name##_poll(vlib_main_t *vm, vlib_node_runtime_t *node, struct perfmon_slot *slot) \
+    {                                                                                                                   \
+        return trace_poll(vm, node, slot, mode);                                                                        \
+    }                                                                                                                   \
+    static uword name(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame)                                  \
+    {                                                                                                                   \
+        return trace(vm, node, frame, mode, name##_poll);                                                               \
+    }
+
+TRACING_WRAPPER(shim_watch, PERFMON_TIMES)
+TRACING_WRAPPER(shim_profile, PERFMON_SPANS)
+TRACING_WRAPPER(shim_watch_and_profile, PERFMON_TIMES | PERFMON_SPANS)
+
+vlib_node_function_t *const shim_wrappers[4] = {shim_count, shim_watch, shim_profile, shim_watch_and_profile};
