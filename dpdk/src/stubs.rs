@@ -227,7 +227,10 @@ unsafe extern "C-unwind" fn burst_traced<const IS_TX: bool>(
             return burst_through_hook::<IS_TX>(queue, packets, count, thread, entry);
         }
         let moved = transmute::<usize, BurstFunction>(entry.get().function)(queue, packets, count);
-        if !thread.hook.try_switch_traced(Outcome::of(moved.into()), thread.application) {
+        if !thread
+            .hook
+            .try_switch_traced(Outcome::of(moved.into()), thread.application)
+        {
             return after_burst::<IS_TX>(thread, moved);
         }
         leave_burst::<IS_TX>(thread, moved)
@@ -247,7 +250,8 @@ unsafe extern "C-unwind" fn burst_through_hook<const IS_TX: bool>(
     let application = thread.application_outcome(IS_TX && count != 0);
     thread.hook.switch(application, entry.get().node);
     // SAFETY: as in `burst`.
-    let moved = unsafe { transmute::<usize, BurstFunction>(entry.get().function)(queue, packets, count) };
+    let moved =
+        unsafe { transmute::<usize, BurstFunction>(entry.get().function)(queue, packets, count) };
     after_burst::<IS_TX>(thread, moved)
 }
 

@@ -176,6 +176,7 @@ impl Thread {
             (Pool::Tx, Some(left)) => (0, left),
             (Pool::Tx, None) => {
                 cold_path();
+                std::hint::black_box(());
                 (u32::from(moved) - in_hand as u32, 0)
             }
             _ => (moved.into(), in_hand.wrapping_add(moved.into())),

@@ -94,7 +94,9 @@ fn time_unmeasured(form: Form) -> f64 {
     const DISPATCHES: u32 = 512;
     let (hook, slots) = (Hook::default(), <[Slot; NODES as usize]>::default());
     // With these countdowns it calls nothing.
-    slots.iter().for_each(|slot| slot.countdown.store(i64::MAX, Relaxed));
+    slots
+        .iter()
+        .for_each(|slot| slot.countdown.store(i64::MAX, Relaxed));
     hook.slots.store(slots[0].address(), Relaxed);
     hook.signals.limit.store(NODES, Relaxed);
     hook.signals.set(State::Ready);

@@ -3,7 +3,6 @@
 //! This file and the header's inline path are the only places that count a dispatch.
 
 use std::ffi::c_void;
-use std::hint::cold_path;
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, compiler_fence};
@@ -14,6 +13,7 @@ use super::meter::Meter;
 use super::slot::{Outcome, Slot};
 use super::spans::Span;
 use super::tracer::Tracer;
+use crate::sys::cpu::rare_path;
 
 /// One of a node's arguments, which the hook only passes on.
 pub(super) type Argument = *mut c_void;
@@ -154,8 +154,11 @@ impl Hook {
     pub fn try_switch(&self, outcome: Outcome, node: u32) -> bool {
         compiler_fence(SeqCst);
         let state = self.signals.state.load(Relaxed);
-        if node >= self.signals.limit.load(Relaxed) || state <= State::Ready.word() {
-            cold_path();
+        if node >= self.signals.limit.load(Relaxed) {
+            return false;
+        }
+        if state <= State::Ready.word() {
+            rare_path();
             return false;
         }
         // SAFETY: the state is `Counting`, and the node is below the limit.
@@ -177,13 +180,13 @@ impl Hook {
         let state = self.tracer.untraced_state.get();
         let has_slot = node < self.signals.traced_limit.load(Relaxed);
         if !has_slot || !self.signals.is(State::Traced) || state <= State::Ready.word() {
-            cold_path();
+            rare_path();
             return false;
         }
         // SAFETY: the untraced state is `Counting`, and the node is below the traced limit.
         let (last, next) = unsafe { (Slot::at(state as usize), self.slot(node)) };
         if !(self.tracer).try_switch(outcome, node, || !branch::runs_out(&next.countdown)) {
-            cold_path();
+            rare_path();
             return false;
         }
         last.count(outcome);

@@ -162,7 +162,13 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
     /// Carries a sample across a change of the pages, as a preemption makes, or else drops it.
     #[cold]
     #[inline(never)]
-    unsafe extern "C" fn recover(hook: &Hook, slot: &Slot, packets: u64, time: u64, returned: usize) -> usize {
+    unsafe extern "C" fn recover(
+        hook: &Hook,
+        slot: &Slot,
+        packets: u64,
+        time: u64,
+        returned: usize,
+    ) -> usize {
         let meter = &hook.meter;
         meter.with_config(|config| {
             let carried = match meter.failure.take() {
@@ -232,7 +238,12 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
             if !hook.signals.is(State::Calling) {
                 return end_interrupted_call(hook, slot, returned);
             }
-            Self::stop(hook, slot, cpu::opaque(hook.packets_of(returned).into()), returned)
+            Self::stop(
+                hook,
+                slot,
+                cpu::opaque(hook.packets_of(returned).into()),
+                returned,
+            )
         }
     }
 }

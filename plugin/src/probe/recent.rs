@@ -59,7 +59,10 @@ impl Recent {
         }
         self.latest.set(u64::MAX);
         let numbers = [&self.trigger, &self.examined, &self.queued, &self.wanted];
-        numbers.into_iter().chain(&self.after_idle).for_each(|cell| cell.set(0));
+        numbers
+            .into_iter()
+            .chain(&self.after_idle)
+            .for_each(|cell| cell.set(0));
         self.forget_empty_polls();
         true
     }
@@ -102,7 +105,11 @@ impl Recent {
     pub fn begin(&self, node: u32, began: u64) {
         self.latest_began.set(began);
         self.latest.update(|latest| latest.wrapping_add(1));
-        (self.place(self.latest.get())).update(|open| Timed { node, began, ..open });
+        (self.place(self.latest.get())).update(|open| Timed {
+            node,
+            began,
+            ..open
+        });
     }
 
     #[inline(always)]

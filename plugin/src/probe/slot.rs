@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
 use super::sums::{self, CALLS_SHIFT, MEASURED_HEADER, Measured, Unmeasured};
 use crate::plan::MAX_GROUP;
 use crate::snapshot::{BATCH_CLASSES, Part, REPLICATES, Resolution};
+use crate::sys::cpu::rare_path;
 use crate::sys::memory::Recycled;
 
 /// The most events of a plain sample.
@@ -37,7 +38,7 @@ impl Outcome {
     #[inline(always)]
     pub fn new(packets: u32, is_busy: bool) -> Self {
         if packets == 0 && !is_busy {
-            std::hint::cold_path();
+            rare_path();
             return Self(0);
         }
         Self(1 << CALLS_SHIFT | u64::from(packets))
@@ -127,8 +128,8 @@ impl Slot {
     #[inline(always)]
     pub fn count(&self, outcome: Outcome) {
         if outcome.is_empty_poll() {
-            std::hint::cold_path();
             sums::add(&self.empty_polls, 1);
+            rare_path();
         } else {
             sums::add(&self.packed, outcome.0);
         }

@@ -137,4 +137,3 @@ impl StallLog {
         (unread.end - unread.start) as f64 / QUEUE as f64
     }
 }
-

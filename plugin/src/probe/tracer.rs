@@ -173,7 +173,8 @@ impl Tracer {
     #[inline(always)]
     pub unsafe fn begin_round(&self, meter: &Meter, last_end: u64, clock: Option<NonNull<u64>>) {
         self.hosts_clock.set(clock);
-        self.timing.set(clock.map_or(Timing::Own, |_| Timing::Hosts));
+        self.timing
+            .set(clock.map_or(Timing::Own, |_| Timing::Hosts));
         if !self.recent.has_ended() {
             self.note_end(meter, last_end);
         }

@@ -146,6 +146,14 @@ pub(crate) fn opaque(#[allow(unused_mut)] mut value: u64) -> u64 {
     value
 }
 
+/// Marks a path that is seldom taken, and keeps it a branch. The optimiser would otherwise select
+/// between the two paths' values, which makes the usual one longer.
+#[inline(always)]
+pub(crate) fn rare_path() {
+    std::hint::cold_path();
+    std::hint::black_box(());
+}
+
 /// Waits for the instructions before it to finish, so that a reading after it includes their work.
 #[inline(always)]
 pub(crate) fn drain() {

@@ -271,15 +271,26 @@ struct Results {
 
 impl Results {
     /// The modes take turns, and each gets about the same time.
-    fn add(&mut self, modes: &[(&str, Mode)], seconds: f64, mut window: impl FnMut(Mode) -> Window) {
-        let (mut before, mut spent) = (window(Mode::Nothing).packets_a_second, vec![0.0f64; modes.len()]);
+    fn add(
+        &mut self,
+        modes: &[(&str, Mode)],
+        seconds: f64,
+        mut window: impl FnMut(Mode) -> Window,
+    ) {
+        let (mut before, mut spent) = (
+            window(Mode::Nothing).packets_a_second,
+            vec![0.0f64; modes.len()],
+        );
         loop {
             let next = (0..modes.len()).min_by(|&a, &b| spent[a].total_cmp(&spent[b]));
             let Some(next) = next.filter(|&next| spent[next] < seconds) else {
                 return;
             };
             let started = Instant::now();
-            let (measured, after) = (window(modes[next].1), window(Mode::Nothing).packets_a_second);
+            let (measured, after) = (
+                window(modes[next].1),
+                window(Mode::Nothing).packets_a_second,
+            );
             let [losses, claims] = self.modes.entry(next).or_default();
             losses.push(100.0 * (1.0 - 2.0 * measured.packets_a_second / (before + after)));
             claims.extend(measured.claimed);
@@ -295,7 +306,8 @@ impl Results {
         };
         println!("{title}: {:.1} Mpps with nothing running", baseline / 1e6);
         for (mode, [losses, claims]) in self.modes {
-            let (name, windows, [low, median, high]) = (modes[mode].0, losses.len(), quartiles(losses).unwrap());
+            let (name, windows, [low, median, high]) =
+                (modes[mode].0, losses.len(), quartiles(losses).unwrap());
             let claim = quartiles(claims).map(|[_, claim, _]| format!("; it claims {claim:.1}"));
             println!(
                 "  {name:<14}{median:5.1}% lost (quartiles {low:.1} to {high:.1} of {windows} windows){}",
@@ -305,13 +317,20 @@ impl Results {
     }
 }
 
-fn measure<H: Host + Send>(title: &str, modes: &[(&str, Mode)], seconds: f64, start: impl Fn() -> H) {
+fn measure<H: Host + Send>(
+    title: &str,
+    modes: &[(&str, Mode)],
+    seconds: f64,
+    start: impl Fn() -> H,
+) {
     let mut results = Results::default();
     for _ in 0..PROCESSES {
         let mut host = start();
         // The programs that this thread starts keep off the CPU that forwards, as an operator's would.
         let aside = || {
-            core_affinity::set_for_current(core_affinity::CoreId { id: product::cpus()[0] });
+            core_affinity::set_for_current(core_affinity::CoreId {
+                id: product::cpus()[0],
+            });
             let mut bench = Bench {
                 client: Client::connect(&host.socket()).unwrap(),
                 host: &mut host,
@@ -329,7 +348,12 @@ fn measure<H: Host + Send>(title: &str, modes: &[(&str, Mode)], seconds: f64, st
 fn graph(modes: &[(&str, Mode)], seconds: f64) {
     let (mut router, mut results) = (Router::start(1), Results::default());
     let needs_no_socket = |mode| matches!(mode, Mode::Nothing | Mode::Runtime(_) | Mode::Watch);
-    let modes = Vec::from_iter(modes.iter().copied().filter(|&(_, mode)| needs_no_socket(mode)));
+    let modes = Vec::from_iter(
+        modes
+            .iter()
+            .copied()
+            .filter(|&(_, mode)| needs_no_socket(mode)),
+    );
     results.add(&modes, seconds, |mode| {
         router.command("perfmon reset force");
         let (adapter, start) = match mode {
@@ -355,29 +379,48 @@ fn graph(modes: &[(&str, Mode)], seconds: f64) {
 fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let is_wanted = |place: usize, name: &str| {
-        (arguments.get(place)).is_none_or(|list| list.split(',').any(|own| own == name || own == "all"))
+        (arguments.get(place))
+            .is_none_or(|list| list.split(',').any(|own| own == name || own == "all"))
     };
     let modes = Vec::from_iter(MODES.into_iter().filter(|(name, _)| is_wanted(1, name)));
-    let seconds = arguments.get(2).map_or(SECONDS_A_MODE, |text| text.parse().expect("seconds"));
+    let seconds = arguments
+        .get(2)
+        .map_or(SECONDS_A_MODE, |text| text.parse().expect("seconds"));
     product::release();
-    for batch in [4, 256].into_iter().filter(|batch| is_wanted(0, &format!("vpp-{batch}"))) {
+    for batch in [4, 256]
+        .into_iter()
+        .filter(|batch| is_wanted(0, &format!("vpp-{batch}")))
+    {
         if vpp::prefix().is_none() {
             println!("vpp-{batch} is not measured: set VPP_PREFIX to an installed VPP");
             continue;
         }
-        measure(&format!("VPP, {batch} packets a call"), &modes, seconds, || {
-            let vpp = Vpp::start(product::cpus().len() > 1);
-            vpp.send(1, &format!("maxframe {batch}"));
-            vpp
-        });
+        measure(
+            &format!("VPP, {batch} packets a call"),
+            &modes,
+            seconds,
+            || {
+                let vpp = Vpp::start(product::cpus().len() > 1);
+                vpp.send(1, &format!("maxframe {batch}"));
+                vpp
+            },
+        );
     }
-    for burst in [32, 256].into_iter().filter(|burst| is_wanted(0, &format!("testpmd-{burst}"))) {
-        measure(&format!("testpmd, {burst} packets a burst"), &modes, seconds, || {
-            let mut testpmd = Testpmd::start(&[], 1);
-            testpmd.ask(&format!("set burst {burst}"));
-            testpmd.ask("start");
-            testpmd
-        });
+    for burst in [32, 256]
+        .into_iter()
+        .filter(|burst| is_wanted(0, &format!("testpmd-{burst}")))
+    {
+        measure(
+            &format!("testpmd, {burst} packets a burst"),
+            &modes,
+            seconds,
+            || {
+                let mut testpmd = Testpmd::start(&[], 1);
+                testpmd.ask(&format!("set burst {burst}"));
+                testpmd.ask("start");
+                testpmd
+            },
+        );
     }
     if is_wanted(0, "graph") {
         graph(&modes, seconds);
