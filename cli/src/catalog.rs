@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use perfmon_plugin::bundle::Registry;
-use perfmon_plugin::catalog::{Catalog, Metric, NamedEvent};
-use perfmon_plugin::machine::{CoreKind, CpuId, Machine};
-use perfmon_plugin::plan::Planner;
-use perfmon_plugin::text::{nearest, printable};
+use perfmon_plugin::internal::Machine;
+use perfmon_plugin::internal::catalog::{Catalog, Metric, NamedEvent};
+use perfmon_plugin::internal::plan::Planner;
+use perfmon_plugin::internal::text::{nearest, printable};
+use perfmon_plugin::machine::{CoreKind, CpuId};
 
 use crate::output;
 

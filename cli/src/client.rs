@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::{Arg, ArgAction};
-use perfmon_plugin::commands::Command;
-use perfmon_plugin::machine::{CpuId, Machine};
-use perfmon_plugin::socket::{self, Client};
+use perfmon_plugin::internal::commands::Command;
+use perfmon_plugin::internal::{Client, Machine};
+use perfmon_plugin::machine::CpuId;
+use perfmon_plugin::socket::{self};
 use perfmon_plugin::{Error, Perfmon};
 
 use crate::{manual, output};

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use perfmon_plugin::expr::{Expr, Replacement, Symbol};
-use perfmon_plugin::machine::Machine;
-use perfmon_plugin::text::printable;
+use perfmon_plugin::internal::Machine;
+use perfmon_plugin::internal::expr::{Expr, Replacement, Symbol};
+use perfmon_plugin::internal::text::printable;
 
 use crate::output;
 
@@ -96,13 +96,15 @@ impl Inputs<'_> {
             }
             Symbol::SourceCount(name) => Some(self.given(name).map_or(f64::NAN, |_| 1.0)),
             Symbol::HasEvent(name) => {
-                let list = perfmon_plugin::catalog::events_bundle;
+                let list = perfmon_plugin::internal::catalog::events_bundle;
                 let is_here = || list(name, None, &Machine::detect()).is_ok();
                 Some(f64::from(self.given(name).is_some() || is_here()))
             }
             Symbol::CpuIdIs(id) => {
                 let own = &Machine::detect().cpus[0].id;
-                Some(f64::from(perfmon_plugin::catalog::cpu_id_matches(id, own)))
+                Some(f64::from(
+                    perfmon_plugin::internal::catalog::cpu_id_matches(id, own),
+                ))
             }
             Symbol::Literal(name) => {
                 let machine = Machine::detect();

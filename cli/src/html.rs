@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use perfmon_cli::recording::Destination;
-use perfmon_plugin::text::printable;
+use perfmon_plugin::internal::text::printable;
 
 /// How every page begins.
 const OPENING: &str = "<!doctype html>\n<!-- perfmon report -->\n";

@@ -12,9 +12,10 @@ use std::{env, io};
 use anyhow::{Context, Result, bail, ensure};
 use elf::ElfStream;
 use elf::endian::AnyEndian;
+use perfmon_plugin::Perfmon;
+use perfmon_plugin::internal::commands;
 use perfmon_plugin::internal::preload::{BUNDLE, JSON, LOADED};
-use perfmon_plugin::text::printable;
-use perfmon_plugin::{Perfmon, commands};
+use perfmon_plugin::internal::text::printable;
 use rustix::fs::Access;
 
 use crate::client::Host;

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use perfmon_plugin::internal::{BundleInfo, BundleList};
-use perfmon_plugin::snapshot::{Instance, Intervals, Snapshot};
-use perfmon_plugin::socket::Client;
+use perfmon_plugin::internal::snapshot::{Instance, Intervals, Snapshot};
+use perfmon_plugin::internal::{BundleInfo, BundleList, Client};
 use perfmon_plugin::{Code, Error};
 
 use crate::client::Host;

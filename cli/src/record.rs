@@ -11,8 +11,8 @@ use std::{fs, thread};
 use anyhow::{Context, Result};
 use perfmon_cli::recording::{Destination, Origin, RecordedStalls, Writer};
 use perfmon_plugin::Code;
-use perfmon_plugin::snapshot::Intervals;
-use perfmon_plugin::text::printable;
+use perfmon_plugin::internal::snapshot::Intervals;
+use perfmon_plugin::internal::text::printable;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::client::Host;

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use perfmon_plugin::text::printable;
+use perfmon_plugin::internal::text::printable;
 
 pub fn write(text: &str) {
     // There is nowhere left to report a failure of this.

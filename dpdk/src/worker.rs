@@ -14,8 +14,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::compiler_fence;
 use std::time::Duration;
 
-use perfmon_plugin::internal::Outcome;
-use perfmon_plugin::{Hook, Worker};
+use perfmon_plugin::Worker;
+use perfmon_plugin::internal::{Hook, Outcome};
 
 use crate::bindings::{NO_KEY, Pool};
 use crate::host::Host;

@@ -4,7 +4,8 @@ use std::cell::RefCell;
 use std::ffi::{c_char, c_void};
 use std::ptr::NonNull;
 
-use perfmon_plugin::{Code, Error, Hook, Worker};
+use perfmon_plugin::internal::Hook;
+use perfmon_plugin::{Code, Error, Worker};
 
 use crate::Instance;
 use crate::boundary::{self, guarded, required, status};

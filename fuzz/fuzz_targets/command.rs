@@ -1,7 +1,7 @@
 //! Parses any text as a command, as a host and as a shell would. An error must be safe to print.
 #![no_main]
 
-use perfmon_plugin::commands::Command;
+use perfmon_plugin::internal::commands::Command;
 
 libfuzzer_sys::fuzz_target!(|line: &str| {
     if let Err(error) = line.parse::<Command>() {

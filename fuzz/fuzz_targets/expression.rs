@@ -1,7 +1,7 @@
 //! Parses, expands and evaluates any text. `a`, `b` and so on refer to the parts between semicolons.
 #![no_main]
 
-use perfmon_plugin::expr::{Expr, Replacement, Symbol};
+use perfmon_plugin::internal::expr::{Expr, Replacement, Symbol};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let parts: Vec<_> = text.split(';').collect();

@@ -5,7 +5,7 @@
 #![no_main]
 
 use perfmon_cli::recording::{Reader, cost};
-use perfmon_plugin::report::Report;
+use perfmon_plugin::internal::report::Report;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let read = Reader::new(bytes, "input".into()).and_then(|reader| reader.read(|_| {}));

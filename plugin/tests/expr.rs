@@ -1,6 +1,6 @@
 //! The expression language, against the rules of perf's grammar.
 
-use perfmon_plugin::expr::{ExpandError, Expr, MAX_NESTING, Replacement, Symbol};
+use perfmon_plugin::internal::expr::{ExpandError, Expr, MAX_NESTING, Replacement, Symbol};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

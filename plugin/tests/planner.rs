@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use perfmon_plugin::bundle::{
     Bundle, Column, CoreModel, Counters, Event, Kind, Pmu, Register, Registry, Variant,
 };
-use perfmon_plugin::machine::{Cpu, CpuId, Machine};
-use perfmon_plugin::plan::Planner;
+use perfmon_plugin::internal::Machine;
+use perfmon_plugin::internal::plan::Planner;
+use perfmon_plugin::machine::{Cpu, CpuId};
 use proptest::collection::{btree_set, vec};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};

@@ -7,22 +7,31 @@
 #include <stdio.h>
 #include <string.h>
 
-/* As much of VPP as its wrapper uses, with the fields at the offsets of 26.06. */
+/* As much of VPP as its wrapper uses, with the fields about as far apart. */
 typedef uintptr_t uword;
-typedef struct vlib_frame vlib_frame_t;
 typedef struct {
-    char before[1136];
+    char before[12];
+    uint16_t n_vectors;
+} vlib_frame_t;
+typedef struct vlib_main vlib_main_t;
+typedef struct vlib_node_runtime vlib_node_runtime_t;
+typedef uword vlib_node_function_t(vlib_main_t *, vlib_node_runtime_t *, vlib_frame_t *);
+struct vlib_main {
+    char before[128];
+    uint64_t cpu_time_last_node_dispatch;
+    char between[1000];
     uint16_t thread_index;
-} vlib_main_t;
-typedef struct vlib_node_runtime {
-    uword (*function)(vlib_main_t *, struct vlib_node_runtime *, vlib_frame_t *);
+    vlib_node_function_t *dispatch_wrapper_fn;
+};
+struct vlib_node_runtime {
+    vlib_node_function_t *function;
     char between[32];
     uint32_t node_index;
-} vlib_node_runtime_t;
+};
 
 #include "../../ffi/vpp/wrapper.h"
 
-struct shim_tables shim_tables;
+#include "../../ffi/vpp/wrapper.c"
 
 enum { NODES = 7 };
 
@@ -44,9 +53,9 @@ static OPAQUE uint32_t node(void)
     return 4;
 }
 
-static OPAQUE uword vpp_node(vlib_main_t *main, vlib_node_runtime_t *runtime, vlib_frame_t *frame)
+static OPAQUE uword vpp_node(vlib_main_t *main, vlib_node_runtime_t *runtime, vlib_frame_t *given)
 {
-    (void)main, (void)runtime, (void)frame;
+    (void)main, (void)runtime, (void)given;
     return 4;
 }
 
@@ -81,7 +90,7 @@ static OPAQUE void known(struct context *context)
 static OPAQUE void nothing(struct context *context) { (void)context; }
 
 static void (*volatile dispatch)(struct context *);
-static uword (*volatile vpp_dispatch)(vlib_main_t *, vlib_node_runtime_t *, vlib_frame_t *);
+static vlib_frame_t frame = {.n_vectors = 4};
 
 static void walk(long rounds)
 {
@@ -90,11 +99,12 @@ static void walk(long rounds)
             dispatch(&contexts[i]);
 }
 
+/* The first node is an input node, which has no frame. */
 static void vpp_walk(long rounds)
 {
     while (rounds--)
         for (int i = 0; i < NODES; i++)
-            vpp_dispatch(&vm, &runtimes[i], NULL);
+            __atomic_load_n(&vm.dispatch_wrapper_fn, __ATOMIC_RELAXED)(&vm, &runtimes[i], i ? &frame : NULL);
 }
 
 /* Beyond the same function with no hook. */
@@ -109,9 +119,9 @@ static double steps_of_pair(void (*pair)(struct context *))
 /* From its first instruction to its return, without the node's. */
 static double steps_of_wrapper(void)
 {
-    vpp_dispatch = vpp_node;
+    vm.dispatch_wrapper_fn = vpp_node;
     double base = steps_a_round(vpp_walk, 10);
-    vpp_dispatch = shim_wrapper;
+    vm.dispatch_wrapper_fn = shim_wrappers[0];
     return (steps_a_round(vpp_walk, 10) - base) / NODES;
 }
 
@@ -197,7 +207,10 @@ int main(int argc, char **argv)
     start("");
     command("perfmon watch stalls over 60000000");
     printf("pair, watch\t%.1f\n", steps_of_pair(inline_pair));
+    vm.cpu_time_last_node_dispatch = __builtin_ia32_rdtsc();
+    perfmon_worker_round(worker, vm.cpu_time_last_node_dispatch, &vm.cpu_time_last_node_dispatch);
     printf("VPP wrapper, watch\t%.1f\n", steps_of_wrapper());
+    perfmon_worker_round(worker, vm.cpu_time_last_node_dispatch, NULL);
     perfmon_worker_detach(worker);
     perfmon_free(perfmon);
     return EXIT_SUCCESS;

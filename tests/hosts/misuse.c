@@ -8,6 +8,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <valgrind/valgrind.h>
@@ -316,6 +318,35 @@ static void two_threads_on_one_handle(void)
     CHECK(shows(perfmon, "csv", "w0,a,100,300"));
 }
 
+/* A profile lasts as long as the connection that has asked for it. */
+static int start_a_profile(void)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "profile-%d.sock", getpid());
+    CHECK(perfmon_listen(perfmon, address.sun_path) == 0);
+    int connection = socket(AF_UNIX, SOCK_STREAM, 0);
+    CHECK(connect(connection, (struct sockaddr *)&address, sizeof address) == 0);
+    CHECK(dprintf(connection, "perfmon sample rate 2000 cpu-clock\n") > 0);
+    memset(answer, 0, 256);
+    CHECK(read(connection, answer, 255) > 0 && strncmp(answer, "0 ", 2) == 0);
+    return connection;
+}
+
+static void two_threads_on_one_traced_handle(void)
+{
+    int connection = start_a_profile();
+    CHECK(ask(perfmon, "perfmon watch stalls over 5") == 0);
+    two_threads_on_one_handle();
+    /* The owner's stalls are still found, and in the right node. */
+    perfmon_dispatch_begin(worker, 1);
+    usleep(300000);
+    perfmon_dispatch_end(worker, 77);
+    dispatch(worker, 0, 1, 100);
+    CHECK(ask(perfmon, "perfmon watch off") == 0 && ask(perfmon, "show perfmon stalls json") == 0);
+    CHECK(strstr(answer, "\"node\":\"b\",\"packets\":77"));
+    close(connection);
+}
+
 static void fork_in_a_dispatch(void)
 {
     char socket_path[64];
@@ -385,7 +416,7 @@ static const struct {
     CASE(free_before_detach), CASE(use_after_detach),   CASE(exit_without_detach),
     CASE(wrong_thread),       CASE(fork_in_a_dispatch), CASE(nodes_during_a_run),
     CASE(two_instances),      CASE(change_of_thread),   CASE(stale_handle),
-    CASE(careless_calls),     CASE(two_threads_on_one_handle),
+    CASE(careless_calls),     CASE(two_threads_on_one_handle), CASE(two_threads_on_one_traced_handle),
 };
 
 /* Runs every case under each bundle that is given. */

@@ -3,7 +3,7 @@
 //! The limit is the whole process's, so this test has a program to itself.
 
 use perfmon_plugin::Code;
-use perfmon_plugin::socket::Client;
+use perfmon_plugin::internal::Client;
 use perfmon_tests::local::perfmon;
 
 fn mapped_bytes() -> u64 {

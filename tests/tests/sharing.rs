@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use perfmon_plugin::socket::Client;
+use perfmon_plugin::internal::Client;
 use perfmon_plugin::{NodeId, Perfmon, Worker};
 use perfmon_tests::demo::{Demo, refusal, wait_for};
 use perfmon_tests::local::{dispatch, host, ok, refused, row, statistics};
@@ -85,7 +85,7 @@ fn any_number_of_clients_watch_runtime_beside_a_run_with_counters() {
 #[test]
 fn a_run_of_the_clock_goes_on_while_a_client_has_the_counters() {
     let mut host = Listening::new();
-    ok(&host.perfmon, "perfmon start bundle runtime");
+    ok(&host.perfmon, "perfmon start bundle runtime every 1");
     host.dispatch(10);
     let mut client = host.client("observe", FAULTS);
     host.dispatch(20);

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use perfmon_plugin::socket::{Client, MAX_CLIENTS};
+use perfmon_plugin::internal::{Client, MAX_CLIENTS};
 use perfmon_plugin::{Code, Perfmon};
 use perfmon_tests::demo::{Demo, wait_for};
 use perfmon_tests::local::{alone, dispatch, ok, perfmon, refused, row, statistics};

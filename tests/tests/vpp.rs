@@ -78,6 +78,56 @@ fn a_watch_finds_vpps_long_calls_and_not_its_idle_sleeps() {
 
 #[test]
 #[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
+fn a_watch_on_vpps_own_clock_gives_each_node_its_longest_call() {
+    in_vpp(|vpp| {
+        vpp.tell("perfmon watch stalls over 1");
+        vpp.tell("perfmon start bundle runtime every 1");
+        vpp.forward("pg0", 1, 256_000);
+        vpp.tell("perfmon watch off");
+        expect_packets(vpp, "pg0-tx", 256_000);
+        let stalls: serde_json::Value = run(&mut vpp.perfmon("stalls --json")).parse().unwrap();
+        let statistics = vpp.statistics();
+        for node in ["pg-input", "ip4-input"] {
+            let sums = stalls["sums"].as_array().unwrap().iter();
+            let of_node = sums.filter(|sum| sum["node"] == node);
+            let longest = of_node.filter_map(|sum| sum["longest"].as_f64());
+            let watched = 1e3 * longest.fold(0.0, f64::max);
+            let row = node_row(&statistics, vpp.forwarder, node).unwrap();
+            let timed = row["metrics"]["max_ns"].as_f64().unwrap();
+            assert!(watched >= 0.95 * timed, "{node}: {watched}, {timed}");
+        }
+    });
+}
+
+#[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
+fn a_stream_is_counted_exactly_as_a_watch_and_a_profile_come_and_go() {
+    in_vpp(|vpp| {
+        vpp.tell("perfmon start bundle runtime");
+        vpp.send(1, "maxframe 4");
+        for line in ["perfmon watch stalls", "perfmon watch off"].repeat(2) {
+            vpp.tell(line);
+            let profile = run(&mut vpp.perfmon("profile --seconds 0.3 --json"));
+            let profile: serde_json::Value = profile.parse().unwrap();
+            let rows = profile["rows"].as_array().unwrap();
+            let in_a_node = rows.iter().filter(|row| row["node"].is_string());
+            let symbols = Vec::from_iter(in_a_node.map(|row| (&row["symbol"], &row["node"])));
+            assert!(!symbols.is_empty(), "{profile}");
+            for (symbol, node) in symbols {
+                let is_rewrite = symbol
+                    .as_str()
+                    .unwrap_or("")
+                    .starts_with("ip4_rewrite_node_fn");
+                assert!(!is_rewrite || node == "ip4-rewrite", "{symbol} in {node}");
+            }
+        }
+        vpp.tell("packet-generator disable-stream stream");
+        expect_packets(vpp, "pg0-tx", vpp.sent("pg0"));
+    });
+}
+
+#[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn the_plugin_exports_only_its_registration() {
     let _alone = alone();
     let mut nm = Command::new("nm");

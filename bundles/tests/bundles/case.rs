@@ -1,8 +1,8 @@
 //! Counts by event code, and the row that they must give.
 
 use perfmon_plugin::bundle::{Event, Kind, SocketFilter, Variable};
-use perfmon_plugin::expr::Symbol;
-use perfmon_plugin::plan::{Formula, Input};
+use perfmon_plugin::internal::expr::Symbol;
+use perfmon_plugin::internal::plan::{Formula, Input};
 
 /// Expected of a column that shows `-`.
 pub const NONE: f64 = f64::NAN;

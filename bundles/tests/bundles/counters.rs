@@ -1,7 +1,7 @@
 //! Each CPU's identity and counters, against the kernel's drivers.
 
 use perfmon_plugin::bundle::{Counters, Event, Pmu};
-use perfmon_plugin::machine::Machine;
+use perfmon_plugin::internal::Machine;
 
 use crate::cpus::{REGISTRY, cpu};
 

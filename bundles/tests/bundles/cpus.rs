@@ -4,8 +4,9 @@ use std::sync::LazyLock;
 
 use perfmon_plugin::Error;
 use perfmon_plugin::bundle::{Bundle, Kind, Registry};
-use perfmon_plugin::machine::{CoreKind, Cpu, Machine};
-use perfmon_plugin::plan::Planner;
+use perfmon_plugin::internal::Machine;
+use perfmon_plugin::internal::plan::Planner;
+use perfmon_plugin::machine::{CoreKind, Cpu};
 
 pub static REGISTRY: LazyLock<Registry> = LazyLock::new(|| perfmon_bundles::registry().unwrap());
 

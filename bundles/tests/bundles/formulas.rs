@@ -1,6 +1,6 @@
 //! Every formula on every CPU, against rows that were worked out apart from the declarations.
 
-use perfmon_plugin::plan::{Definition, Formula, Input};
+use perfmon_plugin::internal::plan::{Definition, Formula, Input};
 
 use crate::case::{Case, NONE, case, evaluate};
 use crate::cpus::{bundle, offers, planner, planner_as};

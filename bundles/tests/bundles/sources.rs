@@ -1,7 +1,7 @@
 //! The source that the list of bundles gives each, on every CPU.
 
 use perfmon_plugin::Perfmon;
-use perfmon_plugin::machine::Machine;
+use perfmon_plugin::internal::Machine;
 
 use crate::cpus::{FAMILIES, REGISTRY, cpu};
 

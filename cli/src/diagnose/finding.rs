@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use perfmon_plugin::text::decimal;
+use perfmon_plugin::internal::text::decimal;
 
 use super::survey::Survey;
 

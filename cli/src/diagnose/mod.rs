@@ -15,7 +15,7 @@ mod workers;
 use std::time::Duration;
 
 use anyhow::Result;
-use perfmon_plugin::text::{printable, wrap};
+use perfmon_plugin::internal::text::{printable, wrap};
 
 use crate::client::Host;
 use crate::output;

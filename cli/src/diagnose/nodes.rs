@@ -1,6 +1,6 @@
 //! What stands out about each costly node: one finding a node, with the surest cause first.
 
-use perfmon_plugin::text::decimal;
+use perfmon_plugin::internal::text::decimal;
 
 use super::finding::{BRANCH_MISSES, CACHE_MISSES, Finding, branch_evidence, cache_evidence};
 use super::ranking::{Cost, Ranking};

@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use perfmon_plugin::bundle::Variable;
-use perfmon_plugin::metrics::{Evaluator, FEW_SAMPLES, Subject, WorkerTime};
-use perfmon_plugin::snapshot::{Histogram, Instance, Snapshot};
-use perfmon_plugin::text::printable;
+use perfmon_plugin::internal::metrics::{Evaluator, FEW_SAMPLES, Subject, WorkerTime};
+use perfmon_plugin::internal::snapshot::{Histogram, Instance, Snapshot};
+use perfmon_plugin::internal::text::printable;
 
 /// A node with less of the time than this is not worth tuning.
 const LEAST_SHARE: f64 = 0.1;

@@ -1,7 +1,7 @@
 //! What the stalls show: a finding for each cause that comes again and again.
 
-use perfmon_plugin::report::stalls::{explanation, place, remedy};
-use perfmon_plugin::snapshot::stalls::{Cause, Stalls, Sum};
+use perfmon_plugin::internal::report::stalls::{explanation, place, remedy};
+use perfmon_plugin::internal::snapshot::stalls::{Cause, Stalls, Sum};
 
 use super::finding::Finding;
 use super::ranking::Ranking;
@@ -135,7 +135,7 @@ pub fn summary(stalls: &Stalls) -> String {
 
 #[cfg(test)]
 mod tests {
-    use perfmon_plugin::snapshot::stalls::Stall;
+    use perfmon_plugin::internal::snapshot::stalls::Stall;
 
     use super::super::ranking::Cost;
     use super::*;

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use perfmon_plugin::Code;
-use perfmon_plugin::metrics::{FEW_SAMPLES, Remark};
-use perfmon_plugin::report::{Query, Report, Row};
-use perfmon_plugin::snapshot::Snapshot;
-use perfmon_plugin::snapshot::stalls::Stalls;
+use perfmon_plugin::internal::metrics::{FEW_SAMPLES, Remark};
+use perfmon_plugin::internal::report::{Query, Report, Row};
+use perfmon_plugin::internal::snapshot::Snapshot;
+use perfmon_plugin::internal::snapshot::stalls::Stalls;
 
 use crate::client::Host;
 use crate::live::{self, OwnRun};

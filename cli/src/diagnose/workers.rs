@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use perfmon_plugin::metrics::{FEW_SAMPLES, MUCH_PREEMPTED};
-use perfmon_plugin::snapshot::Node;
+use perfmon_plugin::internal::metrics::{FEW_SAMPLES, MUCH_PREEMPTED};
+use perfmon_plugin::internal::snapshot::Node;
 
 use super::finding::Finding;
 use super::ranking::{Ranking, Worker};
@@ -179,7 +179,7 @@ fn listed(claim: &str, mut cases: impl Iterator<Item = String>, advice: &str) ->
 
 #[cfg(test)]
 mod tests {
-    use perfmon_plugin::snapshot::{Instance, Place};
+    use perfmon_plugin::internal::snapshot::{Instance, Place};
 
     use super::*;
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use perfmon_cli::recording::cost;
-use perfmon_plugin::metrics::{Evaluator, FEW_SAMPLES, Subject};
-use perfmon_plugin::snapshot::{Header, Instance, Node, Part, REPLICATES, Snapshot};
+use perfmon_plugin::internal::metrics::{Evaluator, FEW_SAMPLES, Subject};
+use perfmon_plugin::internal::snapshot::{Header, Instance, Node, Part, REPLICATES, Snapshot};
 use serde::Serialize;
 
 use super::statistics::{self, Method, Observation};

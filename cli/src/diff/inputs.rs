@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use perfmon_cli::recording::{Reader, cost};
 use perfmon_plugin::bundle::{Column, Kind};
-use perfmon_plugin::metrics::FEW_SAMPLES;
-use perfmon_plugin::snapshot::Header;
-use perfmon_plugin::text::printable;
+use perfmon_plugin::internal::metrics::FEW_SAMPLES;
+use perfmon_plugin::internal::snapshot::Header;
+use perfmon_plugin::internal::text::printable;
 
 use super::curve::{Collector, Run};
 use super::drift::Sway;

@@ -4,8 +4,8 @@ use std::fmt::{self, Write};
 use std::path::PathBuf;
 
 use perfmon_plugin::bundle::Column;
-use perfmon_plugin::report::format_value;
-use perfmon_plugin::text::{Align, decimal, printable, table};
+use perfmon_plugin::internal::report::format_value;
+use perfmon_plugin::internal::text::{Align, decimal, printable, table};
 
 use super::comparison::{Comparison, Row};
 use super::curve::Point;

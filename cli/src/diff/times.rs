@@ -1,6 +1,6 @@
 //! A node's typical and long calls in one run.
 
-use perfmon_plugin::snapshot::{Histogram, Node};
+use perfmon_plugin::internal::snapshot::{Histogram, Node};
 
 /// Ten of these are beyond the 99th percentile.
 const LEAST_CALLS: u64 = 1000;

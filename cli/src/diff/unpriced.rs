@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use perfmon_cli::recording::cost;
-use perfmon_plugin::metrics::Evaluator;
-use perfmon_plugin::snapshot::Snapshot;
+use perfmon_plugin::internal::metrics::Evaluator;
+use perfmon_plugin::internal::snapshot::Snapshot;
 
 use super::warnings::names;
 

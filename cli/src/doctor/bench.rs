@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use perfmon_plugin::bundle::{Bundle, Column, Event, Kind, Pmu, Registry, Variant};
-use perfmon_plugin::internal::find_faults;
-use perfmon_plugin::machine::{Cpu, CpuId, Machine};
-use perfmon_plugin::metrics::{FEW_SAMPLES, Remark};
-use perfmon_plugin::plan::{Plan, Planner, PmuFaults};
-use perfmon_plugin::report::{Query, Report, Row};
-use perfmon_plugin::snapshot::Sampling;
+use perfmon_plugin::internal::metrics::{FEW_SAMPLES, Remark};
+use perfmon_plugin::internal::plan::{Plan, Planner, PmuFaults};
+use perfmon_plugin::internal::report::{Query, Report, Row};
+use perfmon_plugin::internal::snapshot::Sampling;
+use perfmon_plugin::internal::{Machine, find_faults};
+use perfmon_plugin::machine::{Cpu, CpuId};
 use perfmon_plugin::{Perfmon, Worker};
 
 use super::workload::{Materials, Workload};

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use perfmon_plugin::machine::{Cpu, CpuId, Machine};
-use perfmon_plugin::plan::PmuFaults;
+use perfmon_plugin::internal::Machine;
+use perfmon_plugin::internal::plan::PmuFaults;
+use perfmon_plugin::machine::{Cpu, CpuId};
 
 use super::bench::{self, Bench};
 use super::expect::{self, Verdict};
@@ -61,7 +62,7 @@ fn hardware(page: &mut Page, bench: &mut Bench) -> Result<BTreeSet<String>> {
     } else {
         page.item("User-space reads", &format!("yes: {method} takes {cost}"));
         let traps = match bench.reads_trap()? {
-            true => "yes, to judge by their time. A start therefore defaults to `budget 1`",
+            true => "yes, to judge by their time. Keep to a budget: `every 1` would be slow",
             false => "no",
         };
         page.item("Reads trap", traps);

@@ -5,8 +5,8 @@
 
 use std::ops::RangeInclusive;
 
-use perfmon_plugin::metrics::Remark;
-use perfmon_plugin::report::Report;
+use perfmon_plugin::internal::metrics::Remark;
+use perfmon_plugin::internal::report::Report;
 
 use super::bench::{BRANCH_MISSES, CACHE_MISSES, INSTRUCTIONS};
 use super::workload::Workload::{self, *};

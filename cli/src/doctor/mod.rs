@@ -11,9 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use perfmon_plugin::internal::{BundleInfo, PmuHold, Reason};
-use perfmon_plugin::machine::Machine;
-use perfmon_plugin::{Error, Perfmon, Permissions};
+use perfmon_plugin::internal::{BundleInfo, Machine, Permissions, PmuHold, Reason};
+use perfmon_plugin::{Error, Perfmon};
 
 use crate::client::Host;
 use crate::{live, output};

@@ -1,6 +1,6 @@
 //! The layout of the doctor's report.
 
-use perfmon_plugin::text::{printable, wrap};
+use perfmon_plugin::internal::text::{printable, wrap};
 
 #[derive(Default)]
 pub struct Page(pub String);

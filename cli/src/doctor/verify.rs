@@ -1,14 +1,13 @@
 //! `perfmon doctor --verify`: known work through every bundle that runs here.
 
 use anyhow::Result;
-use perfmon_plugin::machine::Machine;
-use perfmon_plugin::text::{printable, wrap};
+use perfmon_plugin::internal::text::{printable, wrap};
+use perfmon_plugin::internal::{BundleInfo, Machine};
 
 use super::bench::{self, Bench};
 use super::expect::{Expectation, OF_BUNDLES, OF_THE_PMU, Verdict};
 use super::workload::Workload;
 use crate::output;
-use perfmon_plugin::internal::BundleInfo;
 
 #[derive(Default)]
 struct Score {

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use perfmon_cli::prometheus::{Totals, page};
-use perfmon_plugin::commands::Command;
-use perfmon_plugin::snapshot::stalls::USUAL_THRESHOLD;
-use perfmon_plugin::snapshot::{Header, Snapshot};
-use perfmon_plugin::socket::Client;
-use perfmon_plugin::text::printable;
+use perfmon_plugin::internal::Client;
+use perfmon_plugin::internal::commands::Command;
+use perfmon_plugin::internal::snapshot::stalls::USUAL_THRESHOLD;
+use perfmon_plugin::internal::snapshot::{Header, Snapshot};
+use perfmon_plugin::internal::text::printable;
 use perfmon_plugin::{Code, Error};
 
 use crate::client::Host;
@@ -33,13 +33,10 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    /// Monitoring stays on, so it runs under a budget unless the user has chosen the sampling.
+    /// A bad line is refused here, before there is a host to refuse it.
     pub fn new(bundle: &str) -> Result<Self> {
-        let line = format!("perfmon start bundle {bundle}");
-        let command = match line.parse()? {
-            Command::Start(start) if start.sampling.is_none() => format!("{line} budget 1"),
-            _ => line,
-        };
+        let command = format!("perfmon start bundle {bundle}");
+        command.parse::<Command>()?;
         Ok(Self { command })
     }
 }

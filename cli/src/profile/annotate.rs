@@ -14,7 +14,7 @@ use elf::abi::{EM_X86_64, PT_LOAD};
 use elf::endian::AnyEndian;
 use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter};
 use perfmon_cli::recording::profile::{Code, Frame, Profile, Sums, file_name};
-use perfmon_plugin::text::{nearest, printable};
+use perfmon_plugin::internal::text::{nearest, printable};
 
 use super::binary::{Binary, in_both_roots};
 use super::sampler::Sampler;

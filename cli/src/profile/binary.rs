@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use blazesym::helper::read_elf_build_id;
-use perfmon_plugin::snapshot::samples::Module;
+use perfmon_plugin::internal::snapshot::samples::Module;
 
 /// An open file. Whatever becomes of its name, it stays the same build.
 pub struct Binary(pub File);

@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 use perfmon_cli::recording::profile::{Profile, Site, Sums, group};
-use perfmon_plugin::text::{decimal, printable};
+use perfmon_plugin::internal::text::{decimal, printable};
 
 use super::text::{self, BETWEEN};
 use crate::html::{self, Text};

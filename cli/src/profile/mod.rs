@@ -19,7 +19,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use perfmon_cli::recording::Destination;
 use perfmon_cli::recording::profile::Profile;
-use perfmon_plugin::snapshot::samples::HIGHEST_RATE;
+use perfmon_plugin::internal::snapshot::samples::HIGHEST_RATE;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::client::Host;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use perfmon_cli::recording::profile::{Profile, Site, Sums};
-use perfmon_plugin::snapshot::samples::{SampleTotals, Samples, WorkerSamples};
+use perfmon_plugin::internal::snapshot::samples::{SampleTotals, Samples, WorkerSamples};
 use wildmatch::WildMatch;
 
 use super::symbols::{Address, Symbols};

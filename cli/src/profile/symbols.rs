@@ -10,7 +10,7 @@ use blazesym::helper::ElfResolver;
 use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 use perfmon_cli::recording::profile::{Code, Frame, Profile, file_name, group};
-use perfmon_plugin::snapshot::samples::Module;
+use perfmon_plugin::internal::snapshot::samples::Module;
 
 use super::binary::{Binary, debug_folders};
 

@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use perfmon_cli::recording::profile::{Frame, Group, Profile, Site, Sums, group};
-use perfmon_plugin::metrics::FEW_SAMPLES;
-use perfmon_plugin::text::{decimal, printable};
+use perfmon_plugin::internal::metrics::FEW_SAMPLES;
+use perfmon_plugin::internal::text::{decimal, printable};
 
 /// What stands for the node of a sample that is in none.
 pub const BETWEEN: &str = "(between nodes)";

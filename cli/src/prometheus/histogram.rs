@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use perfmon_plugin::MAX_NODES;
-use perfmon_plugin::snapshot::Node;
+use perfmon_plugin::internal::snapshot::Node;
 
 use super::series::labels;
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use perfmon_plugin::snapshot::Header;
+use perfmon_plugin::internal::snapshot::Header;
 
 use super::histogram;
 use super::series::labels;

@@ -1,6 +1,6 @@
 //! The counters' names and labels.
 
-use perfmon_plugin::text::printable;
+use perfmon_plugin::internal::text::printable;
 
 /// The counters of one name.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

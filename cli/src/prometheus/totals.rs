@@ -10,10 +10,10 @@ use std::sync::Arc;
 
 use perfmon_plugin::Error;
 use perfmon_plugin::bundle::Kind;
-use perfmon_plugin::metrics::{Evaluator, Progress, Subject};
-use perfmon_plugin::plan::Plan;
-use perfmon_plugin::snapshot::stalls::{Cause, Stalls};
-use perfmon_plugin::snapshot::{Header, Instance, Intervals, Node, Snapshot};
+use perfmon_plugin::internal::metrics::{Evaluator, Progress, Subject};
+use perfmon_plugin::internal::plan::Plan;
+use perfmon_plugin::internal::snapshot::stalls::{Cause, Stalls};
+use perfmon_plugin::internal::snapshot::{Header, Instance, Intervals, Node, Snapshot};
 
 use super::histogram::CallTimes;
 use super::series::{self, Family};

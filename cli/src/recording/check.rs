@@ -5,9 +5,11 @@ use std::hash::Hash;
 
 use anyhow::{Context, Result, ensure};
 use perfmon_plugin::bundle::Binding;
-use perfmon_plugin::expr::{Expr, Replacement, Symbol};
-use perfmon_plugin::plan::{Definition, MAX_EVENTS, MAX_GROUP, Plan};
-use perfmon_plugin::snapshot::{BATCH_CLASSES, Header, Instance, Node, Part, REPLICATES, Snapshot};
+use perfmon_plugin::internal::expr::{Expr, Replacement, Symbol};
+use perfmon_plugin::internal::plan::{Definition, MAX_EVENTS, MAX_GROUP, Plan};
+use perfmon_plugin::internal::snapshot::{
+    BATCH_CLASSES, Header, Instance, Node, Part, REPLICATES, Snapshot,
+};
 use perfmon_plugin::{MAX_NAME, MAX_NODES};
 
 use super::format::{Interval, MAX_INSTANCES};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use perfmon_plugin::bundle::{Column, Variable};
-use perfmon_plugin::plan::{Input, Plan};
-use perfmon_plugin::snapshot::Header;
+use perfmon_plugin::internal::plan::{Input, Plan};
+use perfmon_plugin::internal::snapshot::Header;
 
 /// The measures of a packet's whole cost, best first: the name, the header and what is divided.
 const WHOLE_COSTS: [(&str, &str, &str); 3] = [
@@ -94,8 +94,8 @@ fn is_counted(plan: &Plan, column: &Column) -> bool {
 #[cfg(test)]
 mod tests {
     use perfmon_plugin::bundle::{Kind, Registry};
-    use perfmon_plugin::machine::Machine;
-    use perfmon_plugin::plan::Planner;
+    use perfmon_plugin::internal::Machine;
+    use perfmon_plugin::internal::plan::Planner;
 
     use super::*;
 

@@ -1,7 +1,7 @@
 //! The lines of a recording, and its limits.
 
-use perfmon_plugin::snapshot::stalls::Stalls;
-use perfmon_plugin::snapshot::{Header, Instance};
+use perfmon_plugin::internal::snapshot::stalls::Stalls;
+use perfmon_plugin::internal::snapshot::{Header, Instance};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 

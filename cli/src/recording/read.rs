@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
-use perfmon_plugin::snapshot::{Header, Instance, Snapshot};
-use perfmon_plugin::text::printable;
+use perfmon_plugin::internal::snapshot::{Header, Instance, Snapshot};
+use perfmon_plugin::internal::text::printable;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use perfmon_plugin::snapshot::{Instance, Snapshot};
+use perfmon_plugin::internal::snapshot::{Instance, Snapshot};
 use serde_json::value::to_raw_value;
 
 use super::check;

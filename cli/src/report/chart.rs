@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 use perfmon_cli::recording::RecordedStalls;
-use perfmon_plugin::report::format_value;
+use perfmon_plugin::internal::report::format_value;
 
 use super::stall_marks;
 use super::timeline::{Costs, Line};

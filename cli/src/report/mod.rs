@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use perfmon_cli::recording::{Reader, Recording};
-use perfmon_plugin::report::{Format, Query, Report, stalls};
+use perfmon_plugin::internal::report::{Format, Query, Report, stalls};
 
 use crate::{html, output, profile};
 use timeline::Timeline;

@@ -3,8 +3,8 @@
 use std::fmt::{self, Write};
 
 use perfmon_cli::recording::{RecordedStalls, Recording};
-use perfmon_plugin::metrics::Remark;
-use perfmon_plugin::report::{Report, Row, format_value};
+use perfmon_plugin::internal::metrics::Remark;
+use perfmon_plugin::internal::report::{Report, Row, format_value};
 
 use super::timeline::{Costs, MOST_LINES};
 use super::{chart, stall_marks};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
 use perfmon_cli::recording::RecordedStalls;
-use perfmon_plugin::report::stalls::{explanation, place, render};
-use perfmon_plugin::snapshot::stalls::{Cause, Stall};
+use perfmon_plugin::internal::report::stalls::{explanation, place, render};
+use perfmon_plugin::internal::snapshot::stalls::{Cause, Stall};
 
 use super::timeline::MOST_LINES;
 use crate::html::Text;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use perfmon_cli::recording::cost;
 use perfmon_plugin::bundle::Column;
-use perfmon_plugin::report::{Query, Report, Row};
-use perfmon_plugin::snapshot::Snapshot;
+use perfmon_plugin::internal::report::{Query, Report, Row};
+use perfmon_plugin::internal::snapshot::Snapshot;
 
 const MOST_STEPS: usize = 200;
 /// The rows that get a line, from the top of the table.

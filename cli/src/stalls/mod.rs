@@ -10,8 +10,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use perfmon_plugin::report::stalls::render;
-use perfmon_plugin::snapshot::stalls::{Stalls, Sum};
+use perfmon_plugin::internal::report::stalls::render;
+use perfmon_plugin::internal::snapshot::stalls::{Stalls, Sum};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::client::Host;

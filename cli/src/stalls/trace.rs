@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use perfmon_cli::recording::Destination;
-use perfmon_plugin::report::stalls::{BETWEEN, explanation};
-use perfmon_plugin::snapshot::stalls::{Cause, Dispatch, Stall, Stalls};
+use perfmon_plugin::internal::report::stalls::{BETWEEN, explanation};
+use perfmon_plugin::internal::snapshot::stalls::{Cause, Dispatch, Stall, Stalls};
 use prost::Message;
 
 /// The track that holds the workers' tracks.

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use perfmon_plugin::Code;
-use perfmon_plugin::snapshot::stalls::{HIGHEST_THRESHOLD, Stalls};
+use perfmon_plugin::internal::snapshot::stalls::{HIGHEST_THRESHOLD, Stalls};
 
 use crate::live::OwnRun;
 use crate::profile::symbols::Symbols;

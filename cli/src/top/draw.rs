@@ -1,8 +1,8 @@
 //! The whole screen: a title, the table or the list of bundles, notes, and the keys.
 
-use perfmon_plugin::metrics::{MUCH_PREEMPTED, WorkerTime};
-use perfmon_plugin::report::stalls::{explanation, place};
-use perfmon_plugin::text::printable;
+use perfmon_plugin::internal::metrics::{MUCH_PREEMPTED, WorkerTime};
+use perfmon_plugin::internal::report::stalls::{explanation, place};
+use perfmon_plugin::internal::text::printable;
 use ratatui::prelude::*;
 use ratatui::widgets::{List, Paragraph, TableState, Wrap};
 

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use perfmon_plugin::bundle::Kind;
-use perfmon_plugin::report::{Report, Row, format_value};
-use perfmon_plugin::text::printable;
+use perfmon_plugin::internal::report::{Report, Row, format_value};
+use perfmon_plugin::internal::text::printable;
 use ratatui::prelude::*;
 use ratatui::widgets::{self, Table};
 

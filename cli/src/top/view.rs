@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use perfmon_plugin::bundle::Kind;
-use perfmon_plugin::report::{Query, Report, Row};
-use perfmon_plugin::snapshot::Snapshot;
-use perfmon_plugin::snapshot::stalls::Stalls;
+use perfmon_plugin::internal::report::{Query, Report, Row};
+use perfmon_plugin::internal::snapshot::Snapshot;
+use perfmon_plugin::internal::snapshot::stalls::Stalls;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::widgets::ListState;
 

@@ -1,7 +1,7 @@
 //! The expression language of Linux perf's metrics, which every formula here is written in.
 //!
 //! ```
-//! use perfmon_plugin::expr::{Expr, Symbol};
+//! use perfmon_plugin::internal::expr::{Expr, Symbol};
 //!
 //! let ipc: Expr = "instructions / cycles".parse()?;
 //! let value = ipc.evaluate(|symbol| match symbol {
@@ -9,7 +9,7 @@
 //!     _ => 100.0,
 //! });
 //! assert_eq!(value, Some(3.0));
-//! # Ok::<(), perfmon_plugin::expr::SyntaxError>(())
+//! # Ok::<(), perfmon_plugin::internal::expr::SyntaxError>(())
 //! ```
 
 mod expand;

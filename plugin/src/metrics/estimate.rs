@@ -368,9 +368,15 @@ impl Estimator {
                 _ if !instance.is_worker || variable.needs_histogram() => {
                     return Err(Remark::NotForThisRow);
                 }
+                Variable::WorkerTime => instance.seconds,
+                // It adds no packets to a sum, but nothing tells its work from its waiting.
+                _ if instance.has_no_hook && (all.len() == 1 || variable.needs_clock()) => {
+                    return Err(unavailable(
+                        "not counted: the thread does not call the hook",
+                    ));
+                }
                 Variable::Calls => busiest(instance).map_or(0.0, |node| node.calls as f64),
                 Variable::Packets => busiest(instance).map_or(0.0, |node| node.packets as f64),
-                Variable::WorkerTime => instance.seconds,
                 _ => {
                     let sum = self.sum_of_nodes(variable, instance)?;
                     total.coverage = total.coverage.min(sum.coverage);

@@ -28,6 +28,7 @@ pub struct WorkerTime {
     rough: f64,
     preempted: Option<f64>,
     has_untimed_nodes: bool,
+    has_no_hook: bool,
     /// Whether some dispatches were not timed.
     pub(crate) is_sampled: bool,
     /// Those of its busiest node.
@@ -43,8 +44,8 @@ impl WorkerTime {
     /// The last is what is left, and so includes the hook's own time.
     pub fn percentages(&self) -> Option<[f64; 3]> {
         let [busy, empty] = [self.busy, self.empty_polls].map(|part| 100.0 * part / self.wall);
-        let is_known =
-            !self.has_untimed_nodes && self.wall > 0.0 && busy + empty <= 100.0 * MOST_OF_THE_WHOLE;
+        let is_timed = !self.has_untimed_nodes && !self.has_no_hook;
+        let is_known = is_timed && self.wall > 0.0 && busy + empty <= 100.0 * MOST_OF_THE_WHOLE;
         is_known.then_some([busy, empty, (100.0 - busy - empty).max(0.0)])
     }
 
@@ -61,11 +62,15 @@ impl WorkerTime {
     }
 
     /// Of the workers that handle packets, or of all if none does.
-    pub(crate) fn sum(all: Vec<Self>) -> Option<Self> {
-        let most = all.iter().map(|it| it.packets).max()?;
+    pub(crate) fn sum(mut all: Vec<Self>) -> Option<Self> {
+        all.retain(|time| !time.has_no_hook);
+        let most = all.iter().map(|time| time.packets).max()?;
         let mut sum = Self::default();
-        let workers = (all.into_iter()).filter(|it| most == 0 || it.packets > most / LEAST_PACKETS);
-        workers.for_each(|it| sum.add(it));
+        for time in all {
+            if most == 0 || time.packets > most / LEAST_PACKETS {
+                sum.add(time);
+            }
+        }
         Some(sum)
     }
 
@@ -92,6 +97,7 @@ impl Evaluator {
         let mut time = WorkerTime {
             wall: worker.seconds,
             preempted: worker.preempted_seconds,
+            has_no_hook: worker.has_no_hook,
             ..WorkerTime::default()
         };
         let (clock, mut dispatches, mut untimed) = (Source::Variable(Variable::BusyTime), 0.0, 0.0);
@@ -123,7 +129,12 @@ impl Evaluator {
                 time.longest_empty_poll = longest.map(|seconds| (seconds, node.name.clone()));
             }
         }
-        time.packets = worker.nodes.iter().map(|it| it.packets).max().unwrap_or(0);
+        time.packets = worker
+            .nodes
+            .iter()
+            .map(|node| node.packets)
+            .max()
+            .unwrap_or(0);
         time.most_preempted = time.preempted_percent().unwrap_or(0.0);
         time.has_untimed_nodes = untimed > MOST_UNTIMED * dispatches;
         Some(time)

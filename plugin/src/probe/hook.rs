@@ -128,23 +128,25 @@ impl Hook {
         // SAFETY: that is the hook's state, and `end` is set unless the hook is idle.
         unsafe {
             let state = self.signals.state.load(Relaxed);
-            self.end_from(state, Outcome::of(packets), &self.end);
+            self.end_from(state, packets, false, &self.end);
         }
     }
 
+    /// The way to a sample's end must not depend on the packets, since calibration has none.
+    ///
     /// # Safety
     /// A begin has left this state, or the hook is in it.
     #[inline(always)]
-    unsafe fn end_from(&self, state: isize, outcome: Outcome, end: &Entry<End>) {
+    unsafe fn end_from(&self, state: isize, packets: u32, is_busy: bool, end: &Entry<End>) {
         match branch::at_end(state) {
             Next::Nothing => {}
             Next::Inline => {
                 // SAFETY: the state is `Counting`.
-                unsafe { Slot::at(state as usize) }.count(outcome);
+                unsafe { Slot::at(state as usize) }.count(Outcome::new(packets, is_busy));
                 self.signals.set(State::Ready);
             }
             // SAFETY: the hook is not idle.
-            Next::Call => unsafe { end.get()(self, state, outcome.packets()) },
+            Next::Call => unsafe { end.get()(self, state, packets) },
         }
     }
 
@@ -173,9 +175,11 @@ impl Hook {
     }
 
     /// The same while dispatches are traced. Under a watch it reads the clock once, and not twice.
-    /// For the owner.
+    ///
+    /// # Safety
+    /// The caller is the thread that attached.
     #[inline(always)]
-    pub fn try_switch_traced(&self, outcome: Outcome, node: u32) -> bool {
+    pub unsafe fn try_switch_traced(&self, outcome: Outcome, node: u32) -> bool {
         compiler_fence(SeqCst);
         let state = self.tracer.untraced_state.get();
         let has_slot = node < self.signals.traced_limit.load(Relaxed);
@@ -204,9 +208,11 @@ impl Hook {
     /// [`Self::end`] for a dispatch that may have done work though it had no packets.
     #[inline(always)]
     pub fn end_with(&self, outcome: Outcome) {
-        self.meter.is_busy.set(!outcome.is_empty_poll());
+        let (packets, is_busy) = (outcome.packets(), !outcome.is_empty_poll());
+        self.meter.is_busy.set(is_busy);
+        let state = self.signals.state.load(Relaxed);
         // SAFETY: as in `end`.
-        unsafe { self.end_from(self.signals.state.load(Relaxed), outcome, &self.end) };
+        unsafe { self.end_from(state, packets, is_busy, &self.end) };
         self.meter.is_busy.set(false);
     }
 
@@ -335,11 +341,12 @@ impl Hook {
             return unsafe { self.sample_end.get()(self, state, packets) };
         }
         let (meter, outcome) = (&self.meter, self.meter.outcome(packets));
+        let (untraced, is_busy) = (self.tracer.untraced_state.get(), meter.is_busy.get());
         // A sample that only calibrates has no node.
         let has_node = self.tracer.span.load(Relaxed) != Span::GAP.0;
         self.leave_span(outcome);
         // SAFETY: `open_span` kept what a begin had left.
-        unsafe { self.end_from(self.tracer.untraced_state.get(), outcome, &self.sample_end) };
+        unsafe { self.end_from(untraced, packets, is_busy, &self.sample_end) };
         if has_node {
             self.tracer.time_end(meter, outcome);
         }

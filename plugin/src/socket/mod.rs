@@ -4,14 +4,12 @@
 //! command's output if `CODE` is 0, or else the error. A connection may give any number of commands.
 
 mod binding;
-mod client;
+pub(crate) mod client;
 mod connection;
-mod server;
+pub(crate) mod server;
 
 use std::path::PathBuf;
 
-pub use client::Client;
-pub use server::MAX_CLIENTS;
 pub(crate) use server::Server;
 
 use crate::sys::process;

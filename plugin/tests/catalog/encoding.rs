@@ -1,7 +1,7 @@
 //! Names and fields to codes. The expected bits are from the kernel's `format` files.
 
 use perfmon_plugin::bundle::{Counters, Event, Mode, Pmu};
-use perfmon_plugin::catalog::events_bundle;
+use perfmon_plugin::internal::catalog::events_bundle;
 
 use super::*;
 

@@ -9,9 +9,9 @@ use std::path::PathBuf;
 
 use perfmon_plugin::Error;
 use perfmon_plugin::bundle::{Bundle, CoreModel, Kind, Registry};
-use perfmon_plugin::catalog::Catalog;
-use perfmon_plugin::machine::Machine;
-use perfmon_plugin::plan::{Input, Plan, Planner};
+use perfmon_plugin::internal::Machine;
+use perfmon_plugin::internal::catalog::Catalog;
+use perfmon_plugin::internal::plan::{Input, Plan, Planner};
 use serde_json::{Value, json};
 
 const SERVER: &str = "GenuineIntel-6-8F-8";

@@ -1,7 +1,7 @@
 //! What the kernel's newer trees and Intel's own lists do that older trees did not.
 
 use perfmon_plugin::bundle::Pmu;
-use perfmon_plugin::catalog::events_bundle;
+use perfmon_plugin::internal::catalog::events_bundle;
 
 use super::encoding::event;
 use super::*;

@@ -9,7 +9,7 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use perfmon_plugin::socket::Client;
+use perfmon_plugin::internal::Client;
 use perfmon_tests::demo::{Demo, wait_for};
 use perfmon_tests::product;
 use serde_json::Value;

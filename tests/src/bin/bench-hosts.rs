@@ -13,7 +13,7 @@ use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use perfmon_plugin::socket::Client;
+use perfmon_plugin::internal::Client;
 use perfmon_tests::demo::wait_for;
 use perfmon_tests::dpdk::Router;
 use perfmon_tests::preloaded::Testpmd;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
-use perfmon_plugin::commands::{Command, MAX_LINE};
+use perfmon_plugin::internal::commands::{Command, MAX_LINE};
 use perfmon_plugin::{Code, MAX_NAME, Perfmon};
 use perfmon_tests::demo::wait_for;
 use perfmon_tests::local::{dispatch, host, ok, perfmon, refused, row, rows, statistics};

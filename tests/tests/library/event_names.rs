@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use perfmon_plugin::bundle::{Binding, Mode, Pmu};
-use perfmon_plugin::catalog::events_bundle;
-use perfmon_plugin::machine::Machine;
+use perfmon_plugin::internal::Machine;
+use perfmon_plugin::internal::catalog::events_bundle;
 use perfmon_tests::local::{dispatch, host, ok, refused, row, statistics};
 use perfmon_tests::model::{self, Cpu, Node};
 use perfmon_tests::product::assert_has;

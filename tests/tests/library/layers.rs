@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-use perfmon_plugin::commands::Command;
+use perfmon_plugin::internal::commands::Command;
 use perfmon_plugin::internal::{Audience, COMMANDS};
 use perfmon_tests::product::root;
 use regex_lite::Regex;
@@ -12,7 +12,7 @@ use regex_lite::Regex;
 type Module = Vec<String>;
 
 /// The modules of `plugin`, each of which may use only those before it.
-const LAYERS: [&str; 21] = [
+const LAYERS: [&str; 23] = [
     "error",
     "text",
     "sys",
@@ -30,10 +30,12 @@ const LAYERS: [&str; 21] = [
     "report",
     "workers",
     "run",
+    "sources",
     "controller",
     "commands",
     "socket",
     "host",
+    "internal",
 ];
 
 /// Each file's code without its comments and tests, by its module's path.
@@ -223,6 +225,15 @@ fn each_module_of_the_library_uses_only_those_before_it() {
         .filter(|(user, used)| rank(used) > rank(user))
         .collect();
     assert!(upward.is_empty(), "{upward:?}");
+}
+
+#[test]
+fn only_the_commands_know_which_sources_there_are() {
+    let is_in = |module: &Module, layer: &str| module.first().is_some_and(|name| name == layer);
+    let imports = imports("plugin/src");
+    let users = imports.iter().filter(|(_, used)| is_in(used, "sources"));
+    let layers: BTreeSet<_> = users.filter_map(|(user, _)| user.first()).collect();
+    assert_eq!(Vec::from_iter(layers), ["commands", "sources"]);
 }
 
 #[test]

@@ -9,3 +9,4 @@ mod layers;
 mod measuring;
 mod memory;
 mod tables;
+mod threads;

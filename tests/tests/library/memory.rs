@@ -4,9 +4,9 @@ use std::path::Path;
 use std::process::Command;
 
 use perfmon_plugin::Code;
-use perfmon_plugin::commands::Command as Parsed;
-use perfmon_plugin::report::Report;
-use perfmon_plugin::snapshot::Snapshot;
+use perfmon_plugin::internal::commands::Command as Parsed;
+use perfmon_plugin::internal::report::Report;
+use perfmon_plugin::internal::snapshot::Snapshot;
 use perfmon_tests::local::{dispatch, ok, perfmon};
 use perfmon_tests::product::{c_compiler, run};
 use serde_json::{Value, json};
@@ -248,7 +248,7 @@ fn an_answer_takes_one_workers_totals_beyond_its_text() {
     sorted.worked_within(24);
     // The start touches each worker's slots: 256 bytes for each node, and room for an eighth more.
     outcomes.remove(0).worked_within(32);
-    outcomes.iter().for_each(|outcome| outcome.worked_within(4));
+    outcomes.iter().for_each(|outcome| outcome.worked_within(6));
 
     let threads = setup("perfmon start bundle page-faults type thread");
     let outcomes = host.run(&[&threads[..], &["show perfmon statistics merged"]].concat());

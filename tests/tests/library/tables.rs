@@ -1,8 +1,8 @@
 //! What `show perfmon` prints, in a host on this kernel.
 
 use perfmon_plugin::Perfmon;
-use perfmon_plugin::report::Report;
-use perfmon_plugin::snapshot::Snapshot;
+use perfmon_plugin::internal::report::Report;
+use perfmon_plugin::internal::snapshot::Snapshot;
 use perfmon_tests::local::{dispatch, host, ok, perfmon, refused, row, rows, statistics};
 use regex_lite::Regex;
 use serde_json::{Value, json};
@@ -93,7 +93,7 @@ fn a_difference_is_signed_and_a_column_as_wide_as_its_values() {
 #[test]
 fn a_count_below_the_hooks_own_is_zero_and_flagged() {
     let (perfmon, mut worker, node) = host();
-    ok(&perfmon, "perfmon start bundle runtime");
+    ok(&perfmon, "perfmon start bundle runtime every 1");
     dispatch(&mut worker, node, 1, 100);
     let mut snapshot: Snapshot =
         serde_json::from_str(&ok(&perfmon, "show perfmon snapshot")).unwrap();

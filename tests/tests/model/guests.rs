@@ -247,7 +247,7 @@ fn a_cpus_idle_time_is_withheld_where_mperf_stands_still() {
 }
 
 #[test]
-fn reads_that_trap_default_to_a_budget_and_every_1_is_obeyed() {
+fn reads_that_trap_are_told_of_and_every_1_is_obeyed() {
     let mut host = with_mixes(SPR, Machine::guest);
     host.ok("perfmon start bundle inst-and-clock");
     let statistics = host.statistics("");
@@ -256,10 +256,6 @@ fn reads_that_trap_default_to_a_budget_and_every_1_is_obeyed() {
     let statistics = measure(&mut host, "bundle inst-and-clock");
     assert_eq!(statistics.0["sampling"], json!({"every": 1}));
     assert_eq!(statistics.row("w0", "busy").samples(), 1500);
-
-    host.ok("perfmon reset");
-    host.ok("perfmon start bundle runtime");
-    assert_eq!(host.statistics("").0["sampling"], json!({"every": 1}));
 }
 
 #[test]

@@ -63,6 +63,9 @@ fn top_shows_the_latest() {
     let _alone = alone();
     let demo = Demo::start(&["--plant", "stall:slept"]);
     let mut top = Terminal::run(demo.perfmon().args(["top", "--interval", "0.1"]), 24, 140);
+    top.wait_for(|screen| screen.contains("ip4-rewrite"));
+    assert!(!demo.command("show active-bundle").contains("watch:"));
+    top.press("w");
     top.wait_for(|screen| screen.contains("Latest: ") && screen.contains("ip4-rewrite: slept"));
     top.press("w");
     top.wait_for(|screen| !screen.contains("Stalls over"));

@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use memmap2::{MmapMut, UncheckedAdvice};
-use perfmon_plugin::clock::ticks;
-use perfmon_plugin::snapshot::stalls::Cause;
+use perfmon_plugin::internal::clock::ticks;
+use perfmon_plugin::internal::snapshot::stalls::Cause;
 
 use super::graph::{MAX_BATCH, Node};
 use super::stall::Staller;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use memmap2::MmapMut;
-use perfmon_plugin::snapshot::stalls::Cause;
+use perfmon_plugin::internal::snapshot::stalls::Cause;
 use rustix::event::epoll;
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 

@@ -9,8 +9,10 @@ use crate::run::{History, View};
 use crate::snapshot::{Brevity, Header, Instance};
 use crate::workers::place_of;
 
+type Applies = fn(History) -> bool;
+
 /// What a row's history tells the table's reader.
-const NOTES: [(fn(History) -> bool, &str); 5] = [
+const NOTES: [(Applies, &str); 5] = [
     (
         |history| history.had_other_sampling,
         "For a time, another run on the same workers chose the sampling.",

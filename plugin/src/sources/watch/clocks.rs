@@ -28,7 +28,7 @@ impl Clocks {
             };
             (nanoseconds(Clock::Wall).wrapping_sub(unix), clocks)
         };
-        let tighter = |best: (u64, Self), _| std::cmp::min_by_key(best, read(), |it| it.0);
+        let tighter = |best: (u64, Self), _| std::cmp::min_by_key(best, read(), |pair| pair.0);
         (0..3).fold(read(), tighter).1
     }
 

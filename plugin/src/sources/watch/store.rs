@@ -41,7 +41,7 @@ impl Store {
     pub fn row_for(&mut self, name: &str, index: u32) -> usize {
         let find = |rows: &[Row], name: &str, index| {
             (rows.iter())
-                .position(|it| (&*it.counts.worker, it.counts.worker_index) == (name, index))
+                .position(|row| (&*row.counts.worker, row.counts.worker_index) == (name, index))
         };
         let (name, index) = match find(&self.rows, name, Some(index)) {
             None if self.rows.len() >= MOST_ROWS => ("detached", None),
@@ -74,7 +74,7 @@ impl Store {
         let sum = row.sums.entry((stall.node.clone(), stall.cause));
         let sum = sum.or_insert_with(|| Sum::for_those_like(&stall));
         sum.add(&stall);
-        let place = (row.worst).partition_point(|it| it.microseconds >= stall.microseconds);
+        let place = (row.worst).partition_point(|worse| worse.microseconds >= stall.microseconds);
         let stall = Arc::new(stall);
         row.worst.insert(place, stall.clone());
         row.latest.push_front(stall);
@@ -86,10 +86,10 @@ impl Store {
         let rows = self.rows.iter();
         let kept = rows
             .clone()
-            .flat_map(|it| it.latest.iter().chain(&it.worst));
+            .flat_map(|row| row.latest.iter().chain(&row.worst));
         let mut kept: Vec<_> = kept.cloned().collect();
-        kept.sort_unstable_by_key(|it| (it.unix_microseconds, it.number));
-        kept.dedup_by_key(|it| it.number);
+        kept.sort_unstable_by_key(|stall| (stall.unix_microseconds, stall.number));
+        kept.dedup_by_key(|stall| stall.number);
         let mut stalls = Stalls {
             last_number: self.last_number,
             workers: rows.clone().map(|row| row.counts.clone()).collect(),

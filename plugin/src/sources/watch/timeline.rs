@@ -182,11 +182,11 @@ impl Timeline {
 
     /// A sleep within a fault is a wait for its page, and so is a part of it.
     fn end_fault(&mut self, mut span: Span, now: u64) {
-        let before = (self.spans.iter()).rposition(|it| it.time.start < span.time.start);
+        let before = (self.spans.iter()).rposition(|other| other.time.start < span.time.start);
         let mut inner = self.spans.split_off(before.map_or(0, |place| place + 1));
-        inner.retain(|it| it.cause != Cause::Slept);
+        inner.retain(|other| other.cause != Cause::Slept);
         span.time.end = now.max(span.time.start);
-        let others = inner.iter().map(|it| it.own).sum();
+        let others = inner.iter().map(|other| other.own).sum();
         span.own = (span.time.end - span.time.start).saturating_sub(others);
         span.own += span.own.min(FAULT_ENTRY);
         self.spans.append(&mut inner);
@@ -221,19 +221,20 @@ impl Timeline {
     /// A cause must take a quarter of a stall, and more than any other. With the others it must take
     /// half, unless there would have been no stall without it.
     pub fn explain(&self, stall: &Range<u64>, threshold: u64) -> Evidence<'_> {
-        let first = (self.spans).partition_point(|it| it.time.end < stall.start);
+        let first = (self.spans).partition_point(|span| span.time.end < stall.start);
         // The worker reads its clock outside any span, so each is wholly in a stall or not at all.
-        let spans = self.spans.range(first..).map_while(|it| {
-            let middle = it.time.start.midpoint(it.time.end);
-            (middle < stall.end).then_some((middle >= stall.start).then_some(it))
+        let spans = self.spans.range(first..).map_while(|span| {
+            let middle = span.time.start.midpoint(span.time.end);
+            (middle < stall.end).then_some((middle >= stall.start).then_some(span))
         });
         let is_old = stall.start < self.forgotten;
-        let overlap = |it: &Range<u64>| {
-            it.end
+        let overlap = |time: &Range<u64>| {
+            time.end
                 .min(stall.end)
-                .saturating_sub(it.start.max(stall.start))
+                .saturating_sub(time.start.max(stall.start))
         };
-        let is_inside = |it: &&Span| 10 * overlap(&it.time) > 9 * (it.time.end - it.time.start);
+        let is_inside =
+            |span: &&Span| 10 * overlap(&span.time) > 9 * (span.time.end - span.time.start);
         let old = self.old.iter().take_while(|_| is_old).filter(is_inside);
         let spans: Vec<_> = old.chain(spans.flatten()).collect();
 
@@ -241,20 +242,25 @@ impl Timeline {
         for span in &spans {
             *parts.entry(span.cause).or_default() += span.own;
         }
-        let unseen = self.unseen.iter().filter(|it| overlap(&it.0) > 0);
+        let unseen = self.unseen.iter().filter(|gap| overlap(&gap.0) > 0);
         // Faults whose records are lost were still counted, and took as long as the others.
         if let Some(part) = parts.get_mut(&Cause::PageFaults) {
-            let faults = spans.iter().filter(|it| it.cause == Cause::PageFaults);
-            let each = *part / faults.map(|it| u64::from(it.count)).sum::<u64>();
-            let lost = (unseen.clone()).map(|it| overlap(&it.0).min(it.1.saturating_mul(each)));
+            let faults = spans.iter().filter(|span| span.cause == Cause::PageFaults);
+            let each = *part / faults.map(|span| u64::from(span.count)).sum::<u64>();
+            let lost = (unseen.clone()).map(|gap| overlap(&gap.0).min(gap.1.saturating_mul(each)));
             *part += lost.sum::<u64>();
         }
         let length = stall.end - stall.start;
-        parts.values_mut().for_each(|it| *it = length.min(*it));
+        parts
+            .values_mut()
+            .for_each(|part| *part = length.min(*part));
         let all: u64 = parts.values().sum();
-        let largest = parts.iter().max_by_key(|it| it.1).filter(|&(_, &part)| {
-            4 * part >= length && (2 * all >= length || length - part <= threshold)
-        });
+        let largest = parts
+            .iter()
+            .max_by_key(|part| part.1)
+            .filter(|&(_, &part)| {
+                4 * part >= length && (2 * all >= length || length - part <= threshold)
+            });
         Evidence {
             cause: largest.map_or(Cause::Unexplained, |(&cause, _)| cause),
             parts,
@@ -267,10 +273,10 @@ impl Timeline {
 impl Evidence<'_> {
     /// The span that stands for the cause: the middle one of faults, and else the longest.
     pub fn chief(&self) -> Option<&Span> {
-        let mut own = (self.spans.iter().copied()).filter(|it| it.cause == self.cause);
+        let mut own = (self.spans.iter().copied()).filter(|span| span.cause == self.cause);
         match self.cause {
             Cause::PageFaults => own.nth(own.clone().count() / 2),
-            _ => own.max_by_key(|it| it.own),
+            _ => own.max_by_key(|span| span.own),
         }
     }
 }

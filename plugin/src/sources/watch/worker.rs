@@ -128,7 +128,7 @@ impl WatchedWorker {
         let (now, counts) = (self.log.unqueued(), with.store.counts(row));
         let before = std::mem::replace(&mut self.unqueued, now);
         for quiet in 0..2 {
-            let [gaps, dispatches] = [0, 1].map(|it| now[quiet][it] - before[quiet][it]);
+            let [gaps, dispatches] = [0, 1].map(|kind| now[quiet][kind] - before[quiet][kind]);
             if quiet == 1 && self.is_idling {
                 counts.idle_sleeps += gaps + dispatches;
             } else {
@@ -144,7 +144,7 @@ impl WatchedWorker {
             let number =
                 (self.dispatches[self.examined].number).checked_add_signed(distance as i64);
             let found = (self.dispatches).get(self.examined.checked_add_signed(distance)?);
-            found.filter(|it| Some(it.number) == number)
+            found.filter(|dispatch| Some(dispatch.number) == number)
         })
     }
 
@@ -156,7 +156,7 @@ impl WatchedWorker {
             marks,
         } = self.dispatches[self.examined];
         let mut next = self.near(0..if is_gap { 1 } else { 2 });
-        let is_quiet = next.any(|it| it.marks.contains(Marks::AFTER_AN_EMPTY_ROUND));
+        let is_quiet = next.any(|dispatch| dispatch.marks.contains(Marks::AFTER_AN_EMPTY_ROUND));
         // A busy poller has empty rounds all the time, so a sleep after one says nothing.
         let polls_on = marks.contains(Marks::POLLS_ON);
         let is_idle = match evidence.cause {
@@ -215,7 +215,7 @@ impl WatchedWorker {
             ),
         };
         let (context, next) = (CONTEXT as isize, isize::from(!is_gap));
-        let faults = (evidence.spans.iter()).filter(|it| it.cause == Cause::PageFaults);
+        let faults = (evidence.spans.iter()).filter(|span| span.cause == Cause::PageFaults);
         let address = (evidence.cause == Cause::PageFaults).then_some(chief.address);
         let unix_microseconds = clocks.unix_microseconds_of(start);
         let wall = UNIX_EPOCH + Duration::from_micros(unix_microseconds);
@@ -230,8 +230,8 @@ impl WatchedWorker {
             cause: evidence.cause,
             before: self.near(-context..0).map(shown).collect(),
             after: self.near(next..next + context).map(shown).collect(),
-            faults: faults.clone().map(|it| it.count).sum(),
-            major_faults: faults.map(|it| it.major_faults).sum(),
+            faults: faults.clone().map(|span| span.count).sum(),
+            major_faults: faults.map(|span| span.major_faults).sum(),
             mapping: address.and_then(|address| {
                 (self.made.find(chief.time.start, address)).or_else(|| with.mappings.find(address))
             }),
@@ -271,7 +271,7 @@ fn events(evidence: &Evidence, since_start: impl Fn(u64) -> f64) -> Vec<KernelEv
         KernelEvent {
             cause: run[0].cause,
             by: run[0].by.clone(),
-            count: run.iter().map(|it| it.count).sum(),
+            count: run.iter().map(|span| span.count).sum(),
             start: since_start(time.start),
             microseconds: microseconds(time.end.saturating_sub(time.start) as i64),
         }

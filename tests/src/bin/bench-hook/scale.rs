@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use perfmon_plugin::Privilege;
+use perfmon_plugin::internal::Privilege;
 use perfmon_tests::local::{dispatch, ok, perfmon, statistics, status};
 use perfmon_tests::scripted::spin;
 

@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use perfmon_cli::demo::forwarder::{Dataplane, Forwarder, Hook, Measured, Node, traffic};
-use perfmon_plugin::clock::ticks;
+use perfmon_plugin::internal::clock::ticks;
 use perfmon_tests::local::{ok, perfmon};
 
 use crate::steps::{empty_node, hooked};

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use perfmon_plugin::bundle::{Binding, Event, Pmu, Registry};
-use perfmon_plugin::catalog::{Catalog, NamedEvent, events_bundle};
-use perfmon_plugin::machine::Machine;
+use perfmon_plugin::internal::Machine;
+use perfmon_plugin::internal::catalog::{Catalog, NamedEvent, events_bundle};
 
 const NEWER: &str = "Intel's own lists have it, and are newer than the tree";
 const DRIVER: &str = "the code is the one in the kernel's driver";

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use perfmon_plugin::bundle::Registry;
-use perfmon_plugin::catalog::Catalog;
-use perfmon_plugin::machine::Machine;
+use perfmon_plugin::internal::Machine;
+use perfmon_plugin::internal::catalog::Catalog;
 
 use crate::{Result, models};
 

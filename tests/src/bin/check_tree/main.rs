@@ -11,9 +11,9 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use perfmon_plugin::bundle::{Kind, Registry};
-use perfmon_plugin::catalog::Catalog;
-use perfmon_plugin::machine::Machine;
-use perfmon_plugin::plan::Planner;
+use perfmon_plugin::internal::Machine;
+use perfmon_plugin::internal::catalog::Catalog;
+use perfmon_plugin::internal::plan::Planner;
 use regex_lite::Regex;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;

@@ -5,7 +5,7 @@ use std::path::Path;
 use perfmon_cli::prometheus::{Totals, page};
 use perfmon_cli::recording::{Destination, Origin, Reader, Writer};
 use perfmon_plugin::Perfmon;
-use perfmon_plugin::snapshot::{Intervals, Snapshot};
+use perfmon_plugin::internal::snapshot::{Intervals, Snapshot};
 use perfmon_tests::local::{dispatch, ok, perfmon};
 use tempfile::TempDir;
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use perfmon_plugin::bundle::Kind;
-use perfmon_plugin::machine::Machine;
-use perfmon_plugin::plan::Planner;
-use perfmon_plugin::snapshot::{Header, Instance, Node, Part, Sampling, Snapshot, Tally};
+use perfmon_plugin::internal::Machine;
+use perfmon_plugin::internal::plan::Planner;
+use perfmon_plugin::internal::snapshot::{Header, Instance, Node, Part, Sampling, Snapshot, Tally};
 use perfmon_tests::local::{self, ok};
 use serde_json::json;
 

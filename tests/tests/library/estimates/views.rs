@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use perfmon_cli::prometheus::{Totals, page};
 use perfmon_cli::recording::{Destination, Origin, Reader, Writer};
-use perfmon_plugin::report::Report;
-use perfmon_plugin::snapshot::{Intervals, Snapshot};
+use perfmon_plugin::internal::report::Report;
+use perfmon_plugin::internal::snapshot::{Intervals, Snapshot};
 use tempfile::TempDir;
 
 use super::simulation::{Law, Run, Truth, Worker, header};

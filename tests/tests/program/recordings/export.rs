@@ -217,7 +217,7 @@ fn packets_go_on_while_a_client_looks_and_the_bundle_is_back_after_anothers_run(
         "{error}"
     );
 
-    let mut looker = perfmon_plugin::socket::Client::connect(demo.socket()).unwrap();
+    let mut looker = perfmon_plugin::internal::Client::connect(demo.socket()).unwrap();
     looker.command("perfmon borrow the tester").unwrap();
     looker
         .command("perfmon start bundle page-faults type node")

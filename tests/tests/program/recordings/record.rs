@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use perfmon_cli::recording::Reader;
-use perfmon_plugin::snapshot::Part;
+use perfmon_plugin::internal::snapshot::Part;
 use perfmon_tests::demo::{Demo, node_row, refusal};
 use perfmon_tests::local;
 use perfmon_tests::model::{Cpu, INSTRUCTIONS, Machine, Node};

@@ -180,7 +180,7 @@ impl OddHost {
 
     pub fn record(&mut self) -> PathBuf {
         let file = self.folder.path().join("odd.rec");
-        let recorder = Recorder::start(self.program(), "runtime", &file);
+        let recorder = Recorder::start(self.program(), "runtime every 1", &file);
         self.dispatch();
         recorder.finish();
         file

@@ -1,0 +1,38 @@
+//! What the project's own crates share with the library. It may change in any release.
+
+pub use crate::commands::grammar::{Audience, COMMANDS, Syntax};
+pub use crate::counters::{Permissions, PmuHold, Privilege, find_faults};
+pub use crate::error::{Cause, Reason};
+pub use crate::machine::hypervisor::Hypervisor;
+pub use crate::machine::topology::Processor;
+pub use crate::machine::whole::Machine;
+pub use crate::probe::{Hook, Outcome};
+pub use crate::report::bundle_info::{BundleInfo, BundleList};
+pub use crate::socket::client::Client;
+pub use crate::socket::server::MAX_CLIENTS;
+
+macro_rules! share_modules {
+    ($($name:ident),*) => {$(
+        #[doc = concat!("The items of `", stringify!($name), "`.")]
+        pub mod $name {
+            pub use crate::$name::*;
+        }
+    )*};
+}
+
+share_modules!(
+    catalog, clock, commands, expr, metrics, plan, report, snapshot, text
+);
+
+/// The PCI devices of this machine.
+pub mod pci {
+    pub use crate::machine::pci::*;
+}
+
+/// The variables of the environment by which `perfmon run` tells the library that it preloads.
+pub mod preload {
+    pub const BUNDLE: &str = "PERFMON_BUNDLE";
+    pub const JSON: &str = "PERFMON_JSON";
+    /// The library sets it, so that a program's children need not say that they have no DPDK.
+    pub const LOADED: &str = "PERFMON_LOADED";
+}
