@@ -319,22 +319,25 @@ static void two_threads_on_one_handle(void)
 }
 
 /* A profile lasts as long as the connection that has asked for it. */
-static int start_a_profile(void)
+static FILE *start_a_profile(void)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path, sizeof address.sun_path, "profile-%d.sock", getpid());
     CHECK(perfmon_listen(perfmon, address.sun_path) == 0);
-    int connection = socket(AF_UNIX, SOCK_STREAM, 0);
-    CHECK(connect(connection, (struct sockaddr *)&address, sizeof address) == 0);
-    CHECK(dprintf(connection, "perfmon sample rate 2000 cpu-clock\n") > 0);
-    memset(answer, 0, 256);
-    CHECK(read(connection, answer, 255) > 0 && strncmp(answer, "0 ", 2) == 0);
+    FILE *connection = fdopen(socket(AF_UNIX, SOCK_STREAM, 0), "r");
+    CHECK(connection && connect(fileno(connection), (struct sockaddr *)&address, sizeof address) == 0);
+    static const char *const lines[] = {"perfmon observe a host", "perfmon sample rate 2000 cpu-clock"};
+    for (int i = 0; i < 2; i++) {
+        size_t length;
+        CHECK(dprintf(fileno(connection), "%s\n", lines[i]) > 0 && fgets(answer, 256, connection));
+        CHECK(sscanf(answer, "0 %zu", &length) == 1 && fread(answer, 1, length, connection) == length);
+    }
     return connection;
 }
 
 static void two_threads_on_one_traced_handle(void)
 {
-    int connection = start_a_profile();
+    FILE *connection = start_a_profile();
     CHECK(ask(perfmon, "perfmon watch stalls over 5") == 0);
     two_threads_on_one_handle();
     /* The owner's stalls are still found, and in the right node. */
@@ -344,7 +347,7 @@ static void two_threads_on_one_traced_handle(void)
     dispatch(worker, 0, 1, 100);
     CHECK(ask(perfmon, "perfmon watch off") == 0 && ask(perfmon, "show perfmon stalls json") == 0);
     CHECK(strstr(answer, "\"node\":\"b\",\"packets\":77"));
-    close(connection);
+    fclose(connection);
 }
 
 static void fork_in_a_dispatch(void)

@@ -85,7 +85,7 @@ fn a_watch_on_vpps_own_clock_gives_each_node_its_longest_call() {
         vpp.forward("pg0", 1, 256_000);
         vpp.tell("perfmon watch off");
         expect_packets(vpp, "pg0-tx", 256_000);
-        let stalls: serde_json::Value = run(&mut vpp.perfmon("stalls --json")).parse().unwrap();
+        let stalls: serde_json::Value = vpp.ask("show perfmon stalls json").parse().unwrap();
         let statistics = vpp.statistics();
         for node in ["pg-input", "ip4-input"] {
             let sums = stalls["sums"].as_array().unwrap().iter();

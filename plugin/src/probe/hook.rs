@@ -311,9 +311,19 @@ impl Hook {
     /// For the owner, and a node that has a slot.
     #[inline(never)]
     pub(super) extern "C" fn begin_traced(&self, node: u32) {
-        self.tracer.time_begin(&self.meter, node);
         // SAFETY: each caller has checked the node.
         let slot = unsafe { self.slot(node) };
+        if !(self.tracer).try_begin(node, || !branch::runs_out(&slot.countdown)) {
+            return self.begin_traced_slowly(slot, node);
+        }
+        self.tracer.untraced_state.set(slot.address() as isize);
+        self.signals.set(State::Traced);
+    }
+
+    #[cold]
+    #[inline(never)]
+    extern "C" fn begin_traced_slowly(&self, slot: &Slot, node: u32) {
+        self.tracer.time_begin(&self.meter, node);
         if branch::runs_out(&slot.countdown) {
             return self.begin_traced_sample(slot, Span(node));
         }
@@ -340,6 +350,19 @@ impl Hook {
             // SAFETY: passed on from the caller.
             return unsafe { self.sample_end.get()(self, state, packets) };
         }
+        let untraced = self.tracer.untraced_state.get();
+        let is_usual = untraced > State::Ready.word() && packets != 0;
+        if !is_usual || !self.tracer.try_end(Outcome::of(packets)) {
+            return self.end_traced_slowly(packets);
+        }
+        // SAFETY: the untraced state is `Counting`.
+        unsafe { Slot::at(untraced as usize) }.count(Outcome::of(packets));
+        self.signals.set(State::Ready);
+    }
+
+    #[cold]
+    #[inline(never)]
+    extern "C" fn end_traced_slowly(&self, packets: u32) {
         let (meter, outcome) = (&self.meter, self.meter.outcome(packets));
         let (untraced, is_busy) = (self.tracer.untraced_state.get(), meter.is_busy.get());
         // A sample that only calibrates has no node.

@@ -92,6 +92,39 @@ impl Tracer {
         true
     }
 
+    /// Only the begin, under the same rules.
+    #[inline(always)]
+    pub fn try_begin(&self, node: u32, may_go_on: impl Fn() -> bool) -> bool {
+        let now = self.now();
+        if self.has_new_records() || now.is_some_and(|now| self.recent.is_late(now)) || !may_go_on()
+        {
+            return false;
+        }
+        if let Some(now) = now {
+            self.recent.begin(node, now);
+        }
+        self.span.store(node, Release);
+        true
+    }
+
+    /// Only the end, of a call with packets.
+    #[inline(always)]
+    pub fn try_end(&self, outcome: Outcome) -> bool {
+        if self.has_new_records() {
+            return false;
+        }
+        if self.timing.get() == Timing::Own {
+            let now = ticks();
+            if self.recent.is_late(now) {
+                return false;
+            }
+            self.recent.end(now);
+        }
+        self.recent.set_outcome(outcome);
+        self.span.store(Span::GAP.0, Release);
+        true
+    }
+
     /// Ends the span in progress, and begins `next`.
     #[inline(always)]
     pub fn enter(&self, meter: &Meter, next: Span, was_empty_poll: bool) {

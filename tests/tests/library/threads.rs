@@ -6,6 +6,7 @@ use std::thread::JoinHandle;
 
 use memmap2::{Advice, MmapMut};
 use perfmon_plugin::Perfmon;
+use perfmon_plugin::bundle::{Column, Kind};
 use perfmon_plugin::internal::Client;
 use perfmon_plugin::internal::snapshot::samples::Samples;
 use perfmon_tests::demo::wait_for;
@@ -111,7 +112,7 @@ fn row_of(perfmon: &Perfmon, worker: &str) -> Value {
 #[track_caller]
 fn assert_faults(perfmon: &Perfmon, worker: &str, planted: f64) {
     let row = row_of(perfmon, worker);
-    let faults = row["counts"]["minor"]
+    let faults = row["counts"]["minor-faults"]
         .as_f64()
         .unwrap_or_else(|| panic!("{row}"));
     assert!((planted..planted + 100.0).contains(&faults), "{row}");
@@ -144,7 +145,17 @@ fn a_thread_with_no_hook_is_counted_from_its_addition_to_its_removal() {
 
 #[test]
 fn a_thread_with_no_hook_is_not_taken_for_idle() {
-    let (perfmon, helper) = (perfmon(), Helper::start());
+    perfmon_plugin::bundle! {
+        fn idle_share() {
+            name: "idle-share",
+            title: "time outside calls",
+            types: [Kind::Thread],
+            columns: [Column::new("idle", "% Idle", "100 * (1 - busy_time / worker_time)")],
+        }
+    }
+    let mut registry = perfmon_bundles::registry().unwrap();
+    registry.add(idle_share()).unwrap();
+    let (perfmon, helper) = (Perfmon::new(registry), Helper::start());
     perfmon.add_thread("crypto", helper.tid).unwrap();
     ok(&perfmon, "perfmon start bundle runtime");
     helper.run(|| spin(20_000));
@@ -153,10 +164,10 @@ fn a_thread_with_no_hook_is_not_taken_for_idle() {
     assert_eq!(instance["busy_percent"], Value::Null);
 
     ok(&perfmon, "perfmon reset");
-    ok(&perfmon, "perfmon start bundle idle type thread");
+    ok(&perfmon, "perfmon start bundle idle-share");
     helper.run(|| spin(20_000));
     let row = row_of(&perfmon, "crypto");
-    assert_eq!(row["metrics"]["polling_idle"], Value::Null);
+    assert_eq!(row["metrics"]["idle"], Value::Null);
     assert_has(&row["reasons"].to_string(), &["does not call the hook"]);
 }
 
@@ -168,6 +179,7 @@ fn a_thread_with_no_hook_is_profiled_in_its_own_code() {
     perfmon.listen(&path).unwrap();
     perfmon.add_thread("crypto", helper.tid).unwrap();
     let mut client = Client::connect(&path).unwrap();
+    client.command("perfmon observe a test").unwrap();
     client
         .command("perfmon sample rate 1000 cpu-clock")
         .unwrap();
