@@ -13,7 +13,7 @@ static int change_event = -1;
 
 /* Held only to change the slots, so the library's threads never wait for VPP's. */
 static pthread_mutex_t slots_lock = PTHREAD_MUTEX_INITIALIZER;
-static bool is_running;
+static _Atomic bool is_running;
 
 /* Makes one step of looking for a thread's loop callback and changing it. */
 static clib_spinlock_t rounds_lock;
@@ -27,36 +27,43 @@ static union {
 /* Another plugin's wrapper is never touched, as it would be by vlib_node_set_dispatch_wrapper.
  * Even an exchange that fails would take the cache line from the thread, so each looks first. */
 
+static bool take_slot(vlib_main_t *vm)
+{
+    vlib_node_function_t *held = __atomic_load_n(&vm->dispatch_wrapper_fn, __ATOMIC_SEQ_CST);
+    if (!held && __atomic_compare_exchange_n(&vm->dispatch_wrapper_fn, &held, shim_wrappers[0], false,
+                                             __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+        return true;
+    return shim_is_wrapper(held);
+}
+
 static bool take_slots(void)
 {
     bool has_all = true;
-    for (u32 thread = 0; thread < vlib_get_n_threads(); thread++) {
-        vlib_node_function_t **slot = &vlib_get_main_by_index(thread)->dispatch_wrapper_fn;
-        vlib_node_function_t *held = __atomic_load_n(slot, __ATOMIC_SEQ_CST);
-        if (held || !__atomic_compare_exchange_n(slot, &held, shim_wrappers[0], false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
-            has_all &= shim_is_wrapper(held);
-    }
+    for (u32 thread = 0; thread < vlib_get_n_threads(); thread++)
+        has_all &= take_slot(vlib_get_main_by_index(thread));
     return has_all;
 }
 
-static void leave_slots(void)
+/* For the slot's own thread, or under the barrier: a debug build of VPP tests the pointer, and then
+ * loads it again to call it. */
+static void leave_slot_if_stopped(vlib_main_t *vm)
 {
-    for (u32 thread = 0; thread < vlib_get_n_threads(); thread++) {
-        vlib_node_function_t **slot = &vlib_get_main_by_index(thread)->dispatch_wrapper_fn;
-        vlib_node_function_t *held = __atomic_load_n(slot, __ATOMIC_SEQ_CST);
-        while (shim_is_wrapper(held) &&
-               !__atomic_compare_exchange_n(slot, &held, NULL, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
-            ;
-    }
+    vlib_node_function_t *held = __atomic_load_n(&vm->dispatch_wrapper_fn, __ATOMIC_SEQ_CST);
+    if (is_running || !shim_is_wrapper(held))
+        return;
+    __atomic_compare_exchange_n(&vm->dispatch_wrapper_fn, &held, NULL, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+    /* A start may have found the wrapper still there. */
+    if (is_running)
+        take_slot(vm);
 }
 
 const char *shim_start_or_stop(__clib_unused void *context, bool running)
 {
     pthread_mutex_lock(&slots_lock);
+    is_running = running;
     bool is_refused = running && !take_slots();
-    is_running = running && !is_refused;
-    if (!is_running)
-        leave_slots();
+    if (is_refused)
+        is_running = false;
     pthread_mutex_unlock(&slots_lock);
     return is_refused ? "another plugin has VPP's dispatch wrapper; free it with "
                         "`set buffer traces off` or `pcap dispatch trace off`"
@@ -78,18 +85,31 @@ static void keep_wrapper(void)
         vlib_log_err(shim_log, "another plugin took the dispatch wrapper, so this run misses dispatches");
 }
 
-/* VPP calls these after each command and each API message, before it opens the barrier. */
-
-static void keep_wrapper_after_command(__clib_unused vlib_cli_main_t *cli, __clib_unused u32 id, int is_after)
+/* A command may want the slot of a thread that has slept since the stop. */
+static void make_way(void)
 {
-    if (is_after)
-        keep_wrapper();
+    if (!vlib_worker_thread_barrier_held())
+        return;
+    for (u32 thread = 0; thread < vlib_get_n_threads(); thread++)
+        leave_slot_if_stopped(vlib_get_main_by_index(thread));
 }
 
-static void keep_wrapper_after_message(__clib_unused api_main_t *api, __clib_unused u32 id, int is_after)
+/* VPP calls these before and after each command and each API message, within any barrier. */
+
+static void around_command(__clib_unused vlib_cli_main_t *cli, __clib_unused u32 id, int is_after)
 {
     if (is_after)
         keep_wrapper();
+    else
+        make_way();
+}
+
+static void around_message(__clib_unused api_main_t *api, __clib_unused u32 id, int is_after)
+{
+    if (is_after)
+        keep_wrapper();
+    else
+        make_way();
 }
 
 void shim_set_loop_callback(vlib_main_t *vm, void (*callback)(vlib_main_t *, u64), bool is_on)
@@ -148,12 +168,13 @@ static __clib_noinline void begin_round_slowly(vlib_main_t *vm, u64 last_end)
     }
     /* In this order, a change that finds the callback still set is seen by the second look. */
     follow_rounds(vm, false);
+    leave_slot_if_stopped(vm);
     if (perfmon_worker_round(worker, last_end, clock))
         follow_rounds(vm, true);
 }
 
-/* It runs at least once after each change, so that a thread whose wrapper has gone lets go of a
- * stopped run's counters. It stays only for a watch. */
+/* It runs at least once after each change, so that a thread lets go of a stopped run's counters and of
+ * its wrapper. It stays only for a watch. */
 static void begin_round(vlib_main_t *vm, u64 last_end)
 {
     if (PERFMON_RARELY(!times_only_nodes(vm) || !is_polling(vm)) ||
@@ -173,8 +194,8 @@ static clib_error_t *after_change(__clib_unused clib_file_t *file)
 
 void shim_prepare_runs(void)
 {
-    vec_add1(vlib_get_global_main()->cli_main.perf_counter_cbs, keep_wrapper_after_command);
-    vec_add1(vlibapi_get_main()->perf_counter_cbs, keep_wrapper_after_message);
+    vec_add1(vlib_get_global_main()->cli_main.perf_counter_cbs, around_command);
+    vec_add1(vlibapi_get_main()->perf_counter_cbs, around_message);
     change_event = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (change_event < 0) {
         vlib_log_err(shim_log, "a run's counters will stay open until the next: eventfd: %s", strerror(errno));

@@ -49,7 +49,7 @@ static __attribute__((noinline)) uword dispatch_slowly(vlib_main_t *vm, vlib_nod
                                                    (perfmon_node_function_t)node->function);
     vlib_node_function_t *held = __atomic_load_n(&vm->dispatch_wrapper_fn, __ATOMIC_RELAXED);
     vlib_node_function_t *fitting = wrapper_for(worker, held);
-    /* A stop may have taken the wrapper away meanwhile. */
+    /* A command in this node may have taken the wrapper away. */
     if (fitting != held && shim_is_wrapper(held))
         __atomic_compare_exchange_n(&vm->dispatch_wrapper_fn, &held, fitting, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
     return returned;

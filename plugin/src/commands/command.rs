@@ -121,15 +121,13 @@ impl Command {
     #[doc(hidden)]
     pub fn needs_a_connection(&self) -> bool {
         use Command::*;
-        matches!(
-            self,
-            Borrow { .. }
-                | Observe { .. }
-                | Monitor { .. }
-                | GiveBack
-                | ShowLastError
-                | Sample { .. }
-                | ShowSamples
-        )
+        match self {
+            Borrow { .. } | Observe { .. } | Monitor { .. } | GiveBack | ShowLastError => true,
+            Sample { .. } | ShowSamples => true,
+            Start(_) | Stop | Clear | Reset | ResetForce | Load { .. } => false,
+            Watch { .. } | WatchOff | ShowStalls { .. } | ShowStatistics(_) => false,
+            ShowBundle { .. } | ShowSource { .. } | ShowActiveBundle => false,
+            ShowSnapshot { .. } | ShowPermissions | ShowVersion => false,
+        }
     }
 }

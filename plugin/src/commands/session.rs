@@ -13,14 +13,12 @@ use crate::run::downcast;
 use crate::snapshot::Brevity;
 use crate::sources::counting::Counting;
 use crate::sources::watch::{Selection, Watch};
-use crate::sys::{process, thread};
+use crate::sys::thread;
 use crate::text::printable;
 
 pub(crate) struct Session {
     controller: Arc<Controller>,
     caller: Caller,
-    /// The process at the other end of the socket. The host's own commands have none.
-    peer: Option<i32>,
     last_causes: Vec<Cause>,
     /// Whether it came in past the limit on clients, and so may not settle down with a run.
     pub is_spare: bool,
@@ -31,13 +29,13 @@ impl Session {
         static SESSIONS: AtomicU64 = AtomicU64::new(0);
         let caller = Caller {
             id: SESSIONS.fetch_add(1, Ordering::Relaxed),
-            name: String::new(),
+            peer,
+            given_name: None,
             has_own_run: false,
         };
         Self {
             controller,
             caller,
-            peer,
             last_causes: Vec::new(),
             is_spare: false,
         }
@@ -54,13 +52,9 @@ impl Session {
 
     fn execute(&mut self, command: Command) -> Result<String, Error> {
         refuse_within_callback()?;
-        if command.needs_a_connection() && self.peer.is_none() {
+        if command.needs_a_connection() && self.caller.peer.is_none() {
             let message = "this lasts as long as a connection, so it only works over the socket";
             return Err(Error::new(Code::Invalid, message));
-        }
-        // Reading another process's command line can wait on it, so that is done only when needed.
-        if matches!(command, Command::Start(_)) && self.caller.name.is_empty() {
-            self.caller.name = name_of(self.peer);
         }
         let (controller, caller) = (&self.controller, &self.caller);
         // The housekeeping thread may be late, or may not have been started.
@@ -137,11 +131,7 @@ impl Session {
             return Err(Error::new(Code::Limit, message));
         }
         let caller = Caller {
-            name: format!(
-                "{} (process {})",
-                printable(name),
-                self.peer.unwrap_or_default()
-            ),
+            given_name: Some(printable(name).into()),
             ..self.caller
         };
         self.controller.add_client(&caller, role)?;
@@ -217,13 +207,5 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         let _ = self.give_back();
-    }
-}
-
-fn name_of(peer: Option<i32>) -> String {
-    match peer.map(|pid| (pid, process::command_line(pid))) {
-        None => "the host".into(),
-        Some((pid, Some(line))) => format!("`{}` (process {pid})", printable(&line)),
-        Some((pid, None)) => format!("process {pid}"),
     }
 }

@@ -23,7 +23,7 @@ impl Controller {
             state.claim_for(Owner::Client(caller.id))?;
         }
         let client = state.clients.entry(caller.id).or_insert_with(|| Client {
-            name: caller.name.clone(),
+            name: caller.name(),
             role,
             hold: PmuHold::default(),
         });

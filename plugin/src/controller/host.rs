@@ -150,13 +150,14 @@ impl Controller {
     /// Waits while a thread of ours opens a new worker's events, which can take milliseconds of
     /// system calls that the worker may not be allowed.
     fn open_events_elsewhere(self: &Arc<Self>, id: u64) {
-        let all = self.missing_events(Some(id));
+        let all = Arc::new(self.missing_events(Some(id)));
         if all.is_empty() {
             return;
         }
         let (controller, (done, until_done)) = (self.clone(), mpsc::channel::<()>());
+        let missing = all.clone();
         let open = move || {
-            controller.open_events(Some(id));
+            controller.open_events(&missing);
             drop(done);
         };
         match self.services.spawn("perfmon-open", open) {

@@ -17,7 +17,9 @@ impl Controller {
         // The hooks let go before the counting ends, and that before another run's begins.
         self.configure_hooks_or_give_up();
         drop(ended);
-        if self.open_events(None) {
+        let missing = self.missing_events(None);
+        if !missing.is_empty() {
+            self.open_events(&missing);
             self.configure_hooks_or_give_up();
         }
         let is_measuring = self.state().is_measuring();
@@ -25,16 +27,13 @@ impl Controller {
         turn.tell_of_change();
     }
 
-    /// Opens the events that running runs lack, for one worker or all. A failure is shown with
-    /// the row. Returns whether there were any.
-    pub(super) fn open_events(&self, worker: Option<u64>) -> bool {
-        let all = self.missing_events(worker);
-        for missing in &all {
+    /// A failure is shown with the row.
+    pub(super) fn open_events(&self, all: &[MissingEvents]) {
+        for missing in all {
             let needed = missing.descriptors();
             let opened = reserve_descriptors(needed).and_then(|()| missing.open(needed));
             self.install(missing, opened);
         }
-        !all.is_empty()
     }
 
     pub(super) fn missing_events(&self, worker: Option<u64>) -> Vec<MissingEvents> {

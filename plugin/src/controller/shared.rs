@@ -38,12 +38,11 @@ impl Controller {
                 launched.map(|()| source)?
             }
         };
-        let name = if user == Owner::Host {
-            "the host"
-        } else {
-            &caller.name
+        let name = match user {
+            Owner::Host => "the host".into(),
+            _ => caller.name(),
         };
-        self.state().users.insert((kind, user), name.into());
+        self.state().users.insert((kind, user), name);
         Ok(source)
     }
 

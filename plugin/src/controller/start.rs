@@ -20,6 +20,7 @@ use crate::text::printable;
 pub(crate) struct Launch<'a> {
     controller: &'a Arc<Controller>,
     caller: &'a Caller,
+    started_by: String,
     turn: MutexGuard<'a, Turn>,
     owner: Owner,
     hold: PmuHold,
@@ -46,7 +47,7 @@ impl Launch<'_> {
         source: Arc<dyn Source>,
         duration: Option<Duration>,
     ) -> Result<(), Error> {
-        let run = Run::new(source, self.caller.name.clone(), duration);
+        let run = Run::new(source, self.started_by.clone(), duration);
         self.controller.launch(&mut self.turn, self.owner, run)
     }
 }
@@ -65,6 +66,7 @@ impl Controller {
         self: &'a Arc<Self>,
         caller: &'a Caller,
     ) -> Result<Launch<'a>, Error> {
+        let started_by = caller.name();
         let (turn, owner) = self.take_turn(caller)?;
         if let Some(run) = self.state().runs.get(&owner).filter(|run| run.is_running()) {
             let (name, who) = (run.source.name(), &run.started_by);
@@ -74,6 +76,7 @@ impl Controller {
         Ok(Launch {
             controller: self,
             caller,
+            started_by,
             turn,
             owner,
             hold: PmuHold::default(),
@@ -108,7 +111,9 @@ impl Controller {
         mut run: Run,
     ) -> Result<(), Error> {
         self.check_memory(&*run.source)?;
-        turn.tell_host(true)?;
+        if run.has_rows {
+            turn.tell_host(true)?;
+        }
         let state = self.state();
         let workers: Vec<_> = state
             .workers

@@ -8,16 +8,34 @@ use std::thread::Thread;
 use crate::counters::PmuHold;
 use crate::error::{Code, Error};
 use crate::run::{Events, Run, Source, WorkerEntry};
+use crate::sys::process;
+use crate::text::printable;
 use crate::workers::NodeNames;
 
 /// Who gives a command.
 pub(crate) struct Caller {
     /// Its session's number.
     pub id: u64,
-    /// What others are told.
-    pub name: String,
+    /// The process at the other end of the socket. The host's own commands have none.
+    pub peer: Option<i32>,
+    pub given_name: Option<String>,
     /// Whether it has asked for a run of its own. If not, its commands act on the host's.
     pub has_own_run: bool,
+}
+
+impl Caller {
+    /// What others are told. Reading another process's command line can wait on it, so call this
+    /// without a lock.
+    pub(super) fn name(&self) -> String {
+        let Some(pid) = self.peer else {
+            return "the host".into();
+        };
+        let quoted = || Some(format!("`{}`", printable(&process::command_line(pid)?)));
+        match self.given_name.clone().or_else(quoted) {
+            Some(name) => format!("{name} (process {pid})"),
+            None => format!("process {pid}"),
+        }
+    }
 }
 
 /// How a client's own run gets along with the others.
@@ -170,8 +188,9 @@ impl State {
         taken.collect()
     }
 
+    /// Whether any run needs the hooks.
     pub fn is_measuring(&self) -> bool {
-        self.runs.values().any(Run::is_running)
+        self.runs.values().any(|run| run.is_running() && run.has_rows)
     }
 
     pub fn running(&mut self) -> impl Iterator<Item = &mut Run> {
@@ -183,7 +202,7 @@ impl State {
         let others = (self.runs.iter())
             .filter(|(owner, run)| run.is_running() && !matches!(owner, Owner::Shared(_)))
             .map(|(_, run)| format!("; {} runs for {}", run.source.name(), run.started_by));
-        let others = crate::text::printable(&others.collect::<String>()).into_owned();
+        let others = printable(&others.collect::<String>()).into_owned();
         Error::new(Code::State, format!("{message}{others}"))
     }
 }

@@ -117,6 +117,7 @@ fn find_route(hook: &Hook, node: u32, form: Form) -> Option<Route> {
         }
         rest.collect(hook);
         if let Some((config, upkeep)) = rest.as_owner(hook) {
+            hook.tracer.leave_hosts_clock(&hook.meter);
             upkeep.form = form;
             (config.table.log.calls_nodes).store(form as u64, Relaxed);
             upkeep.between_dispatches(hook, config);

@@ -213,6 +213,20 @@ impl Tracer {
         }
     }
 
+    /// At a begin that does upkeep first. The host has read its clock already, so that clock would
+    /// put the upkeep in the node.
+    pub fn leave_hosts_clock(&self, meter: &Meter) {
+        if self.timing.get() != Timing::Hosts {
+            return;
+        }
+        if let Some(now) = self.now()
+            && !self.recent.has_ended()
+        {
+            self.note_end(meter, now);
+        }
+        self.timing.set(Timing::Own);
+    }
+
     /// The gap in progress is for want of work.
     pub fn idle(&self, meter: &Meter) {
         if self.is_timing() && !self.recent.has_ended() {

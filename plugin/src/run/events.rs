@@ -10,18 +10,29 @@ pub(super) enum EventState {
     /// It needs none, may not have them now, or could not open them.
     Off,
     Wanted,
+    /// A thread is opening them, so that no other need.
+    Opening,
     Open(Events),
 }
 
 impl EventState {
     pub fn is_wanted(&self) -> bool {
-        matches!(self, Self::Wanted)
+        matches!(self, Self::Wanted | Self::Opening)
+    }
+
+    /// Whether the caller is the one to open them.
+    pub fn begin_opening(&mut self) -> bool {
+        let is_first = matches!(self, Self::Wanted);
+        if is_first {
+            *self = Self::Opening;
+        }
+        is_first
     }
 
     pub fn events(&self) -> Option<&Events> {
         match self {
             Self::Open(events) => Some(events),
-            Self::Off | Self::Wanted => None,
+            Self::Off | Self::Wanted | Self::Opening => None,
         }
     }
 
@@ -29,7 +40,7 @@ impl EventState {
     pub fn want(&mut self, is_wanted: bool) -> Option<Events> {
         match std::mem::replace(self, if is_wanted { Self::Wanted } else { Self::Off }) {
             Self::Open(events) => Some(events),
-            Self::Off | Self::Wanted => None,
+            Self::Off | Self::Wanted | Self::Opening => None,
         }
     }
 }
@@ -49,11 +60,10 @@ impl MissingEvents {
     }
 
     pub fn descriptors(&self) -> usize {
-        let descriptors = match &self.row {
-            Some((.., collector)) => collector.descriptors(),
+        match &self.row {
+            Some((.., collector)) => collector.descriptors().unwrap_or(0),
             None => self.source.descriptors(),
-        };
-        descriptors.unwrap_or(0)
+        }
     }
 
     /// Whether the source has nothing for this worker's kind of core, though it may have for others.

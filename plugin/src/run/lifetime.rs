@@ -21,6 +21,8 @@ pub(crate) struct Run {
     /// Who gave the `start`, in words.
     pub started_by: String,
     pub id: u64,
+    /// Whether its workers have rows, and so whether their hooks do anything for it.
+    pub has_rows: bool,
     /// Changes with each `clear`.
     totals_id: u64,
     /// The time that the totals cover.
@@ -48,6 +50,7 @@ impl Run {
     pub fn new(source: Arc<dyn Source>, started_by: String, duration: Option<Duration>) -> Self {
         let id = new_id();
         Self {
+            has_rows: source.clone().collector(0).is_some(),
             source,
             started_by,
             id,
@@ -111,7 +114,7 @@ impl Run {
         if std::mem::replace(&mut self.may_count, may_count) == may_count {
             return Vec::new();
         }
-        let own = (self.events).want(may_count && self.source.descriptors().is_some());
+        let own = self.events.want(may_count);
         let attached = self.rows.iter_mut().filter(|row| row.worker.is_some());
         (attached
             .filter_map(|row| row.want_events(may_count))
@@ -119,14 +122,20 @@ impl Run {
         .collect()
     }
 
-    /// The events that it should have and does not: all, or those of one worker.
-    pub fn missing_events(&self, worker: Option<u64>) -> Vec<MissingEvents> {
-        let wanted = self.rows.iter().filter(|row| row.events.is_wanted());
-        let rows = wanted.filter(|row| worker.is_none_or(|id| row.is_of(id)));
-        let rows = rows
-            .filter_map(|row| Some((row.worker.clone()?, row.past.plan, row.collector.clone())));
-        let own = (worker.is_none() && self.events.is_wanted()).then_some(None);
-        Vec::from_iter(rows.map(Some).chain(own).map(|row| MissingEvents {
+    /// The events that it should have and does not: all, or those of one worker. The caller must
+    /// open and [install](Self::install) them.
+    pub fn missing_events(&mut self, worker: Option<u64>) -> Vec<MissingEvents> {
+        let mut rows = Vec::new();
+        for row in &mut self.rows {
+            if worker.is_none_or(|id| row.is_of(id))
+                && let Some(info) = &row.worker
+                && row.events.begin_opening()
+            {
+                rows.push((info.clone(), row.past.plan, row.collector.clone()));
+            }
+        }
+        let own = (worker.is_none() && self.events.begin_opening()).then_some(None);
+        Vec::from_iter(rows.into_iter().map(Some).chain(own).map(|row| MissingEvents {
             run: self.id,
             source: self.source.clone(),
             row,

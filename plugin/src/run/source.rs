@@ -46,11 +46,12 @@ pub(crate) trait Source: Any + Send + Sync {
         Ok(0)
     }
 
-    /// The descriptors that it opens for the whole process. None if it opens nothing for that.
-    fn descriptors(&self) -> Option<usize> {
-        None
+    /// The descriptors that it opens for the whole process.
+    fn descriptors(&self) -> usize {
+        0
     }
 
+    /// Opens what it needs for the whole process.
     /// `needed` is the number of descriptors that the whole start takes, for an error's advice.
     fn open(self: Arc<Self>, _needed: usize) -> Result<Events, Error> {
         Ok(Events::new(Needs::default(), || {}))
@@ -59,7 +60,7 @@ pub(crate) trait Source: Any + Send + Sync {
     /// Forgets what it has collected for the whole process, at a `clear`.
     fn zero(&self) {}
 
-    /// Its run has ended, or has failed to start. It may be told more than once.
+    /// Its run has ended, or has failed to start. It may be told more than once, and must not wait.
     fn stop(&self) {}
 }
 

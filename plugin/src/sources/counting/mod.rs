@@ -103,9 +103,9 @@ impl Source for Counting {
         }
     }
 
-    fn descriptors(&self) -> Option<usize> {
+    fn descriptors(&self) -> usize {
         let rows = self.system.iter().map(|row| row.descriptors(&self.setup));
-        rows.reduce(|a, b| a + b)
+        rows.sum()
     }
 
     fn open(self: Arc<Self>, needed: usize) -> Result<Events, Error> {
