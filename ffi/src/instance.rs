@@ -56,7 +56,7 @@ pub unsafe extern "C" fn perfmon_node_register(perfmon: *mut Instance, name: *co
 
 /// Makes another thread of this process a worker, by the id that `gettid` gives it. Returns 0 or a
 /// negative code. The thread gets a row, thread bundles and profiles, and need do nothing for that.
-/// If it attaches under this name later, it finds its events open and its table mapped.
+/// If it attaches later, it finds its events open and its table mapped.
 ///
 /// # Safety
 /// `perfmon` is null or live. `name` is null or ends with NUL; it is copied.

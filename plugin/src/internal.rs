@@ -4,12 +4,14 @@ pub use crate::commands::grammar::{Audience, COMMANDS, Syntax};
 pub use crate::counters::{Permissions, PmuHold, Privilege, find_faults};
 pub use crate::error::{Cause, Reason};
 pub use crate::machine::hypervisor::Hypervisor;
+pub use crate::machine::isolation::isolated_cpus;
 pub use crate::machine::topology::Processor;
 pub use crate::machine::whole::Machine;
 pub use crate::probe::{Hook, Outcome};
 pub use crate::report::bundle_info::{BundleInfo, BundleList};
 pub use crate::socket::client::Client;
 pub use crate::socket::server::MAX_CLIENTS;
+pub use crate::sys::seccomp::try_filters;
 
 macro_rules! share_modules {
     ($($name:ident),*) => {$(
@@ -33,6 +35,8 @@ pub mod pci {
 pub mod preload {
     pub const BUNDLE: &str = "PERFMON_BUNDLE";
     pub const JSON: &str = "PERFMON_JSON";
+    /// The descriptor and the inode of a socket to the process that writes that file.
+    pub const KEEPER: &str = "PERFMON_KEEPER";
     /// The library sets it, so that a program's children need not say that they have no DPDK.
     pub const LOADED: &str = "PERFMON_LOADED";
 }

@@ -210,6 +210,15 @@ impl Event {
         Self::new("cycles", Pmu::Generic, 0).always_advances()
     }
 
+    pub(crate) fn is_cycles(&self) -> bool {
+        (&self.pmu, self.config) == (&Pmu::Generic, 0)
+    }
+
+    /// Whether it is the kernel's `cpu-clock` or `task-clock`.
+    pub(crate) fn is_clock(&self) -> bool {
+        self.pmu == Pmu::Software && self.config <= 1
+    }
+
     /// Retired instructions, on any CPU.
     pub fn instructions() -> Self {
         Self::new("instructions", Pmu::Generic, 1).always_advances()

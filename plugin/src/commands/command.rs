@@ -101,6 +101,8 @@ pub enum Command {
     Watch {
         /// The threshold in microseconds.
         over: Option<u32>,
+        /// Without tracepoints.
+        is_light: bool,
     },
     /// Ends it, unless others want it.
     WatchOff,

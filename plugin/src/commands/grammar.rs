@@ -125,7 +125,7 @@ keywords! {
         Sizes = "sizes",
     }
     ResetOption { Force = "force" }
-    WatchOption { Over = "over" "MICROSECONDS" }
+    WatchOption { Over = "over" "MICROSECONDS", Light = "light" }
     StatisticsOption {
         Node = "node" "GLOB",
         Worker = "worker" "GLOB",

@@ -388,8 +388,8 @@ fn snapshot(words: &mut Words) -> Command {
 }
 
 fn watch(words: &mut Words) -> Result<Command, Error> {
-    let mut over = None;
-    if !words.is_empty() {
+    let (mut over, mut is_light) = (None, false);
+    while !words.is_empty() {
         let option: WatchOption = words.keyword()?;
         let unit = if words.rest.contains('µ') {
             "µs"
@@ -397,12 +397,14 @@ fn watch(words: &mut Words) -> Result<Command, Error> {
             "us"
         };
         match option {
+            WatchOption::Light => is_light = true,
+            WatchOption::Over if over.is_some() => return Err(given_twice(option)),
             WatchOption::Over => {
                 over = Some(words.number(option.word(), unit, 1..=HIGHEST_THRESHOLD)?)
             }
         }
     }
-    Ok(Command::Watch { over })
+    Ok(Command::Watch { over, is_light })
 }
 
 fn sample(words: &mut Words) -> Result<Command, Error> {

@@ -68,7 +68,7 @@ impl Session {
                 start::profile(controller, caller, event.as_deref(), rate)
             }
             Command::ShowSamples => show::samples(controller.view(caller)?),
-            Command::Watch { over } => start::watch(controller, caller, over),
+            Command::Watch { over, is_light } => start::watch(controller, caller, over, is_light),
             Command::WatchOff => match controller.unshare::<Watch>(caller)? {
                 true => Ok(self.shared_runs().concat()),
                 false => Err(Error::new(Code::State, "no watch is on")),

@@ -8,11 +8,12 @@ use crate::controller::{Caller, Controller};
 use crate::error::{Code, Error};
 use crate::memory::Reservation;
 use crate::report::describe::Describer;
+use crate::run::View;
 use crate::snapshot::stalls::USUAL_THRESHOLD;
 use crate::sources::RunPlan;
 use crate::sources::counting::{Counting, Start, Subject};
 use crate::sources::profile::{Choice, Profile};
-use crate::sources::watch::Watch;
+use crate::sources::watch::{Settings, Watch};
 use crate::text::printable;
 
 /// The answer says which columns it will lack.
@@ -85,13 +86,16 @@ pub(super) fn profile(
     Ok(choice.remarks)
 }
 
-/// The answer says if others keep a watch on that has another threshold.
+/// The answer says if others keep a watch on that is not as it was asked for.
 pub(super) fn watch(
     controller: &Arc<Controller>,
     caller: &Caller,
     over: Option<u32>,
+    is_light: bool,
 ) -> Result<String, Error> {
-    let fits = |watch: &Watch| over.is_none_or(|over| over == watch.over);
+    let fits = |Watch { settings, .. }: &Watch| {
+        over.is_none_or(|over| over == settings.over) && (is_light || !settings.is_light)
+    };
     let owner = Arc::downgrade(controller);
     let names = move || {
         owner
@@ -99,15 +103,29 @@ pub(super) fn watch(
             .map(|owner| owner.node_names())
             .unwrap_or_default()
     };
-    let threshold = over.unwrap_or(USUAL_THRESHOLD);
-    let make = || Watch::start(threshold, controller.machine(), &controller.services, names);
+    let settings = Settings {
+        over: over.unwrap_or(USUAL_THRESHOLD),
+        is_light,
+    };
+    let make = |earlier: Option<(Arc<Watch>, View)>| {
+        let (workers, machine) = (controller.workers(), controller.machine());
+        let watch = Watch::start(settings, workers, machine, &controller.services, names)?;
+        if let Some((earlier, view)) = earlier {
+            watch.go_on_from(&earlier, &view);
+        }
+        Ok(watch)
+    };
     let watch = (controller.share(caller, fits, make)).map_err(|error| {
         error
             .clone()
             .reworded(format!("cannot watch for stalls: {error}"))
     })?;
-    Ok(match fits(&watch) {
-        true => String::new(),
-        false => format!("a watch for stalls over {} µs is on already\n", watch.over),
-    })
+    if fits(&watch) {
+        return Ok(String::new());
+    }
+    let Settings { over, is_light } = watch.settings;
+    let kind = if is_light { "light watch" } else { "watch" };
+    Ok(format!(
+        "a {kind} for stalls over {over} µs is on already\n"
+    ))
 }

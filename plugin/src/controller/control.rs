@@ -79,6 +79,7 @@ impl Controller {
         );
         state.claim = None;
         state.users.clear();
+        state.worth_keeping.clear();
         drop(state);
         self.finish(&mut turn, runs.values_mut().flat_map(Run::end).collect());
     }

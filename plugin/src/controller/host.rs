@@ -57,6 +57,7 @@ impl Controller {
         name: &str,
         index: Option<u32>,
     ) -> Result<(u64, Attachment), Error> {
+        check_name(name, "worker")?;
         let tid = thread::id();
         if let Some((id, hook)) = self.state().take_added(name, index, tid) {
             return Ok((id, hook.claim()));
@@ -70,6 +71,7 @@ impl Controller {
 
     /// Makes another thread of this process a worker, at no cost to that thread.
     pub fn add_thread(self: &Arc<Self>, name: &str, tid: i32) -> Result<(), Error> {
+        check_name(name, "worker")?;
         if !thread::exists(tid) {
             let message =
                 format!("this process has no thread {tid}: give what gettid returns in it");
@@ -117,7 +119,6 @@ impl Controller {
         tid: i32,
         was_added: bool,
     ) -> Result<(u64, Unclaimed), Error> {
-        check_name(name, "worker")?;
         let (control, hook) = WorkerControl::new().map_err(|error| {
             Error::new(Code::System, format!("cannot map a worker's page: {error}"))
         })?;
@@ -205,9 +206,16 @@ impl Controller {
 impl State {
     /// The id and the hook that another thread has made for this one.
     fn take_added(&mut self, name: &str, index: Option<u32>, tid: i32) -> Option<(u64, Unclaimed)> {
-        let worker = self.workers.iter_mut().find(|WorkerEntry { info, .. }| {
-            info.tid == tid && info.name == name && index.is_none_or(|index| index == info.index)
+        let worker = self.workers.iter_mut().find(|worker| {
+            let has_index = index.is_none_or(|index| index == worker.info.index);
+            worker.info.tid == tid && has_index && worker.unclaimed.is_some()
         })?;
+        if worker.info.name != name {
+            worker.info.name = name.into();
+            self.runs
+                .values_mut()
+                .for_each(|run| run.rename(&worker.info));
+        }
         Some((worker.info.id, worker.unclaimed.take()?))
     }
 

@@ -4,7 +4,7 @@ use std::any::TypeId;
 use std::sync::Arc;
 
 use super::Controller;
-use super::state::{Caller, Owner, State};
+use super::state::{Caller, Owner, Role, State};
 use crate::error::Error;
 use crate::run::{Events, Run, Source, View, downcast};
 use crate::sys::thread::lock;
@@ -13,11 +13,13 @@ use crate::text::some_of;
 impl Controller {
     /// Has the caller want the one run of an `S`, and returns its source. One that is on already is
     /// replaced if it does not `fit`, unless the caller is a client and others want it.
+    ///
+    /// For a monitor, `make` gets the run before, to go on from. An observer's run leaves that as it is.
     pub fn share<S: Source>(
         self: &Arc<Self>,
         caller: &Caller,
         fits: impl FnOnce(&S) -> bool,
-        make: impl FnOnce() -> Result<Arc<S>, Error>,
+        make: impl FnOnce(Option<(Arc<S>, View)>) -> Result<Arc<S>, Error>,
     ) -> Result<Arc<S>, Error> {
         let (mut turn, state, kind) = (lock(&self.turn), self.state(), TypeId::of::<S>());
         let user = state.owner_for(caller)?;
@@ -27,22 +29,29 @@ impl Controller {
             .get(&Owner::Shared(kind))
             .filter(|run| run.is_running());
         let running = running.and_then(|run| downcast::<S>(&run.source));
+        let is_monitor = state.role_of(user) == Some(Role::Monitor);
+        let is_lasting = is_monitor || user == Owner::Host;
         drop(state);
         let source = match running {
             Some(running) if !may_replace || fits(&running) => running,
             _ => {
-                let source = make()?;
+                let source = make(is_monitor.then(|| self.shared_view()).flatten())?;
                 let run = Run::new(source.clone(), String::new(), None);
                 let launched = self.launch(&mut turn, Owner::Shared(kind), run);
                 self.finish(&mut turn, Vec::new());
-                launched.map(|()| source)?
+                launched?;
+                // Dropped after the lock.
+                let _earlier = is_lasting.then(|| self.state().runs.remove(&Owner::Ended(kind)));
+                source
             }
         };
         let name = match user {
             Owner::Host => "the host".into(),
             _ => caller.name(),
         };
-        self.state().users.insert((kind, user), name);
+        let mut state = self.state();
+        state.users.insert((kind, user), name);
+        state.worth_keeping.extend(is_lasting.then_some(kind));
         Ok(source)
     }
 
@@ -57,10 +66,11 @@ impl Controller {
         Ok(was_on)
     }
 
-    /// The run of an `S`, if it is on or the host has ended it.
+    /// The run of an `S`, if it is on or has been kept.
     pub fn shared_view<S: Source>(&self) -> Option<(Arc<S>, View)> {
-        let state = self.state();
-        let run = state.runs.get(&Owner::Shared(TypeId::of::<S>()))?;
+        let (state, kind) = (self.state(), TypeId::of::<S>());
+        let run = state.runs.get(&Owner::Shared(kind));
+        let run = run.or(state.runs.get(&Owner::Ended(kind)))?;
         Some((downcast(&run.source)?, run.view(&state.names.list)))
     }
 
@@ -73,7 +83,7 @@ impl Controller {
                 let names = state.users(*kind).map(|(_, name)| name);
                 Some((run.source.clone(), some_of(names)))
             }
-            Owner::Host | Owner::Client(_) => None,
+            Owner::Host | Owner::Client(_) | Owner::Ended(_) => None,
         }))
     }
 }
@@ -84,14 +94,19 @@ impl State {
         users.map(|(&(_, user), name)| (user, name))
     }
 
-    /// Ends the run if nobody else wants it. The host can still read one that it has ended itself.
+    /// Ends the run if nobody else wants it.
     /// The results are for the caller to drop without the lock.
     pub(super) fn remove_user(&mut self, kind: TypeId, user: Owner) -> (Vec<Events>, Option<Run>) {
         if self.users.remove(&(kind, user)).is_none() || self.users(kind).next().is_some() {
             return (Vec::new(), None);
         }
-        let ended = self.runs.get_mut(&Owner::Shared(kind)).map(Run::end);
-        let dropped = (user != Owner::Host).then(|| self.runs.remove(&Owner::Shared(kind)));
-        (ended.unwrap_or_default(), dropped.flatten())
+        let Some(mut run) = self.runs.remove(&Owner::Shared(kind)) else {
+            return (Vec::new(), None);
+        };
+        let ended = run.end();
+        match self.worth_keeping.remove(&kind) {
+            true => (ended, self.runs.insert(Owner::Ended(kind), run)),
+            false => (ended, Some(run)),
+        }
     }
 }

@@ -174,6 +174,8 @@ impl Controller {
                 (Err(_), _) if missing.is_on_another_core() => {}
                 // It has detached meanwhile.
                 (_, Some(worker)) if !self.worker_ids().contains(&worker.id) => continue,
+                // It may never forward a packet, so its row says why and the others go on.
+                (Err(error), Some(worker)) if worker.was_added && error.code() == Code::State => {}
                 (Err(error), Some(worker)) => {
                     let message = format!("for worker {}: {error}", printable(&worker.name));
                     return Err(Error::new(error.code(), message));

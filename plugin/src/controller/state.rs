@@ -1,7 +1,7 @@
 //! The nodes, the workers, the runs and the clients, and the rules for who has the counters.
 
 use std::any::TypeId;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::thread::Thread;
 
@@ -56,6 +56,8 @@ pub(super) enum Owner {
     Client(u64),
     /// The one run of this type of source, which they all share.
     Shared(TypeId),
+    /// The last such run that has ended, and that was not only looked at.
+    Ended(TypeId),
 }
 
 /// A connection with a run of its own.
@@ -85,6 +87,8 @@ pub(super) struct State {
     pub clients: BTreeMap<u64, Client>,
     /// Those who want each shared run, with their names.
     pub users: BTreeMap<(TypeId, Owner), String>,
+    /// The shared runs that the host or a monitor has wanted, and that are thus kept at their end.
+    pub worth_keeping: BTreeSet<TypeId>,
     /// Who has the first right to the counters: a client that has borrowed them, or the host while
     /// its run is being started.
     pub claim: Option<Owner>,
@@ -190,7 +194,9 @@ impl State {
 
     /// Whether any run needs the hooks.
     pub fn is_measuring(&self) -> bool {
-        self.runs.values().any(|run| run.is_running() && run.has_rows)
+        self.runs
+            .values()
+            .any(|run| run.is_running() && run.has_rows)
     }
 
     pub fn running(&mut self) -> impl Iterator<Item = &mut Run> {

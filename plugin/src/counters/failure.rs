@@ -160,13 +160,26 @@ fn locked(error: &io::Error, pages: usize) -> String {
     )
 }
 
-/// Refuses to take so many descriptors that the host's own opens would soon fail.
+/// How many more may be opened before the host's own opens would soon fail.
+pub(crate) fn descriptors_to_spare() -> usize {
+    let Some(limit) = process::descriptor_limit() else {
+        return usize::MAX;
+    };
+    let open = permissions::descriptors_open().unwrap_or(0);
+    limit.saturating_sub(open + headroom(limit)) as usize
+}
+
+fn headroom(limit: u64) -> u64 {
+    HEADROOM.min(limit / 16)
+}
+
+/// Refuses to take more than that.
 pub(crate) fn reserve_descriptors(needed: usize) -> Result<(), Error> {
     let Some(limit) = process::descriptor_limit().filter(|_| needed > 0) else {
         return Ok(());
     };
     let open = permissions::descriptors_open().unwrap_or(0);
-    let headroom = HEADROOM.min(limit / 16);
+    let headroom = headroom(limit);
     if open + needed as u64 + headroom <= limit {
         return Ok(());
     }

@@ -11,7 +11,7 @@ mod totals;
 mod traced;
 mod trial;
 
-pub(crate) use failure::{Failure, reserve_descriptors};
+pub(crate) use failure::{Failure, descriptors_to_spare, reserve_descriptors};
 pub(crate) use group::{Encoder, Group};
 pub use hold::PmuHold;
 pub(crate) use pair::{DropReason, Pair};
@@ -19,6 +19,6 @@ pub(crate) use permissions::descriptors_open;
 pub use permissions::{Permissions, Privilege};
 pub(crate) use sampled::{Sampled, SampledEvent, affordable_rate, cost_of_a_sample};
 pub(crate) use totals::Totals;
-pub(crate) use traced::{ThreadTrace, TracePlan, Traced};
+pub(crate) use traced::{ThreadTrace, TracePlan, Traced, TracepointHold};
 pub use trial::find_faults;
 pub(crate) use trial::{Proven, prove};

@@ -8,6 +8,7 @@ use crate::bundle::{Event, Kind, Mode, Pmu};
 use crate::machine::read;
 use crate::sys::perf::{self, Attributes, Descriptor, Target};
 use crate::sys::process;
+use crate::sys::seccomp::Forbidden;
 
 const CAP_SYS_ADMIN: u32 = 21;
 const CAP_PERFMON: u32 = 38;
@@ -66,10 +67,15 @@ impl Privilege {
 }
 
 pub(super) fn is_refusal(error: &io::Error) -> bool {
-    matches!(
-        error.raw_os_error(),
-        Some(libc::EACCES | libc::EPERM | libc::ENOSYS)
-    )
+    is_forbidden(error)
+        || matches!(
+            error.raw_os_error(),
+            Some(libc::EACCES | libc::EPERM | libc::ENOSYS)
+        )
+}
+
+fn is_forbidden(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|cause| cause.is::<Forbidden>())
 }
 
 /// The settings that decide what this process may count. What cannot be read is `None`.
@@ -126,6 +132,9 @@ impl Permissions {
 
     /// Why the kernel refused, and the smallest fix.
     pub(super) fn explain(&self, needed: Privilege, error: &io::Error) -> String {
+        if is_forbidden(error) {
+            return error.to_string();
+        }
         let (what, highest) = (needed.what(), needed.highest_paranoia());
         let errno = error.raw_os_error();
         let paranoia = self.perf_event_paranoid.unwrap_or(2);

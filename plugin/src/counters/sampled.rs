@@ -9,6 +9,7 @@ use super::group::Encoder;
 use crate::bundle::Event;
 use crate::clock::{ticks, ticks_per_second};
 use crate::machine;
+use crate::machine::isolation::tickless_cpus;
 use crate::sys::perf::{Attributes, Descriptor, Sampling, TYPE_SOFTWARE, Target};
 use crate::sys::ring::{Record, Ring};
 
@@ -21,6 +22,10 @@ const BUDGET: f64 = 0.004;
 const TIMED: (usize, f64) = (9, 0.02);
 /// perf's `:ppp`.
 const MOST_PRECISE: u8 = 3;
+/// The cycles of a second, roughly. Few events are more frequent, so a fixed period starts from this.
+const USUAL_CYCLES: u64 = 3_000_000_000;
+/// A core's event may become very frequent between two looks, so its period is never shorter.
+const SHORTEST_CORE_PERIOD: u64 = 1009;
 
 /// Over a second of samples at a default rate, and an eighth of the locked memory that perf allows a user for a CPU.
 const RING_BYTES: usize = 64 << 10;
@@ -28,11 +33,15 @@ const RING_BYTES: usize = 64 << 10;
 /// What a record tells.
 pub(crate) enum Sampled {
     /// The thread's place in user mode, if it is known, and the events since the last sample.
-    Sample { address: Option<u64>, period: u64 },
+    Sample {
+        address: Option<u64>,
+        period: u64,
+    },
     /// So many samples found the ring full.
     Lost(u64),
-    /// The kernel paused the event, since it interrupted too often.
-    Throttled,
+    /// The kernel paused the event at this nanosecond, since it interrupted too often.
+    Throttled(u64),
+    Unthrottled(u64),
 }
 
 impl Sampled {
@@ -48,7 +57,8 @@ impl Sampled {
             },
             abi::PERF_RECORD_LOST => Self::Lost(record.word(2)),
             abi::PERF_RECORD_LOST_SAMPLES => Self::Lost(record.word(1)),
-            abi::PERF_RECORD_THROTTLE => Self::Throttled,
+            abi::PERF_RECORD_THROTTLE => Self::Throttled(record.word(1)),
+            abi::PERF_RECORD_UNTHROTTLE => Self::Unthrottled(record.word(1)),
             _ => return None,
         })
     }
@@ -70,6 +80,7 @@ pub(crate) fn cost_of_a_sample() -> Option<f64> {
         exclude_kernel: true,
         sampling: Some(Sampling {
             frequency: allowed(RATES[0]),
+            period: None,
             precision: 0,
         }),
         ..Attributes::default()
@@ -100,10 +111,20 @@ pub(crate) fn affordable_rate(cost: f64) -> u32 {
     found.unwrap_or(RATES[RATES.len() - 1])
 }
 
+/// An event that has a frequency keeps the tick going on every tickless CPU, unless it is a clock.
+fn needs_a_period(event: &Event) -> bool {
+    !event.is_clock() && !tickless_cpus().is_empty()
+}
+
 pub(crate) struct SampledEvent {
     pub ring: Arc<Ring>,
     descriptor: Descriptor,
     pub sampling: Sampling,
+    /// None if its period stays as it is.
+    shortest_period: Option<u64>,
+    /// Its count and its nanoseconds at the last look, and the most that it has counted a second.
+    looked: [u64; 2],
+    highest_rate: f64,
 }
 
 impl SampledEvent {
@@ -113,6 +134,7 @@ impl SampledEvent {
         let mut what = encoder.attributes(event, device, target);
         let mut sampling = Sampling {
             frequency: allowed(rate),
+            period: needs_a_period(event).then(|| (USUAL_CYCLES / allowed(rate).max(1)) | 1),
             precision: if event.pmu.is_core() { MOST_PRECISE } else { 0 },
         };
         let descriptor = loop {
@@ -130,11 +152,43 @@ impl SampledEvent {
         };
         let ring = Ring::map(&descriptor, RING_BYTES)
             .map_err(|error| Failure::new(Call::MapRing, error, event, &what, target))?;
+        let is_steady = sampling.period.is_none() || event.is_cycles();
+        let shortest = if event.pmu.is_core() {
+            SHORTEST_CORE_PERIOD
+        } else {
+            1
+        };
         Ok(Self {
             ring: ring.into(),
             descriptor,
             sampling,
+            shortest_period: (!is_steady).then_some(shortest),
+            looked: [0; 2],
+            highest_rate: 0.0,
         })
+    }
+
+    /// Fits a fixed period to the event's highest rate so far, as the kernel would for a frequency.
+    pub fn fit_period(&mut self) {
+        let (Some(shortest), Some(period), Some([count, _, running])) =
+            (self.shortest_period, self.sampling.period, self.totals())
+        else {
+            return;
+        };
+        let [events, nanoseconds] = [count - self.looked[0], running - self.looked[1]];
+        if events == 0 || nanoseconds < 1_000_000 {
+            return;
+        }
+        self.looked = [count, running];
+        self.highest_rate = self
+            .highest_rate
+            .max(1e9 * events as f64 / nanoseconds as f64);
+        let fitting =
+            ((self.highest_rate / self.sampling.frequency as f64) as u64).max(shortest) | 1;
+        // Each change interrupts the worker.
+        if fitting.abs_diff(period) > period / 4 && self.descriptor.set_period(fitting).is_ok() {
+            self.sampling.period = Some(fitting);
+        }
     }
 
     pub fn enable(&self) -> Result<(), Failure> {

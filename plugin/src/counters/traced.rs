@@ -63,9 +63,23 @@ enum Source {
     InterruptEnded,
 }
 
+impl Source {
+    fn is_interrupt(self) -> bool {
+        matches!(
+            self,
+            Self::Handler(_) | Self::Softirq(_) | Self::Vector(_) | Self::InterruptEnded
+        )
+    }
+}
+
+/// Closing the last user of a tracepoint takes tens of milliseconds.
+pub(crate) struct TracepointHold {
+    _disabled: Vec<Descriptor>,
+}
+
 /// The events that this process may trace.
 pub(crate) struct TracePlan {
-    /// The first has the ring.
+    /// The most useful come first, and the very first has the ring.
     events: Vec<(Source, Attributes)>,
     /// What cannot be seen, and how it could be.
     pub note: Option<String>,
@@ -96,13 +110,13 @@ fn tracepoints() -> Vec<(Source, Attributes)> {
         Some([one(&format!("{name}_entry"), source)?, exit?])
     };
     let switch = one("sched/sched_switch", &|it| {
-        it.offset_of("char next_comm[16]").map(Source::NextTask)
+        it.offset_of("char next_comm[").map(Source::NextTask)
     });
     let handlers = pair("irq/irq_handler", &|it| {
-        it.offset_of("__data_loc char[] name").map(Source::Handler)
+        it.offset_of("__data_loc char[] name;").map(Source::Handler)
     });
     let softirqs = pair("irq/softirq", &|it| {
-        it.offset_of("unsigned int vec").map(Source::Softirq)
+        it.offset_of("unsigned int vec;").map(Source::Softirq)
     });
     let vectors = VECTORS.map(|(vector, name)| {
         pair(&format!("irq_vectors/{vector}"), &|_| {
@@ -110,11 +124,12 @@ fn tracepoints() -> Vec<(Source, Attributes)> {
         })
     });
     let pairs = [handlers, softirqs].into_iter().chain(vectors).flatten();
-    pairs.flatten().chain(switch).collect()
+    switch.into_iter().chain(pairs.flatten()).collect()
 }
 
 impl TracePlan {
-    pub fn find() -> Self {
+    /// Switching a tracepoint on or off interrupts every CPU, so a light plan has none.
+    pub fn find(is_light: bool) -> Self {
         if let Err(reason) = Privilege::User.check() {
             let note = format!(
                 "No cause can be seen, and a stall of a worker that has no packets is taken for an \
@@ -143,9 +158,14 @@ impl TracePlan {
             events.push(software(Source::LeavesAt, switches, Tracing::USER_ADDRESS));
         }
         let may_trace = it.cap_perfmon || it.cap_sys_admin || it.perf_event_paranoid == Some(-1);
-        let tracepoints = may_trace.then(tracepoints).unwrap_or_default();
+        let tracepoints = (may_trace && !is_light)
+            .then(tracepoints)
+            .unwrap_or_default();
         let note = match (may_trace, has_kernel) {
             _ if !tracepoints.is_empty() => None,
+            (true, _) if is_light => {
+                Some("A light watch does not see interrupts, nor the tasks that preempt a worker.")
+            }
             (true, _) => Some(
                 "Interrupts and the tasks that preempt a worker cannot be seen: mount tracefs at \
                  /sys/kernel/tracing, let the host read it, and watch again.",
@@ -164,20 +184,58 @@ impl TracePlan {
         Self { events, note }
     }
 
-    pub fn sees_interrupts(&self) -> bool {
-        (self.events.iter()).any(|it| matches!(it.0, Source::InterruptEnded))
+    /// How many of its events are worth opening for a thread, with so many descriptors at most.
+    pub fn events_within(&self, descriptors: usize) -> usize {
+        let can_end_before = |place: usize| match self.events.get(place) {
+            Some((Source::FaultBegan | Source::LeavesAt | Source::NextTask(_), _)) | None => true,
+            // With only some kinds of interrupt, the others would seem not to happen.
+            Some((next, _)) => next.is_interrupt() && !self.sees_interrupts(place),
+        };
+        let most = descriptors.min(self.events.len());
+        (0..=most)
+            .rfind(|&place| can_end_before(place))
+            .unwrap_or(0)
     }
 
-    /// For each thread.
-    pub fn descriptors(&self) -> usize {
-        self.events.len()
+    /// With so many of its events.
+    pub fn sees_interrupts(&self, events: usize) -> bool {
+        self.events[..events]
+            .iter()
+            .any(|(source, _)| source.is_interrupt())
     }
 
-    /// Opens and enables its events, if it has any.
-    pub fn open(&self, tid: i32) -> Result<Option<ThreadTrace>, Failure> {
+    /// What only the events after so many would show.
+    pub fn unseen_with(&self, events: usize) -> Vec<&'static str> {
+        let names = self.events[events..]
+            .iter()
+            .map(|(source, _)| match source {
+                Source::FaultBegan | Source::FaultEnded { .. } => {
+                    "page faults, preemptions and sleeps"
+                }
+                Source::LeavesAt => "where a worker sleeps",
+                Source::NextTask(_) => "the task that preempts it",
+                _ => "interrupts",
+            });
+        let mut names = Vec::from_iter(names);
+        names.dedup();
+        names
+    }
+
+    /// Keeps the tracepoints among so many events switched on, whichever workers come and go.
+    pub fn hold_tracepoints(&self, events: usize) -> TracepointHold {
+        let all = self.events[..events].iter().map(|(_, what)| what);
+        let tracepoints = all.filter(|what| what.type_id == abi::PERF_TYPE_TRACEPOINT);
+        let opened = tracepoints.map(|what| Descriptor::open(what, Target::Thread(0), None));
+        TracepointHold {
+            _disabled: opened.flatten().collect(),
+        }
+    }
+
+    /// Opens and enables so many of its events, if that is any.
+    pub fn open(&self, tid: i32, count: usize) -> Result<Option<ThreadTrace>, Failure> {
         let failed = |call| move |error| Failure::of_trace(call, error);
         let mut events = Vec::new();
-        for (source, what) in &self.events {
+        for (source, what) in &self.events[..count] {
             let descriptor = Descriptor::open(what, Target::Thread(tid), None);
             let descriptor = descriptor.map_err(failed(Call::Open))?;
             let id = descriptor.id().map_err(failed(Call::Read))?;
@@ -200,7 +258,7 @@ impl TracePlan {
     }
 }
 
-/// One thread's events. Closing the last user of a tracepoint takes tens of milliseconds.
+/// One thread's events.
 pub(crate) struct ThreadTrace {
     ring: Ring,
     /// With the id that each one's samples have.

@@ -12,9 +12,11 @@ use super::permissions::{Permissions, Privilege};
 use crate::bundle::{CoreModel, Kind, Variable};
 use crate::clock;
 use crate::error::{Code, Error};
+use crate::machine::isolation::{isolated_cpus, own_cpus};
 use crate::machine::{Cpu, Machine};
 use crate::plan::{Plan, Planner, PmuFaults};
 use crate::sys::perf::Target;
+use crate::sys::thread::Cpus;
 use crate::sys::{cpu, thread};
 
 /// If more events than this find their counters held, all counters probably are.
@@ -71,7 +73,10 @@ pub(crate) fn prove(
     let includes_kernel = encoder.includes_kernel;
     on_core(encoder.machine, encoder.cpu, move |encoder, is_there| {
         if !is_there && kind != Kind::System {
-            let message = format!("this process may not run on any {}", encoder.cpu.kind);
+            let message = format!(
+                "this process may not run on any {} that is its own or not isolated",
+                encoder.cpu.kind
+            );
             return Err(Error::new(Code::Unsupported, message));
         }
         let encoder = Encoder {
@@ -88,14 +93,16 @@ fn on_core<T: Send + 'static>(
     cpu: &Cpu,
     job: impl FnOnce(Encoder, bool) -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
-    let own_cpus = cpu.pmu.as_ref().and_then(|pmu| pmu.cpus.clone());
-    let Some(cpus) = own_cpus.filter(|_| machine.cpus.len() > 1) else {
+    let its_cpus = cpu.pmu.as_ref().and_then(|pmu| pmu.cpus.clone());
+    let Some(cpus) = its_cpus.filter(|_| machine.cpus.len() > 1) else {
         return job(Encoder::new(machine, cpu, false), true);
     };
     // A hybrid's group runs only on its own kind of core, and the caller is not ours to move.
     let (machine, cpu) = (machine.clone(), cpu.clone());
     let trial = thread::spawn("perfmon-trial", move || {
-        let is_there = thread::confine_self(&cpus.into_iter().collect());
+        let cpus = Cpus::from_iter(cpus);
+        let is_there = thread::confine_self(&(&cpus - &isolated_cpus()))
+            || thread::confine_self(&(&cpus & &own_cpus()));
         job(Encoder::new(&machine, &cpu, false), is_there)
     });
     (trial?.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))

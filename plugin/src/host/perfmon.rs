@@ -11,6 +11,7 @@ use crate::error::Error;
 use crate::machine::Machine;
 use crate::socket::Server;
 use crate::sys::thread::lock;
+use crate::sys::{fork, seccomp};
 
 /// An ELF note of no content. By it the library that `perfmon run` preloads knows a program that
 /// has this one linked in, even if that is static and stripped.
@@ -41,6 +42,8 @@ impl Perfmon {
         // The clock's rate is measured from here on, so that it is well known by the first report.
         crate::clock::ticks_per_second();
         std::hint::black_box(&NOTE);
+        fork::register_handlers();
+        seccomp::try_filters();
         Self {
             controller: Controller::new(registry, machine).into(),
             servers: Mutex::default(),
@@ -64,7 +67,7 @@ impl Perfmon {
     }
 
     /// Makes another thread of this process a worker, by its id in the kernel. It gets a row, thread
-    /// bundles and profiles, and need do nothing for that. If it attaches under this name later, it
+    /// bundles and profiles, and need do nothing for that. If it attaches later, it
     /// finds its events open and its table mapped.
     pub fn add_thread(&self, name: &str, tid: i32) -> Result<(), Error> {
         self.controller.refuse_if_forked()?;

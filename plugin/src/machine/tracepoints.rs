@@ -22,10 +22,10 @@ impl Tracepoint {
         })
     }
 
-    /// Where a field is in a record. `declaration` is like `char next_comm[16]`.
-    pub fn offset_of(&self, declaration: &str) -> Option<usize> {
-        let (_, rest) = self.format.split_once(&format!("field:{declaration};"))?;
-        let (offset, _) = rest.trim_start().strip_prefix("offset:")?.split_once(';')?;
-        offset.parse().ok()
+    /// Where a field is in a record. `start` begins its declaration, like `char next_comm[`.
+    pub fn offset_of(&self, start: &str) -> Option<usize> {
+        let (_, rest) = self.format.split_once(&format!("field:{start}"))?;
+        let (_, rest) = rest.split_once("offset:")?;
+        rest.split_once(';')?.0.parse().ok()
     }
 }

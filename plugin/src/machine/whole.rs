@@ -7,7 +7,7 @@ use super::cpu::{CoreKind, Cpu};
 use super::cpu_id::CpuId;
 use super::cpuinfo;
 use super::device::Device;
-use super::files::{cpu_list, number, read};
+use super::files::{number, read};
 use super::hypervisor::Hypervisor;
 use super::topology::{self, CPUS, Processor};
 
@@ -128,9 +128,4 @@ impl Machine {
             _ => return None,
         })
     }
-}
-
-/// The CPUs that the kernel keeps free of ordinary threads.
-pub(crate) fn isolated_cpus() -> Vec<u32> {
-    cpu_list(&read(format!("{CPUS}/isolated")).unwrap_or_default())
 }

@@ -9,13 +9,14 @@ mod size;
 
 use std::cell::Cell;
 use std::io;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
 pub(crate) use answer::Answer;
 use room::Room;
 pub(crate) use size::Size;
 
 use crate::error::{Code, Error};
+use crate::sys::fork::NoFork;
 use crate::sys::limits::Placeholder;
 use crate::sys::thread::lock;
 
@@ -35,6 +36,10 @@ static CLAIMS: Mutex<Claims> = Mutex::new(Claims {
     granted: 0,
     ended: 0,
 });
+
+fn claims() -> (NoFork, MutexGuard<'static, Claims>) {
+    (NoFork::new(), lock(&CLAIMS))
+}
 
 /// One command's claim on the free memory. Dropping it ends the claim.
 ///
@@ -128,9 +133,12 @@ impl Reservation {
 
     fn renew(&self, size: Size) -> Result<(), Error> {
         // A claim that ends during the measurement still counts, since that may have missed its use.
-        let ended = lock(&CLAIMS).ended;
+        let ended = {
+            let (_no_fork, claims) = claims();
+            claims.ended
+        };
         let (room, overhead) = (Room::least(), room::block_overhead());
-        let mut claims = lock(&CLAIMS);
+        let (_no_fork, mut claims) = claims();
         let others = claims.granted.wrapping_sub(ended) - self.promised.get();
         let needed = (size + self.scratch.get()).total(overhead);
         let mut credit = 4 * MIB;
@@ -181,7 +189,7 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         if self.promised.get() > 0 {
-            let mut claims = lock(&CLAIMS);
+            let (_no_fork, mut claims) = claims();
             claims.ended = claims.ended.wrapping_add(self.promised.get());
         }
     }

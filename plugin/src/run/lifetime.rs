@@ -38,6 +38,7 @@ pub(crate) struct Run {
     problem: Option<String>,
     /// The clock's rate as it was known at the stop, so that final totals never change.
     final_rate: f64,
+    ended: Option<Instant>,
 }
 
 /// Fits a double, for readers of JSON that have no other kind of number.
@@ -63,6 +64,7 @@ impl Run {
             events: EventState::Off,
             problem: None,
             final_rate: 0.0,
+            ended: None,
         }
     }
 
@@ -99,6 +101,7 @@ impl Run {
         let now = Instant::now();
         self.stopwatch.stop(now);
         self.age.stop(now);
+        self.ended.get_or_insert(now);
         self.source.stop();
         self.final_rate = crate::clock::ticks_per_second();
         let mut ended = self.allow_counters(false);
@@ -135,11 +138,16 @@ impl Run {
             }
         }
         let own = (worker.is_none() && self.events.begin_opening()).then_some(None);
-        Vec::from_iter(rows.into_iter().map(Some).chain(own).map(|row| MissingEvents {
-            run: self.id,
-            source: self.source.clone(),
-            row,
-        }))
+        Vec::from_iter(
+            rows.into_iter()
+                .map(Some)
+                .chain(own)
+                .map(|row| MissingEvents {
+                    run: self.id,
+                    source: self.source.clone(),
+                    row,
+                }),
+        )
     }
 
     /// Takes the outcome of opening those. It gives the events back if it no longer wants them.
@@ -192,6 +200,13 @@ impl Run {
             ..worker.clone()
         });
         row.want_events(self.may_count);
+    }
+
+    /// A thread that was added has attached, under this name.
+    pub fn rename(&mut self, worker: &WorkerInfo) {
+        if let Some(row) = self.row_of(worker.id) {
+            Arc::make_mut(&mut row.past).name.clone_from(&worker.name);
+        }
     }
 
     /// Keeps just the totals of a worker that detaches. Dropping the result closes its events.
@@ -271,6 +286,7 @@ impl Run {
             totals_id: self.totals_id,
             final_rate: (!self.is_running()).then_some(self.final_rate),
             seconds: self.stopwatch.elapsed(now).as_secs_f64(),
+            seconds_since_end: self.ended.map(|ended| (now - ended).as_secs_f64()),
             notes: (self.problem.iter())
                 .map(|problem| format!("The counters did not open again after a loan: {problem}."))
                 .collect(),

@@ -19,6 +19,7 @@ pub(crate) struct View {
     /// The clock's rate as it was known at the stop. None while it runs.
     pub final_rate: Option<f64>,
     pub seconds: f64,
+    pub seconds_since_end: Option<f64>,
     /// What its reader should know, whatever the source.
     pub notes: Vec<String>,
     pub names: NameList,

@@ -28,6 +28,9 @@ pub struct Stalls {
     pub is_on: bool,
     /// For how long it has watched.
     pub seconds: f64,
+    /// For how long it has been off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds_since_end: Option<f64>,
     /// The number of the latest stall that was examined.
     pub last_number: u64,
     /// What the user should know.
@@ -89,6 +92,9 @@ pub struct Watched {
     pub worker: Arc<str>,
     /// Its number.
     pub worker_index: Option<u32>,
+    /// Whether it is no longer watched.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_left: bool,
     /// Sleeps over the threshold that were no stalls, since it was idle.
     pub idle_sleeps: u64,
     /// The microseconds of the longest of those, if it is known.

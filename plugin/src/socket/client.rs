@@ -63,6 +63,13 @@ impl Client {
         Some(process::peer(self.0.get_ref()).ok()?.pid).filter(|&pid| pid > 0)
     }
 
+    /// The host's user and group, when it began to listen.
+    #[doc(hidden)]
+    pub fn host_user(&self) -> Option<(u32, u32)> {
+        let peer = process::peer(self.0.get_ref()).ok()?;
+        Some((peer.uid, peer.gid))
+    }
+
     /// Gives one command. If the error's code is [`Code::System`], the connection may be lost.
     pub fn command(&mut self, line: &str) -> Result<String, Error> {
         let line = line.trim();

@@ -3,6 +3,8 @@
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
+use super::fork::NoFork;
+
 const NT_GNU_BUILD_ID: u32 = 3;
 
 /// A file as the loader has mapped it.
@@ -22,7 +24,7 @@ pub(crate) fn loaded() -> Vec<Loaded> {
         unsafe { (*all.cast::<Vec<Loaded>>()).extend(describe(&*info)) };
         0
     }
-    let mut all = Vec::new();
+    let (mut all, _no_fork) = (Vec::new(), NoFork::new());
     // SAFETY: the callback only uses the list, which outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut all).cast()) };
     all
@@ -31,7 +33,9 @@ pub(crate) fn loaded() -> Vec<Loaded> {
 /// # Safety
 /// The object stays loaded meanwhile.
 unsafe fn describe(info: &libc::dl_phdr_info) -> Option<Loaded> {
-    (!info.dlpi_phdr.is_null()).then_some(())?;
+    if info.dlpi_phdr.is_null() {
+        return None;
+    }
     // SAFETY: these are its program headers.
     let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
     let bias = info.dlpi_addr;

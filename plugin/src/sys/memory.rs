@@ -11,6 +11,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use crossbeam::queue::SegQueue;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
+use super::fork::NoFork;
+use super::seccomp::{self, Calls};
 use super::{checked, process};
 
 /// Up to this size, pages are touched at once, so that no worker has to fault them in.
@@ -78,10 +80,13 @@ unsafe fn map(address: usize, bytes: usize, mut flags: i32) -> io::Result<usize>
 /// The range is from [`map`], and nobody needs its contents.
 unsafe fn release(address: usize, bytes: usize) {
     let start = std::ptr::with_exposed_provenance_mut(address);
-    // SAFETY: the caller vouches for it. If either fails, the memory only stays resident.
+    // SAFETY: the caller vouches for it. If these fail, the memory only stays resident.
     unsafe {
-        libc::munlock(start, bytes);
-        libc::madvise(start, bytes, libc::MADV_DONTNEED);
+        let drop_pages = || libc::madvise(start, bytes, libc::MADV_DONTNEED) == 0;
+        if !drop_pages() && seccomp::check(Calls::UNLOCK_MEMORY).is_ok() {
+            libc::munlock(start, bytes);
+            drop_pages();
+        }
     }
 }
 
@@ -99,6 +104,7 @@ static UNUSED: [SegQueue<usize>; usize::BITS as usize] = [const { SegQueue::new(
 impl Recycled {
     pub fn zeroed(wanted: usize) -> io::Result<Self> {
         let bytes = wanted.max(process::page_size()).next_power_of_two();
+        let _no_fork = NoFork::new();
         let unused = UNUSED[bytes.ilog2() as usize].pop();
         // SAFETY: its last owner is gone, and it has this size.
         let address = unsafe { map(unused.unwrap_or(0), bytes, 0) }?;
@@ -120,6 +126,7 @@ impl Drop for Recycled {
     fn drop(&mut self) {
         // SAFETY: this was its only owner.
         unsafe { release(self.address, self.bytes) };
+        let _no_fork = NoFork::new();
         UNUSED[self.bytes.ilog2() as usize].push(self.address);
     }
 }
@@ -151,6 +158,7 @@ static ARENA: Mutex<Arena> = Mutex::new(Arena {
 impl Unique {
     /// `bytes` is at most a page. The address is aligned as far as every caller's `bytes` is.
     pub fn zeroed(bytes: usize) -> io::Result<Self> {
+        let _no_fork = NoFork::new();
         let mut arena = ARENA.lock().unwrap_or_else(PoisonError::into_inner);
         let (page, address) = match arena.current.take() {
             Some((page, free)) if free + bytes <= page.0 + process::page_size() => (page, free),
@@ -221,6 +229,7 @@ impl Drop for Page {
         /// The latest pages keep their contents, for a thread that is halfway through reading them.
         const KEPT: usize = 64;
         static DROPPED: SegQueue<usize> = SegQueue::new();
+        let _no_fork = NoFork::new();
         DROPPED.push(self.0);
         if DROPPED.len() > KEPT
             && let Some(oldest) = DROPPED.pop()

@@ -1,6 +1,7 @@
 //! The system calls, the mapped page and the assembly, behind a safe interface.
 
 pub(crate) mod cpu;
+pub(crate) mod fork;
 pub(crate) mod limits;
 pub(crate) mod loader;
 pub(crate) mod memory;
@@ -8,6 +9,8 @@ pub(crate) mod page;
 pub(crate) mod perf;
 pub(crate) mod process;
 pub(crate) mod ring;
+pub(crate) mod seccomp;
+mod signals;
 pub(crate) mod socket;
 pub(crate) mod thread;
 

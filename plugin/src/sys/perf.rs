@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use perf_event_open_sys::{bindings, ioctls};
 
 use super::checked;
+use super::seccomp::{self, Calls};
 
 pub(crate) const TYPE_HARDWARE: u32 = bindings::PERF_TYPE_HARDWARE;
 pub(crate) const TYPE_CACHE: u32 = bindings::PERF_TYPE_HW_CACHE;
@@ -48,8 +49,10 @@ bitflags::bitflags! {
 /// How an event is to interrupt its thread, and record its address and period.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sampling {
-    /// Samples a second. Unlike a fixed period, it also has the CPU hand over each at once.
+    /// Samples a second.
     pub frequency: u64,
+    /// The events from one sample to the next, if the kernel is not to choose that for each.
+    pub period: Option<u64>,
     /// perf's `precise_ip`.
     pub precision: u8,
 }
@@ -60,6 +63,7 @@ pub(crate) struct Descriptor(pub(super) File);
 
 impl Descriptor {
     pub fn open(what: &Attributes, target: Target, leader: Option<&Self>) -> io::Result<Self> {
+        seccomp::check(Calls::PERF_EVENTS)?;
         let mut attr = bindings::perf_event_attr::default();
         attr.size = size_of_val(&attr) as u32;
         attr.type_ = what.type_id;
@@ -76,8 +80,14 @@ impl Descriptor {
         attr.set_exclude_kernel(what.exclude_kernel.into());
         attr.set_exclude_hv((what.exclude_user || what.exclude_kernel).into());
         if let Some(sampling) = what.sampling {
-            attr.set_freq(1);
-            attr.__bindgen_anon_1.sample_freq = sampling.frequency;
+            if let Some(period) = sampling.period {
+                attr.__bindgen_anon_1.sample_period = period;
+                // Any number here has the CPU hand over each precise sample at once, and so in its node.
+                attr.__bindgen_anon_2.wakeup_events = u32::MAX;
+            } else {
+                attr.set_freq(1);
+                attr.__bindgen_anon_1.sample_freq = sampling.frequency;
+            }
             attr.set_precise_ip(sampling.precision.into());
             attr.sample_type = (bindings::PERF_SAMPLE_IP | bindings::PERF_SAMPLE_PERIOD).into();
         }
@@ -134,6 +144,12 @@ impl Descriptor {
     pub fn reset(&self) -> io::Result<()> {
         // SAFETY: as in `enable`.
         checked(unsafe { ioctls::RESET(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    pub fn set_period(&self, period: u64) -> io::Result<()> {
+        let address = std::ptr::from_ref(&period).expose_provenance();
+        // SAFETY: the descriptor is open, and the request reads one word.
+        checked(unsafe { ioctls::PERIOD(self.0.as_raw_fd(), address as _) }).map(drop)
     }
 
     /// What its records carry.

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::unix::thread::JoinHandleExt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
 use super::checked;
 use super::limits::Placeholder;
+use super::seccomp::{self, Calls};
+use super::signals::with_signals_blocked;
 use crate::error::{Code, Error};
 
 pub(crate) type Cpus = BTreeSet<u32>;
@@ -62,6 +63,9 @@ pub(crate) fn affinity(tid: i32) -> io::Result<Cpus> {
 }
 
 fn confine_pthread(thread: libc::pthread_t, cpus: &Cpus) -> bool {
+    if seccomp::check(Calls::SET_AFFINITY).is_err() {
+        return false;
+    }
     let mut mask: Mask = [0; _];
     for &cpu in cpus {
         if let Some(word) = mask.get_mut(cpu as usize / 64) {
@@ -87,22 +91,14 @@ pub(crate) fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>, Error> {
-    let (mut blocked, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: `sigfillset` initialises `blocked`, and `pthread_sigmask` `before`.
-    unsafe {
-        libc::sigfillset(blocked.as_mut_ptr());
-        // These come from the thread's own faults, and kill the process if they are blocked.
-        for fault in [
-            libc::SIGSEGV,
-            libc::SIGBUS,
-            libc::SIGILL,
-            libc::SIGFPE,
-            libc::SIGSYS,
-        ] {
-            libc::sigdelset(blocked.as_mut_ptr(), fault);
-        }
-        libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), before.as_mut_ptr());
-    }
+    // These come from the thread's own faults, and kill the process if they are blocked.
+    const FAULTS: [i32; 5] = [
+        libc::SIGSEGV,
+        libc::SIGBUS,
+        libc::SIGILL,
+        libc::SIGFPE,
+        libc::SIGSYS,
+    ];
     let builder = std::thread::Builder::new().name(name.into());
     // The standard library aborts if there is room for the stack, but not for what comes next.
     let room = Placeholder::new(STACK_BYTES + START_BYTES).map(drop);
@@ -113,18 +109,21 @@ pub(crate) fn spawn<T: Send + 'static>(
         _ => format!("no memory for its stack ({error}): free some, or raise `ulimit -v`"),
     });
     let thread = room.and_then(|()| {
-        let spawned = builder.stack_size(STACK_BYTES).spawn(|| {
-            // SAFETY: all zeros is a valid `sched_param`, and is the one for this policy.
-            unsafe { libc::sched_setscheduler(0, libc::SCHED_OTHER, &std::mem::zeroed()) };
+        let may_set_scheduler = seccomp::check(Calls::SET_SCHEDULER).is_ok();
+        let start = move || {
+            if may_set_scheduler {
+                // SAFETY: all zeros is a valid `sched_param`, and is the one for this policy.
+                unsafe { libc::sched_setscheduler(0, libc::SCHED_OTHER, &std::mem::zeroed()) };
+            }
             work()
-        });
+        };
+        let spawned =
+            with_signals_blocked(&FAULTS, || builder.stack_size(STACK_BYTES).spawn(start));
         // The C library gives the same error for a stack that cannot be made writable.
         spawned.map_err(|error| match super::limits::data() {
             None => format!("{error}: raise `ulimit -u`, or the cgroup's pids.max"),
             Some(_) => format!("{error}: raise `ulimit -d` or `ulimit -u`"),
         })
     });
-    // SAFETY: `before` was initialised above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
     thread.map_err(|cause| Error::new(Code::Limit, format!("cannot start a thread: {cause}")))
 }

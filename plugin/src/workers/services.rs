@@ -1,16 +1,18 @@
-//! The library's own threads, for the socket and for housekeeping. They keep off the workers' cores.
+//! The library's own threads, for the socket and for housekeeping. They keep off the workers' cores,
+//! and off every isolated one.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 
 use crate::error::Error;
-use crate::machine::{Machine, isolated_cpus};
+use crate::machine::Machine;
+use crate::machine::isolation::isolated_cpus;
 use crate::sys::thread::{self, Cpus, lock};
 
 pub(crate) struct Services {
-    /// Where to go if workers have all the preferred CPUs, as VPP's main thread has its only one.
-    elsewhere: Cpus,
+    /// The CPUs that are not isolated.
+    housekeeping: Cpus,
     all: Arc<Mutex<Threads>>,
 }
 
@@ -33,7 +35,7 @@ impl Services {
         let isolated = isolated_cpus();
         let online = machine.processors.iter().map(|processor| processor.number);
         Self {
-            elsewhere: online.filter(|cpu| !isolated.contains(cpu)).collect(),
+            housekeeping: online.filter(|cpu| !isolated.contains(cpu)).collect(),
             all: Arc::new(Mutex::new(Threads {
                 preferred: thread::affinity(0).unwrap_or_default(),
                 ..Threads::default()
@@ -92,10 +94,16 @@ impl Services {
             .flatten()
             .copied()
             .collect();
+        let preferred = &all.preferred & &self.housekeeping;
         let choices = [
-            &all.preferred - &used,
+            &preferred - &used,
+            &preferred - &owned,
+            // Workers may have all the preferred CPUs, as VPP's main thread has its only one.
+            &self.housekeeping - &owned,
+            preferred,
+            self.housekeeping.clone(),
+            // The host's cpuset has only isolated CPUs, which are then its own.
             &all.preferred - &owned,
-            &self.elsewhere - &owned,
             all.preferred.clone(),
         ];
         for service in all

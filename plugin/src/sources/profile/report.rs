@@ -1,7 +1,7 @@
 //! A profile's new samples, as its client gets them.
 
 use super::store::SampleStore;
-use crate::bundle::{Event, Pmu};
+use crate::bundle::Event;
 use crate::error::Error;
 use crate::memory::{Reservation, Size};
 use crate::probe::Span;
@@ -10,8 +10,6 @@ use crate::snapshot::Brevity;
 use crate::snapshot::samples::{Module, Sample, Samples, WorkerSamples};
 use crate::sources::modules::Modules;
 
-/// The kernel's `cpu-clock` and `task-clock`.
-const CLOCKS: [u64; 2] = [0, 1];
 /// For a worker that has not begun or ended a dispatch since the profile started.
 const UNKNOWN_NODE: &str = "(node unknown: no dispatch has ended)";
 /// For a thread that was added, and does not call the hook.
@@ -27,7 +25,7 @@ pub(super) fn samples(
 ) -> Result<Samples, Error> {
     let mut answer = Samples {
         event: event.name.clone(),
-        is_clock: event.pmu == Pmu::Software && CLOCKS.contains(&event.config),
+        is_clock: event.is_clock(),
         notes: view.notes,
         ..Samples::default()
     };

@@ -14,6 +14,9 @@ use crate::workers::WorkerInfo;
 
 /// More places than a full ring has. Only workers that come and go can bring so many.
 const MOST_PLACES: usize = 8192;
+/// On a tickless CPU the kernel throttles any event for a moment now and then. That is only told of
+/// if it takes one part in this many of the time.
+const LEAST_THROTTLED: u64 = 50;
 
 /// By span and address: the samples, and the events that they stand for.
 pub(super) type Places = BTreeMap<(Span, u64), [u64; 2]>;
@@ -34,6 +37,10 @@ struct Kept {
     totals: SampleTotals,
     /// For how long its events had run when the client last asked.
     taken_ns: u64,
+    /// When the kernel paused its event, if that is still paused.
+    throttled_at: Option<u64>,
+    /// The pauses that have ended, and their nanoseconds.
+    pauses: [u64; 2],
 }
 
 impl Collector for SampleStore {
@@ -83,7 +90,13 @@ impl SampleStore {
         kept.drain();
         let mut totals = kept.totals;
         (kept.open.iter()).for_each(|(event, _)| add_counts(&mut totals, event));
+        kept.open
+            .iter_mut()
+            .for_each(|(event, _)| event.fit_period());
         kept.taken_ns = totals.running_ns;
+        if kept.pauses[1] > totals.running_ns / LEAST_THROTTLED {
+            totals.throttled = kept.pauses[0];
+        }
         (std::mem::take(&mut kept.places), totals)
     }
 }
@@ -123,7 +136,12 @@ impl Kept {
                         *sums = [sums[0] + 1, sums[1].saturating_add(period)];
                     }
                     Sampled::Lost(samples) => self.totals.lost += samples,
-                    Sampled::Throttled => self.totals.throttled += 1,
+                    Sampled::Throttled(time) => self.throttled_at = Some(time),
+                    Sampled::Unthrottled(time) => {
+                        self.pauses[0] += 1;
+                        self.pauses[1] +=
+                            time.saturating_sub(self.throttled_at.take().unwrap_or(time));
+                    }
                 }
             });
         }

@@ -4,17 +4,18 @@
 //! A thread of ours reads both, finds each stall's cause, and keeps the worst and the latest.
 
 mod clocks;
+mod descriptors;
 mod mappings;
 mod store;
 mod timeline;
 mod worker;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use super::modules::Modules;
-use crate::counters::TracePlan;
+use crate::counters::{TracePlan, TracepointHold};
 use crate::error::{Code, Error};
 use crate::machine::Machine;
 use crate::memory::{self, Reservation, Size};
@@ -25,6 +26,7 @@ use crate::sys::thread::lock;
 use crate::text::some_of;
 use crate::workers::{NameList, Services, WorkerInfo};
 use clocks::Clocks;
+use descriptors::Descriptors;
 use mappings::Mappings;
 use store::Store;
 use worker::{Examination, WatchedWorker};
@@ -49,9 +51,27 @@ pub(crate) struct Selection {
     pub after: u64,
 }
 
-pub(crate) struct Watch {
+/// What a watch is to look for.
+#[derive(Clone, Copy)]
+pub(crate) struct Settings {
     /// The threshold, in microseconds.
     pub over: u32,
+    /// Whether it does without tracepoints.
+    pub is_light: bool,
+}
+
+/// The watch that this one goes on from.
+struct Earlier {
+    id: u64,
+    seconds: f64,
+    /// The threshold that some of its stalls had, if that was another.
+    other_threshold: Option<u32>,
+}
+
+pub(crate) struct Watch {
+    pub settings: Settings,
+    earlier: OnceLock<Earlier>,
+    descriptors: Mutex<Descriptors>,
     machine: Arc<Machine>,
     names: Box<dyn Fn() -> NameList + Send + Sync>,
     plan: TracePlan,
@@ -78,7 +98,7 @@ impl Source for Watch {
     }
 
     fn describe(&self) -> String {
-        format!("on for stalls over {} µs", self.over)
+        format!("on for stalls over {} µs", self.settings.over)
     }
 
     fn memory(&self, workers: usize, _nodes: usize) -> usize {
@@ -103,13 +123,14 @@ impl Source for Watch {
 struct Tracing(Arc<Watch>);
 
 impl Collector for Tracing {
+    /// It takes only what there is to spare.
     fn descriptors(&self) -> Option<usize> {
-        Some(self.0.plan.descriptors())
+        Some(0)
     }
 
-    fn open(self: Arc<Self>, worker: &WorkerInfo, needed: usize) -> Result<Events, Error> {
+    fn open(self: Arc<Self>, worker: &WorkerInfo, _needed: usize) -> Result<Events, Error> {
         let Self(watch) = &*self;
-        let threshold = f64::from(watch.over) * crate::clock::ticks_per_second() / 1e6;
+        let threshold = f64::from(watch.settings.over) * crate::clock::ticks_per_second() / 1e6;
         let log = memory::leaving_some(|| StallLog::new(threshold as u64)).map_err(|error| {
             let remedy = "free some memory, or raise `ulimit -v` or `ulimit -l`";
             Error::new(
@@ -117,45 +138,79 @@ impl Collector for Tracing {
                 format!("cannot map its queue: {error}; {remedy}"),
             )
         })?;
-        let trace = watch.plan.open(worker.tid);
-        let trace = trace.map_err(|failure| failure.explain(needed, &watch.machine))?;
-        let (log, mut newcomers) = (Arc::new(log), lock(&watch.newcomers));
-        // Otherwise its thread has ended, and would never close these.
-        if watch.is_on.load(Relaxed) {
-            newcomers.push(WatchedWorker::new(worker.clone(), log.clone(), trace));
-        }
+        let log = Arc::new(log);
+        let taken = lock(&watch.descriptors).take(&watch.plan);
         let needs = Needs {
             stalls: Some(log.clone()),
             ..Needs::default()
         };
-        Ok(Events::new(needs, move || log.close()))
+        // Made first, so that a failure gives the descriptors back.
+        let (own_watch, own_log) = (watch.clone(), log.clone());
+        let events = Events::new(needs, move || {
+            own_log.close();
+            lock(&own_watch.descriptors).give_back(taken);
+        });
+        let trace = watch.plan.open(worker.tid, taken);
+        let trace = trace.map_err(|failure| failure.explain(taken, &watch.machine))?;
+        let mut newcomers = lock(&watch.newcomers);
+        // Otherwise its thread has ended, and would never close these.
+        if watch.is_on.load(Relaxed) {
+            newcomers.push(WatchedWorker::new(worker.clone(), log, trace));
+        }
+        Ok(events)
     }
 }
 
 impl Watch {
     /// Starts its thread. `names` gives the nodes that are registered at any moment.
     pub fn start(
-        over: u32,
+        settings: Settings,
+        workers: usize,
         machine: Arc<Machine>,
         services: &Services,
         names: impl Fn() -> NameList + Send + Sync + 'static,
     ) -> Result<Arc<Self>, Error> {
+        let plan = TracePlan::find(settings.is_light);
+        let descriptors = Descriptors::new(&plan, workers);
+        let hold = plan.hold_tracepoints(descriptors.next_share(&plan));
         let watch = Arc::new(Self {
-            over,
+            settings,
+            earlier: OnceLock::new(),
+            descriptors: descriptors.into(),
             machine,
             names: Box::new(names),
-            plan: TracePlan::find(),
+            plan,
             first: Clocks::now(),
             is_on: AtomicBool::new(true),
             newcomers: Mutex::default(),
             kept: Mutex::default(),
         });
         let own = watch.clone();
-        services.spawn("perfmon-watch", move || own.run())?;
+        services.spawn("perfmon-watch", move || own.run(hold))?;
         Ok(watch)
     }
 
-    fn run(&self) {
+    /// Takes over what another watch has kept. It has no worker yet.
+    pub fn go_on_from(&self, other: &Self, view: &View) {
+        let mut kept = lock(&other.kept);
+        other.collect(&mut kept, true);
+        lock(&self.kept).store = kept.store.clone();
+        let before = other.earlier.get();
+        let thresholds = [
+            Some(other.settings.over),
+            before.and_then(|watch| watch.other_threshold),
+        ];
+        self.earlier.get_or_init(|| Earlier {
+            id: before.map_or(view.id, |watch| watch.id),
+            seconds: view.seconds + before.map_or(0.0, |watch| watch.seconds),
+            other_threshold: thresholds
+                .into_iter()
+                .flatten()
+                .find(|&over| over != self.settings.over),
+        });
+    }
+
+    fn run(&self, _tracepoints: TracepointHold) {
         loop {
             let is_on = self.is_on.load(Relaxed);
             let mut kept = lock(&self.kept);
@@ -183,7 +238,7 @@ impl Watch {
         let fill = all.map(WatchedWorker::drain).fold(0.0, f64::max);
         let mut with = Examination {
             clocks: self.first.later(),
-            threshold: 1000 * u64::from(self.over),
+            threshold: 1000 * u64::from(self.settings.over),
             names: &(self.names)(),
             store: &mut kept.store,
             mappings: &mut kept.mappings,
@@ -192,6 +247,8 @@ impl Watch {
         };
         (kept.workers.iter_mut()).for_each(|worker| worker.examine(&mut with, takes_all));
         (left.iter_mut()).for_each(|worker| worker.examine(&mut with, true));
+        kept.store
+            .set_present(kept.workers.iter().filter_map(WatchedWorker::row));
         kept.finished.append(&mut left);
         fill
     }
@@ -220,15 +277,17 @@ impl Watch {
             other_workers,
             ..Stall::clone(stall)
         }));
-        (answer.format, answer.over) = (1, self.over);
-        answer.hidden_causes = Vec::from_iter(Cause::ALL.into_iter().filter(|cause| match cause {
-            Cause::Unexplained => false,
-            Cause::Interrupt => !self.plan.sees_interrupts(),
-            _ => self.plan.descriptors() == 0,
-        }));
-        answer.notes.extend(self.plan.note.clone());
+        (answer.format, answer.over) = (1, self.settings.over);
+        self.tell_what_is_hidden(&mut answer);
         (answer.watch, answer.is_on) = (view.id, view.final_rate.is_none());
-        answer.seconds = view.seconds;
+        (answer.seconds, answer.seconds_since_end) = (view.seconds, view.seconds_since_end);
+        if let Some(earlier) = self.earlier.get() {
+            answer.watch = earlier.id;
+            answer.seconds += earlier.seconds;
+            answer.notes.extend(earlier.other_threshold.map(|over| {
+                format!("The earlier of these stalls were found with a threshold of {over} µs.")
+            }));
+        }
         let problems = view
             .rows
             .iter()
@@ -241,5 +300,24 @@ impl Watch {
                 .push(format!("Not watched: {}.", some_of(problems)));
         }
         Ok(answer)
+    }
+
+    fn tell_what_is_hidden(&self, answer: &mut Stalls) {
+        let events = lock(&self.descriptors).fewest;
+        answer.hidden_causes = Vec::from_iter(Cause::ALL.into_iter().filter(|cause| match cause {
+            Cause::Unexplained => false,
+            Cause::Interrupt => !self.plan.sees_interrupts(events),
+            _ => events == 0,
+        }));
+        answer.notes.extend(self.plan.note.clone());
+        let unseen = self.plan.unseen_with(events);
+        if !unseen.is_empty() {
+            answer.notes.push(format!(
+                "The host is short of descriptors, so these are not seen on every worker: {}. \
+                 Raise its `ulimit -n` to {} for each worker.",
+                unseen.join("; "),
+                4 * self.plan.events_within(usize::MAX)
+            ));
+        }
     }
 }

@@ -14,13 +14,13 @@ const LATEST_FOR_A_WORST: usize = 8;
 /// Workers may come and go without end, so those past this many share a row.
 const MOST_ROWS: usize = 2 * MAX_WORKERS;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Store {
     rows: Vec<Row>,
     last_number: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Row {
     counts: Watched,
     sums: BTreeMap<(Option<Arc<str>>, Cause), Sum>,
@@ -55,6 +55,14 @@ impl Store {
             self.rows.iter_mut().for_each(|row| row.trim(latest));
             self.rows.len() - 1
         })
+    }
+
+    /// The workers of all other rows are no longer watched.
+    pub fn set_present(&mut self, rows: impl Iterator<Item = usize>) {
+        self.rows
+            .iter_mut()
+            .for_each(|row| row.counts.has_left = true);
+        rows.for_each(|row| self.rows[row].counts.has_left = false);
     }
 
     fn room(&self) -> usize {

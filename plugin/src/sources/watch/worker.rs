@@ -74,6 +74,10 @@ impl WatchedWorker {
         }
     }
 
+    pub fn row(&self) -> Option<usize> {
+        self.row
+    }
+
     /// Returns how full the fuller of its queue and its ring was. The queue comes first, so that
     /// every stall in it has all its records.
     pub fn drain(&mut self) -> f64 {
