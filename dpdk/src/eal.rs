@@ -4,12 +4,16 @@ use std::collections::BTreeSet;
 use std::ffi::{CStr, OsStr, c_char, c_int, c_uint, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixDatagram;
+use std::ptr::null_mut;
 use std::{fs, io};
 
 use crate::layout::{RELEASES, Release, ZONE_ADDRESS, ZONE_LENGTH};
 use crate::loader::function;
 
 type ZoneVisitor = unsafe extern "C" fn(zone: *const u8, context: *mut c_void);
+type Job = extern "C" fn(*mut c_void) -> c_int;
+pub type LcoreBegins = extern "C" fn(lcore: c_uint, *mut c_void) -> c_int;
+pub type LcoreEnds = extern "C" fn(lcore: c_uint, *mut c_void);
 
 pub struct Eal {
     pub release: &'static Release,
@@ -20,6 +24,10 @@ pub struct Eal {
     lcore_count: extern "C" fn() -> c_uint,
     next_lcore: extern "C" fn(after: c_uint, skip_main: c_int, wrap: c_int) -> c_uint,
     lcore_cpus: unsafe extern "C" fn(c_uint) -> libc::cpu_set_t,
+    launch: extern "C" fn(Job, *mut c_void, lcore: c_uint) -> c_int,
+    wait: extern "C" fn(lcore: c_uint) -> c_int,
+    follow_lcores:
+        unsafe extern "C" fn(*const c_char, LcoreBegins, LcoreEnds, *mut c_void) -> *mut c_void,
     /// Where the process could run before EAL pinned its threads.
     first_cpus: BTreeSet<u32>,
 }
@@ -63,6 +71,9 @@ impl Eal {
                 lcore_count: function(c"rte_lcore_count")?,
                 next_lcore: function(c"rte_get_next_lcore")?,
                 lcore_cpus: function(c"rte_lcore_cpuset")?,
+                launch: function(c"rte_eal_remote_launch")?,
+                wait: function(c"rte_eal_wait_lcore")?,
+                follow_lcores: function(c"rte_lcore_callback_register")?,
                 first_cpus: cpus_in(cpus).collect(),
             })
         }
@@ -79,6 +90,25 @@ impl Eal {
             }
         }
         spare
+    }
+
+    /// Runs `job` on each lcore in turn. For the main one, while the others wait for work.
+    pub fn on_each_lcore(&self, job: Job) {
+        job(null_mut());
+        let mut lcore = c_uint::MAX;
+        for _ in 1..(self.lcore_count)() {
+            lcore = (self.next_lcore)(lcore, 1, 1);
+            if (self.launch)(job, null_mut(), lcore) == 0 {
+                (self.wait)(lcore);
+            }
+        }
+    }
+
+    /// A thread calls these as it registers and unregisters. `begins` is first called here, once
+    /// for each lcore that there is.
+    pub fn follow_lcores(&self, begins: LcoreBegins, ends: LcoreEnds) {
+        // SAFETY: the name ends with NUL, and the functions are never unloaded.
+        unsafe { (self.follow_lcores)(c"perfmon".as_ptr(), begins, ends, null_mut()) };
     }
 
     pub fn is_primary(&self) -> bool {

@@ -185,11 +185,12 @@ impl Host {
         match self.settings {
             _ if !self.is_main || self.has_failed_to_start.load(Relaxed) => {}
             Settings {
-                json: Some(path), ..
+                json: Some(report), ..
             } => {
                 let statistics = perfmon.command("show perfmon statistics json")?;
-                std::fs::write(path, statistics)
-                    .map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+                report
+                    .write(&statistics)
+                    .map_err(|error| format!("cannot write {}: {error}", report.path.display()))?;
             }
             Settings {
                 bundle: Some(_), ..

@@ -16,7 +16,7 @@ use crate::output::say_not_measured;
 use crate::ports::Ports;
 use crate::scanner::{Dpdk, EPOCH, PROCESS_OFFSET, Scanner};
 use crate::settings::{self, Settings};
-use crate::{loader, stubs};
+use crate::{lcores, loader, stubs};
 
 static LOADED: OnceLock<(Eal, Settings)> = OnceLock::new();
 static DPDK: OnceLock<Option<Dpdk>> = OnceLock::new();
@@ -114,12 +114,15 @@ extern "C" fn probe() -> c_int {
     guarded(|| {
         if let (Some(Some(dpdk)), Some((_, settings))) = (DPDK.get(), LOADED.get()) {
             STARTED.get_or_init(|| {
+                loader::touch_own_pages();
+                Host::start(dpdk, settings);
+                lcores::add_all(dpdk.eal);
                 // SAFETY: the handlers are never unloaded.
                 unsafe {
                     libc::atexit(at_exit);
+                    // After the instance's own, whose lock a scan may take.
                     libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
                 }
-                Host::start(dpdk, settings);
             });
         }
     })

@@ -44,6 +44,33 @@ pub fn is_loaded(address: usize) -> bool {
     unsafe { libc::dladdr(address as *const c_void, info.as_mut_ptr()) != 0 }
 }
 
+/// Maps all of this library, so that no worker takes a page fault for its first use of our code.
+pub fn touch_own_pages() {
+    unsafe extern "C" fn touch(file: *mut libc::dl_phdr_info, _: usize, own: *mut c_void) -> c_int {
+        // SAFETY: the loader describes a file that is mapped, and each of ours can be read.
+        unsafe {
+            let file = &*file;
+            let segments = std::slice::from_raw_parts(file.dlpi_phdr, file.dlpi_phnum.into());
+            let loaded = segments
+                .iter()
+                .filter(|segment| segment.p_type == libc::PT_LOAD);
+            let ranges = loaded.map(|segment| {
+                let start = file.dlpi_addr.wrapping_add(segment.p_vaddr) as usize;
+                start..start + segment.p_filesz as usize
+            });
+            if !ranges.clone().any(|range| range.contains(&own.addr())) {
+                return 0;
+            }
+            for address in ranges.flat_map(|range| range.step_by(4096)) {
+                (address as *const u8).read_volatile();
+            }
+        }
+        1
+    }
+    // SAFETY: the callback only compares its last argument.
+    unsafe { libc::dl_iterate_phdr(Some(touch), touch as *mut c_void) };
+}
+
 /// Whether another file than this one has perfmon in it.
 pub fn has_perfmon() -> bool {
     unsafe extern "C" fn count(file: *mut libc::dl_phdr_info, _: usize, sum: *mut c_void) -> c_int {

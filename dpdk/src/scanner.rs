@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use perfmon_plugin::Perfmon;
@@ -32,6 +32,11 @@ pub struct Epoch(AtomicU64);
 
 /// Where `process` is in a node, or 0 until a graph is found. From then on ports are not measured.
 pub static PROCESS_OFFSET: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether a thread that makes its first call now may do so in a graph that no scan has seen. One that
+/// was forwarding when the run started has made its first by then, and is not held up for a scan.
+pub static MAY_HAVE_NEW_GRAPH: AtomicBool = AtomicBool::new(false);
+const FIRST_CALLS: Duration = Duration::from_millis(20);
 
 impl Epoch {
     #[inline(always)]
@@ -84,6 +89,7 @@ pub struct Scanner {
     has_graphs: bool,
     node_ids: HashMap<Name, Option<u32>>,
     born: Instant,
+    started: Instant,
     fingerprint: Option<usize>,
     last_change: Instant,
     last_fork: Option<Instant>,
@@ -110,6 +116,7 @@ impl Scanner {
             has_graphs: false,
             node_ids: HashMap::new(),
             born: Instant::now(),
+            started: Instant::now(),
             fingerprint: None,
             last_change: Instant::now(),
             last_fork: None,
@@ -132,6 +139,8 @@ impl Scanner {
             return Err("the program is ending".into());
         }
         EPOCH.restart();
+        MAY_HAVE_NEW_GRAPH.store(false, Relaxed);
+        self.started = Instant::now();
         (self.state, self.fingerprint) = (State::Running, None);
         self.wrap(perfmon).inspect_err(|_| self.stop())
     }
@@ -174,6 +183,10 @@ impl Scanner {
         EPOCH.set_time(self.born.elapsed());
         match self.state {
             State::Running => {
+                MAY_HAVE_NEW_GRAPH.store(
+                    self.owns_graphs && self.started.elapsed() > FIRST_CALLS,
+                    Relaxed,
+                );
                 if let Err(problem) = self.wrap(perfmon) {
                     self.say_once(format!("this run misses calls: {problem}"));
                 }

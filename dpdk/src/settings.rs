@@ -3,12 +3,14 @@
 use std::ffi::OsString;
 use std::path::{PathBuf, absolute};
 
-use perfmon_plugin::internal::preload::{BUNDLE, JSON, LOADED};
+use perfmon_plugin::internal::preload::{BUNDLE, JSON, KEEPER, LOADED};
+
+use crate::report::Report;
 
 pub struct Settings {
     /// A bundle's name, and any options of `start`.
     pub bundle: Option<String>,
-    pub json: Option<PathBuf>,
+    pub json: Option<Report>,
     pub socket: PathBuf,
 }
 
@@ -20,9 +22,11 @@ impl Settings {
     /// Paths are made absolute, since a daemon changes its folder.
     pub fn read() -> Self {
         let (socket, json) = (perfmon_plugin::socket::default_path(), variable(JSON));
+        let keeper = std::env::var(KEEPER).ok();
         Self {
             bundle: variable(BUNDLE).map(|words| words.to_string_lossy().into_owned()),
-            json: json.map(|path| absolute(&path).unwrap_or(path.into())),
+            json: json
+                .map(|path| Report::new(absolute(&path).unwrap_or(path.into()), keeper.as_deref())),
             socket: absolute(&socket).unwrap_or(socket),
         }
     }
@@ -43,9 +47,9 @@ pub unsafe fn claim_first() -> bool {
 
 /// Keeps the programs that this one starts from writing a report of their own over ours.
 pub fn withhold_from_children() {
-    for name in [BUNDLE, JSON]
+    for name in [BUNDLE, JSON, KEEPER]
         .into_iter()
-        .filter(|it| variable(it).is_some())
+        .filter(|name| variable(name).is_some())
     {
         // SAFETY: the C library frees nothing for this, so a thread that reads meanwhile is safe.
         unsafe { std::env::remove_var(name) };

@@ -1,10 +1,12 @@
 //! The stubs, and the handlers that they jump to with their own number as a fifth argument.
 
 use std::arch::{asm, global_asm};
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
+use std::ffi::c_void;
 use std::mem::transmute;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -109,20 +111,19 @@ fn local<'a>() -> &'a Local {
     }
 }
 
-/// Detaches its thread at the thread's end.
-struct Owner;
-
-thread_local! {
-    static OWNER: OnceCell<Owner> = const { OnceCell::new() };
-}
-
-impl Drop for Owner {
-    fn drop(&mut self) {
-        // A signal's handler may call `exit` in the middle of the hook, which must then be left be.
-        if local().state.replace(IN_A_CALL) != IN_A_CALL {
-            let _ = catch_unwind(|| local().replace_thread(None));
-        }
+/// A key whose destructor detaches a thread as that ends, even if it was cancelled in a call. Unlike
+/// Rust's destructors it does not run at `exit`, which a signal's handler may call within the hook.
+fn detaching_key() -> Option<libc::pthread_key_t> {
+    extern "C" fn detach(_: *mut c_void) {
+        local().state.set(IN_A_CALL);
+        let _ = catch_unwind(|| local().replace_thread(None));
     }
+    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+    *KEY.get_or_init(|| {
+        let mut key = 0;
+        // SAFETY: the result is writable, and the destructor is never unloaded.
+        (unsafe { libc::pthread_key_create(&mut key, Some(detach)) } == 0).then_some(key)
+    })
 }
 
 impl Local {
@@ -144,9 +145,10 @@ impl Local {
         if last_state >> 32 != epoch >> 32 {
             let host = Host::current_or_new()?;
             if thread().is_none_or(|thread| !std::ptr::eq(thread.host, host)) {
-                OWNER
-                    .try_with(|owner| _ = owner.get_or_init(|| Owner))
-                    .ok()?;
+                // SAFETY: the key exists, and any value but null has its destructor run.
+                unsafe {
+                    libc::pthread_setspecific(detaching_key()?, std::ptr::from_ref(self).cast())
+                };
                 self.replace_thread(Thread::attach(host));
             }
         }

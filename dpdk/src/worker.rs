@@ -10,7 +10,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::hint::cold_path;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::compiler_fence;
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use perfmon_plugin::internal::{Hook, Outcome};
 use crate::bindings::{NO_KEY, Pool};
 use crate::host::Host;
 use crate::output::say;
-use crate::scanner::Epoch;
+use crate::scanner::{Epoch, MAY_HAVE_NEW_GRAPH};
 
 /// A thread that had no packets in hand and made no burst for this long had stopped forwarding.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -70,7 +70,7 @@ pub struct Thread {
     _worker: Option<Worker>,
 }
 
-fn own_name() -> String {
+pub fn own_name() -> String {
     let mut name = [0u8; 17];
     // SAFETY: the kernel writes at most 16 bytes.
     unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
@@ -84,7 +84,9 @@ impl Thread {
     /// Makes the calling thread a worker. If that fails, it says so and measures nothing.
     pub fn attach(host: &'static Host) -> Option<Box<Self>> {
         let perfmon = host.perfmon.upgrade()?;
-        host.scanner().catch_up(&perfmon);
+        if MAY_HAVE_NEW_GRAPH.load(Relaxed) {
+            host.scanner().catch_up(&perfmon);
+        }
         let name = own_name();
         let attached = perfmon
             .register_node("application")
