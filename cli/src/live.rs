@@ -23,8 +23,17 @@ pub struct OwnRun {
 impl OwnRun {
     /// Connects. Others are told that the run is `name`'s.
     pub fn new(host: &Host, name: &str) -> Result<Self> {
+        Self::with_role(host, &format!("perfmon observe {name}"))
+    }
+
+    /// The same for a program that is always on. The host keeps its watch's stalls when it ends.
+    pub fn monitor(host: &Host, name: &str) -> Result<Self> {
+        Self::with_role(host, &format!("perfmon monitor {name}"))
+    }
+
+    fn with_role(host: &Host, command: &str) -> Result<Self> {
         let mut client = host.connect()?;
-        client.command(&format!("perfmon observe {name}"))?;
+        client.command(command)?;
         Ok(Self {
             client,
             intervals: Intervals::default(),
@@ -39,9 +48,8 @@ impl OwnRun {
         answer
     }
 
-    /// The host's process, as this program sees it.
-    pub fn host_process(&self) -> Option<i32> {
-        self.client.host_process()
+    pub fn client(&self) -> &Client {
+        &self.client
     }
 
     /// The host's bundles.

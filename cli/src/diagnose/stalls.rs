@@ -124,10 +124,14 @@ pub fn summary(stalls: &Stalls) -> String {
         let count: u64 = sums.map(|sum| sum.stalls).sum();
         (count > 0).then(|| format!("{count} {}", cause.name()))
     });
+    let hint = match stalls.hidden_causes.contains(&Cause::Interrupt) {
+        true => ", and with privilege tells interrupts from the unexplained",
+        false => "",
+    };
     match (stalls.total, stalls.over) {
         (0, over) => format!("Stalls over {over} µs: none."),
         (total, over) => format!(
-            "Stalls over {over} µs: {total} ({}). `perfmon stalls` lists such stalls one by one.",
+            "Stalls over {over} µs: {total} ({}). `perfmon stalls` lists such stalls one by one{hint}.",
             counts.collect::<Vec<_>>().join(", ")
         ),
     }

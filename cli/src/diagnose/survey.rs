@@ -150,7 +150,7 @@ impl Meter {
         let style = ProgressStyle::with_template("{bar:30} {percent:>3}% Measuring {msg}")?;
         let progress = ProgressBar::new(STEPS).with_style(style);
         let mut survey = Survey::default();
-        let since = watch::start(&mut run, None).and_then(|_| Since::now(&mut run));
+        let since = watch::start_light(&mut run).and_then(|()| Since::now(&mut run));
         let since = since.map_err(|error| survey.miss("stalls".into(), error.to_string()));
         Ok(Self {
             survey,

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use perfmon_plugin::bundle::{Bundle, Column, Event, Kind, Pmu, Registry, Variant};
+use perfmon_plugin::internal::isolated_cpus;
 use perfmon_plugin::internal::metrics::{FEW_SAMPLES, Remark};
 use perfmon_plugin::internal::plan::{Plan, Planner, PmuFaults};
 use perfmon_plugin::internal::report::{Query, Report, Row};
@@ -60,10 +61,16 @@ pub fn with_bench<T: Send>(
 ) -> Result<T> {
     let on_core = || {
         if let Some(pmu) = cpu.pmu.as_ref().filter(|_| machine.cpus.len() > 1) {
-            let mut allowed = core_affinity::get_core_ids().into_iter().flatten();
-            allowed
+            let (allowed, isolated) = (core_affinity::get_core_ids(), isolated_cpus());
+            (allowed.into_iter().flatten())
+                .filter(|core| !isolated.contains(&(core.id as u32)))
                 .find(|&core| pmu.serves(core.id as u32) && core_affinity::set_for_current(core))
-                .with_context(|| format!("this process may not run on any {}", cpu.kind))?;
+                .with_context(|| {
+                    format!(
+                        "this process may not run on any {} that is not isolated",
+                        cpu.kind
+                    )
+                })?;
         }
         job(&mut Bench::new(machine, cpu)?)
     };

@@ -178,6 +178,9 @@ impl Watcher {
             }
         }
         self.take_stalls(&mut client)?;
+        if self.run.as_ref().is_some_and(|run| run.is_running) || self.totals.is_watching() {
+            self.totals.forget_departed(Instant::now());
+        }
         match refusal {
             Some(_) => self.next_try = Instant::now() + PERIOD,
             None if Instant::now() >= self.next_try => self.say(self.describe()),
@@ -188,18 +191,20 @@ impl Watcher {
     }
 
     /// Also starts the watch again after a restart of the host or a `reset force`, and asks for its
-    /// own threshold while it shares another's.
+    /// own kind while it shares another's.
     fn take_stalls(&mut self, client: &mut Client) -> Result<()> {
         let mut ask = || watch::parse(client.command(&watch::command("last 0")));
         let mut stalls = ask()?;
         let on = stalls.as_ref().filter(|it| it.is_on).map(|it| it.over);
         self.watching.take_if(|_| on.is_none());
-        let is_wanted = |over: &u32| self.watching.is_none() || on != Some(*over);
+        let is_wanted = |over: &u32| {
+            self.watching.is_none() || on != Some(*over) || self.watch_failure.is_some()
+        };
         let may_try = (self.watch_failure.iter()).all(|(_, when)| when.elapsed() >= PERIOD);
         if let Some(over) = self.wanted_watch.filter(|it| is_wanted(it) && may_try) {
             // The counts of a watch that is about to be replaced.
             self.totals.update_stalls(stalls);
-            let connect = || OwnRun::new(&self.host, "perfmon export");
+            let connect = || OwnRun::monitor(&self.host, "perfmon export");
             let mut run = self.watching.take().map_or_else(connect, Ok)?;
             let started = watch::start(&mut run, Some(over));
             self.watching = started.is_ok().then_some(run);

@@ -1,5 +1,7 @@
 //! `perfmon run`: becomes another program, with our library preloaded.
 
+mod report;
+
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -14,9 +16,8 @@ use elf::ElfStream;
 use elf::endian::AnyEndian;
 use perfmon_plugin::Perfmon;
 use perfmon_plugin::internal::commands;
-use perfmon_plugin::internal::preload::{BUNDLE, JSON, LOADED};
+use perfmon_plugin::internal::preload::{BUNDLE, JSON, KEEPER, LOADED};
 use perfmon_plugin::internal::text::printable;
-use rustix::fs::Access;
 
 use crate::client::Host;
 use crate::output;
@@ -65,20 +66,23 @@ pub fn run(args: &Args, host: &Host) -> Result<ExitCode> {
     let (program, arguments) = args.command.split_first().context("name a program")?;
     let mut command = Command::new(program);
     command.args(arguments);
-    for name in [BUNDLE, JSON, LOADED] {
+    for name in [BUNDLE, JSON, KEEPER, LOADED] {
         command.env_remove(name);
     }
     if let Some(words) = &args.bundle {
         command.env(BUNDLE, checked_bundle(words)?);
     }
     if let Some(path) = &args.json {
-        check_writable(path).with_context(|| format!("cannot write {path:?}"))?;
-        command.env(JSON, absolute(path)?);
+        report::check_writable(path).with_context(|| format!("cannot write {path:?}"))?;
     }
     if let Some(path) = host.named() {
         command.env("PERFMON_SOCKET", absolute(path)?);
     }
     preload(&mut command, &find_library()?)?;
+    allow_before_sanitizer(&mut command);
+    if let Some(path) = &args.json {
+        report::prepare(path, &mut command).with_context(|| format!("cannot write {path:?}"))?;
+    }
     let name = program.to_string_lossy();
     let name = printable(&name);
     if let Some(reason) = which::which(program).ok().and_then(|path| obstacle(&path)) {
@@ -112,14 +116,6 @@ fn checked_bundle(words: &str) -> Result<String> {
     format!("perfmon start bundle {words}").parse::<commands::Command>()?;
     Perfmon::new(perfmon_bundles::registry()?).command(&format!("show perfmon bundle {name}"))?;
     Ok(words)
-}
-
-/// It leaves the file as it is, since the program may never get as far as its report.
-fn check_writable(path: &Path) -> Result<()> {
-    ensure!(!path.is_dir(), "it is a folder");
-    let path = absolute(path)?;
-    let existing = path.parent().filter(|_| !path.exists()).unwrap_or(&path);
-    Ok(rustix::fs::access(existing, Access::WRITE_OK)?)
 }
 
 /// Beside the program as Cargo builds it, or where `make install` puts a link to it.
@@ -165,6 +161,14 @@ fn preload(command: &mut Command, library: &Path) -> Result<()> {
         _ => append("LD_PRELOAD", library),
     }
     Ok(())
+}
+
+/// AddressSanitizer ends a program unless it is the first library, lest another take the place of
+/// its `malloc`. Ours has none.
+fn allow_before_sanitizer(command: &mut Command) {
+    let mut options = OsString::from("verify_asan_link_order=0:");
+    options.push(env::var_os("ASAN_OPTIONS").unwrap_or_default());
+    command.env("ASAN_OPTIONS", options);
 }
 
 /// Why nothing can be preloaded into this program, which the library cannot then say itself.

@@ -1,23 +1,22 @@
 //! A function's source and instructions, with the samples beside them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
-use std::io::Read;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
 use elf::ElfStream;
 use elf::abi::{EM_X86_64, PT_LOAD};
 use elf::endian::AnyEndian;
 use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter};
-use perfmon_cli::recording::profile::{Code, Frame, Profile, Sums, file_name};
+use perfmon_cli::recording::profile::{Code, Profile, Sums, file_name};
 use perfmon_plugin::internal::text::{nearest, printable};
 
-use super::binary::{Binary, in_both_roots};
+use super::binary::Binary;
 use super::sampler::Sampler;
+use super::sources::Sources;
 use super::symbols::Symbols;
 use super::text;
 
@@ -27,12 +26,16 @@ const MOST_SYMBOLS: usize = 3;
 const MOST_INSTRUCTIONS: usize = 300;
 const NEAR: usize = 4;
 const LARGEST_FUNCTION: u64 = 4 << 20;
-const LARGEST_SOURCE: u64 = 16 << 20;
 
 /// A symbol's module, and its first address and end.
 type Extent = (usize, u64, u64);
 
-pub fn render(sampler: &mut Sampler, profile: &Profile, function: &str) -> Result<String> {
+pub fn render(
+    sampler: &mut Sampler,
+    profile: &Profile,
+    function: &str,
+    folder: Option<&Path>,
+) -> Result<String> {
     let function = function.trim();
     let nodes: BTreeSet<_> = profile.sites.iter().map(|site| &site.node).collect();
     let mut found = BTreeMap::<Extent, BTreeMap<u64, Sums>>::new();
@@ -68,7 +71,14 @@ pub fn render(sampler: &mut Sampler, profile: &Profile, function: &str) -> Resul
     found.sort_by_key(|(_, samples)| std::cmp::Reverse(sum(samples.values()).weight() as u64));
     let mut out = format!("{}\n", text::heading(profile));
     for (extent, samples) in found.iter().take(MOST_SYMBOLS) {
-        write_symbol(&mut out, &mut sampler.symbols, *extent, samples, function)?;
+        write_symbol(
+            &mut out,
+            &mut sampler.symbols,
+            *extent,
+            samples,
+            function,
+            folder,
+        )?;
     }
     out.push('\n');
     if found.len() > MOST_SYMBOLS {
@@ -104,19 +114,16 @@ fn write_symbol(
     (module, start, end): Extent,
     samples: &BTreeMap<u64, Sums>,
     function: &str,
+    folder: Option<&Path>,
 ) -> Result<()> {
     let binary = symbols.binary(module);
     let binary =
         binary.context("its file is no longer the one that the host loaded: restart the host")?;
     let (listing, built) = (
         disassemble(binary, start..end)?,
-        binary.0.metadata()?.modified()?,
+        binary.file.metadata()?.modified()?,
     );
-    let mut sources = Sources {
-        process: symbols.process,
-        built,
-        files: HashMap::new(),
-    };
+    let mut sources = Sources::new(symbols.host.clone(), folder, built);
     let (total, symbol) = (sum(samples.values()), symbols.code((Some(module), start)));
     let path = file_name(symbol.module.as_deref().unwrap_or_default());
     let title = format!(
@@ -157,10 +164,11 @@ fn write_symbol(
         };
         writeln!(out, "{figures:16}    {address:8x}:  {instruction}")?;
     }
-    for (path, _) in sources.files.iter().filter(|(_, it)| it.is_none()) {
+    for path in sources.missing() {
         writeln!(
             out,
-            "{} is missing, or newer than the binary, so its text is not shown.",
+            "{} is missing, newer than the binary, or closed to the host, so its text is not shown. \
+             `--source FOLDER` names a copy.",
             printable(path)
         )?;
     }
@@ -169,7 +177,8 @@ fn write_symbol(
 
 /// Each instruction's address and text. Only x86 is decoded: the others' are given as words.
 fn disassemble(binary: &Binary, range: Range<u64>) -> Result<Vec<(u64, String)>> {
-    let file = ElfStream::<AnyEndian, _>::open_stream(&binary.0).context("cannot read its file")?;
+    let file =
+        ElfStream::<AnyEndian, _>::open_stream(&binary.file).context("cannot read its file")?;
     let segments = file.segments().iter().filter(|it| it.p_type == PT_LOAD);
     let mut segments = segments.filter(|it| range.start.wrapping_sub(it.p_vaddr) < it.p_filesz);
     let segment = segments.next().context("its file does not have its code")?;
@@ -181,7 +190,7 @@ fn disassemble(binary: &Binary, range: Range<u64>) -> Result<Vec<(u64, String)>>
     let offset = segment
         .p_offset
         .saturating_add(range.start - segment.p_vaddr);
-    (binary.0.read_exact_at(&mut bytes, offset)).context("cannot read its code")?;
+    (binary.file.read_exact_at(&mut bytes, offset)).context("cannot read its code")?;
     if file.ehdr.e_machine != EM_X86_64 {
         let words = bytes
             .as_chunks()
@@ -201,40 +210,4 @@ fn disassemble(binary: &Binary, range: Range<u64>) -> Result<Vec<(u64, String)>>
         (instruction.ip(), text)
     });
     Ok(listing.collect())
-}
-
-/// The source files of one binary.
-struct Sources {
-    process: Option<i32>,
-    built: SystemTime,
-    files: HashMap<String, Option<Vec<String>>>,
-}
-
-impl Sources {
-    /// Its place, and its text if the file is at hand.
-    fn line(&mut self, frame: &Frame) -> Option<String> {
-        let (place, path) = (frame.place()?, frame.path.as_ref()?);
-        let lines = self.files.entry(path.clone()).or_insert_with(|| {
-            let mut files = in_both_roots(Path::new(path), self.process);
-            let Binary(file) = files.find_map(|name| Binary::open(&name))?;
-            // A file that has been edited since would put other text beside the samples.
-            (file.metadata().ok()?.modified().ok()? <= self.built).then_some(())?;
-            let mut bytes = Vec::new();
-            file.take(LARGEST_SOURCE).read_to_end(&mut bytes).ok()?;
-            let text = String::from_utf8_lossy(&bytes);
-            Some(
-                text.lines()
-                    .map(|line| line.trim().replace('\t', " "))
-                    .collect(),
-            )
-        });
-        let text = lines
-            .as_ref()
-            .and_then(|lines| lines.get(frame.line? as usize - 1));
-        Some(
-            format!("{place}  {}", text.map_or("", String::as_str))
-                .trim_end()
-                .into(),
-        )
-    }
 }

@@ -1,81 +1,126 @@
-//! Finds the very file that a host has loaded, and the debug file that goes with it.
+//! Finds the very file that a host has loaded, and the debug files that go with it.
 
+use std::ffi::OsStr;
 use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use blazesym::helper::read_elf_build_id;
+use memmap2::Mmap;
+use object::Object;
 use perfmon_plugin::internal::snapshot::samples::Module;
 
+use super::files::{HostFiles, open_own};
+
+const SYSTEM_FOLDER: &str = "/usr/lib/debug";
+
 /// An open file. Whatever becomes of its name, it stays the same build.
-pub struct Binary(pub File);
-
-impl Binary {
-    /// A name that opens this very file again.
-    pub fn path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
-    }
-
-    /// `process` is the host's, as this program sees it.
-    pub fn find(module: &Module, process: Option<i32>) -> Option<Self> {
-        let in_host = ["exe".into(), format!("map_files/{}", module.mapping)];
-        let in_host = in_host
-            .iter()
-            .filter_map(|name| Some(format!("/proc/{}/{name}", process?).into()));
-        let names = in_both_roots(Path::new(&module.path), process).chain(in_host);
-        names
-            .filter_map(|name| Self::open(&name))
-            .find(|it| it.is(module))
-    }
-
-    /// A separate file of debug information with the same build id.
-    pub fn find_debug_file(module: &Module, process: Option<i32>) -> Option<Self> {
-        let (first, rest) = module.build_id.as_ref()?.split_at_checked(2)?;
-        let folders = debug_folders(process).into_iter();
-        let names = folders.map(|it| it.join(format!(".build-id/{first}/{rest}.debug")));
-        let cache = std::env::home_dir()
-            .map(|home| home.join(format!(".cache/debuginfod_client/{first}{rest}/debuginfo")));
-        (names.chain(cache).filter_map(|name| Self::open(&name))).find(|it| it.is(module))
-    }
-
-    /// The host names the path, so it may be a pipe or a device.
-    pub fn open(path: &Path) -> Option<Self> {
-        path.is_file().then_some(())?;
-        let file = File::options()
-            .read(true)
-            .custom_flags(libc::O_NONBLOCK)
-            .open(path);
-        file.ok().map(Self)
-    }
-
-    fn is(&self, module: &Module) -> bool {
-        match &module.build_id {
-            Some(wanted) => read_elf_build_id(&self.path())
-                .ok()
-                .flatten()
-                .is_some_and(|id| {
-                    id.iter()
-                        .map(|byte| format!("{byte:02x}"))
-                        .collect::<String>()
-                        == *wanted
-                }),
-            // While a file is mapped, no other on its file system can have its inode.
-            None => self.0.metadata().is_ok_and(|it| it.ino() == module.inode),
-        }
-    }
+pub struct Binary {
+    pub file: File,
+    bytes: Mmap,
 }
 
-/// An absolute path as the host sees it, and then as this program does.
-pub fn in_both_roots(path: &Path, process: Option<i32>) -> impl Iterator<Item = PathBuf> + use<> {
-    let in_host = process.zip(path.strip_prefix("/").ok());
-    let in_host =
-        in_host.map(|(process, path)| Path::new(&format!("/proc/{process}/root")).join(path));
-    in_host.into_iter().chain([path.into()])
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-pub fn debug_folders(process: Option<i32>) -> Vec<PathBuf> {
+/// Those that the user names, and this machine's own.
+fn own_debug_folders() -> Vec<PathBuf> {
     let named = std::env::var_os("PERFMON_DEBUG_DIR").unwrap_or_default();
     let named = std::env::split_paths(&named).filter(|path| path != Path::new(""));
-    (named.chain(in_both_roots(Path::new("/usr/lib/debug"), process))).collect()
+    named.chain([SYSTEM_FOLDER.into()]).collect()
+}
+
+impl Binary {
+    fn map(file: File) -> Option<Self> {
+        // SAFETY: it is only read. If it is cut short meanwhile, this program ends with a fault.
+        let bytes = unsafe { Mmap::map(&file) }.ok()?;
+        Some(Self { file, bytes })
+    }
+
+    pub fn elf(&self) -> Option<object::File<'_>> {
+        object::File::parse(&*self.bytes).ok()
+    }
+
+    fn build_id(&self) -> Option<String> {
+        Some(hex(self.elf()?.build_id().ok()??))
+    }
+
+    fn has_id(&self, id: &str) -> bool {
+        self.build_id().is_some_and(|own| own == id)
+    }
+
+    pub fn find(module: &Module, host: &HostFiles) -> Option<Self> {
+        let files = host
+            .open(Path::new(&module.path))
+            .into_iter()
+            .chain(host.loaded(&module.mapping));
+        files
+            .filter_map(Self::map)
+            .find(|binary| match &module.build_id {
+                Some(id) => binary.has_id(id),
+                // While a file is mapped, no other on its file system can have its inode.
+                None => binary
+                    .file
+                    .metadata()
+                    .is_ok_and(|file| file.ino() == module.inode),
+            })
+    }
+
+    /// The separate file of debug information that has this build id.
+    pub fn find_by_id(id: &str, host: &HostFiles) -> Option<Self> {
+        if !id.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+            return None;
+        }
+        let (first, rest) = id.split_at_checked(2)?;
+        let name = format!(".build-id/{first}/{rest}.debug");
+        let cache = std::env::home_dir()
+            .map(|home| home.join(format!(".cache/debuginfod_client/{id}/debuginfo")));
+        let own = own_debug_folders()
+            .into_iter()
+            .map(|folder| folder.join(&name))
+            .chain(cache);
+        let hosts = host.open(&Path::new(SYSTEM_FOLDER).join(&name));
+        let files = own.filter_map(|path| open_own(&path)).chain(hosts);
+        files.filter_map(Self::map).find(|binary| binary.has_id(id))
+    }
+
+    /// The one that its debug link names. `path` is its own, as the host has it.
+    pub fn find_linked(&self, path: &Path, host: &HostFiles) -> Option<Self> {
+        let (name, checksum) = self.elf()?.gnu_debuglink().ok()??;
+        let (name, folder) = (
+            Path::new(OsStr::from_bytes(name)).file_name()?,
+            path.parent()?,
+        );
+        let mirror = Path::new(SYSTEM_FOLDER).join(folder.strip_prefix("/").ok()?);
+        let hosts = [folder.into(), folder.join(".debug"), mirror].into_iter();
+        let hosts = hosts.filter_map(|folder| host.open(&folder.join(name)));
+        let own = own_debug_folders()
+            .into_iter()
+            .filter_map(|folder| open_own(&folder.join(name)));
+        let id = self.build_id();
+        hosts
+            .chain(own)
+            .filter_map(Self::map)
+            .find(|linked| match &id {
+                Some(id) => linked.has_id(id),
+                None => linked.elf().is_some() && crc32fast::hash(&linked.bytes) == checksum,
+            })
+    }
+
+    /// The one to which `dwz` has moved what several files have in common.
+    pub fn find_shared(&self, path: &Path, host: &HostFiles) -> Option<Self> {
+        let (name, id) = self.elf()?.gnu_debugaltlink().ok()??;
+        let named = host
+            .open(&path.parent()?.join(OsStr::from_bytes(name)))
+            .and_then(Self::map);
+        named
+            .filter(|shared| shared.has_id(&hex(id)))
+            .or_else(|| Self::find_by_id(&hex(id), host))
+    }
+
+    /// The package of split debug information beside a file.
+    pub fn find_package(path: &Path, host: &HostFiles) -> Option<Self> {
+        Self::map(host.open(&path.with_added_extension("dwp"))?)
+    }
 }

@@ -5,18 +5,21 @@
 
 mod annotate;
 mod binary;
+mod debug_info;
+pub mod files;
 pub mod flame;
 pub mod json;
 pub mod sampler;
+mod sources;
 pub mod symbols;
 pub mod text;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use perfmon_cli::recording::Destination;
 use perfmon_cli::recording::profile::Profile;
 use perfmon_plugin::internal::snapshot::samples::HIGHEST_RATE;
@@ -53,6 +56,9 @@ pub struct Args {
     /// Show this function's source and instructions, with the samples beside them
     #[arg(long, value_name = "FUNCTION", group = "view")]
     annotate: Option<String>,
+    /// Look for the source files under this folder first, with your own rights
+    #[arg(long, value_name = "FOLDER", requires = "annotate")]
+    source: Option<PathBuf>,
     /// Print JSON, with a row for each source line in each node
     #[arg(long, group = "view")]
     json: bool,
@@ -68,6 +74,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, host: &Host) -> Result<()> {
+    if let Some(folder) = &args.source {
+        ensure!(
+            folder.is_dir(),
+            "{folder:?} is not a folder: give --source the top of the source tree"
+        );
+    }
     let page = args
         .html
         .as_ref()
@@ -83,6 +95,8 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
         .iter()
         .for_each(|glob| sampler.keep_workers(glob));
     let sampled = sampler.sample_for(args.seconds, &stop);
+    // From now on the first signal ends the program.
+    stop.store(true, Relaxed);
     let mut profile = sampler.profile();
     if sampled.is_err() && profile.sites.is_empty() {
         return sampled;
@@ -99,7 +113,12 @@ fn show(
     profile: &Profile,
 ) -> Result<()> {
     if let Some(function) = &args.annotate {
-        return output::print(&annotate::render(sampler, profile, function)?);
+        return output::print(&annotate::render(
+            sampler,
+            profile,
+            function,
+            args.source.as_deref(),
+        )?);
     }
     match page {
         Some(page) => drop(page.create(flame::page(profile)?.as_bytes())?),

@@ -11,6 +11,7 @@ use perfmon_cli::recording::profile::{Profile, Site, Sums};
 use perfmon_plugin::internal::snapshot::samples::{SampleTotals, Samples, WorkerSamples};
 use wildmatch::WildMatch;
 
+use super::files::HostFiles;
 use super::symbols::{Address, Symbols};
 use crate::client::Host;
 use crate::live::OwnRun;
@@ -88,7 +89,7 @@ impl Sampler {
         let command = format!("perfmon sample {rate}");
         let answer = run.command(&format!("{command} {}", event.unwrap_or_default()))?;
         Ok(Self {
-            symbols: Symbols::new(run.host_process()),
+            symbols: Symbols::new(HostFiles::of(run.client())),
             run,
             command,
             is_on_trial: event.is_none(),

@@ -3,16 +3,15 @@
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::ops::Range;
-use std::rc::Rc;
+use std::path::Path;
 use std::sync::Arc;
 
-use blazesym::helper::ElfResolver;
-use blazesym::symbolize::source::{Elf, Source};
-use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 use perfmon_cli::recording::profile::{Code, Frame, Profile, file_name, group};
 use perfmon_plugin::internal::snapshot::samples::Module;
 
-use super::binary::{Binary, debug_folders};
+use super::binary::Binary;
+use super::debug_info::{DebugInfo, SymbolTable};
+use super::files::HostFiles;
 
 /// A file is told of if this share of the samples lacks names or lines in it.
 const NOTABLE_SHARE: f64 = 0.02;
@@ -28,33 +27,27 @@ struct File {
     path: Arc<str>,
     /// None if no file of that build could be found.
     binary: Option<Binary>,
-    /// Opened at the first address, the best first.
-    readers: OnceCell<Vec<Reader>>,
+    /// Read at the first address.
+    names: OnceCell<Names>,
 }
 
-struct Reader {
-    symbolizer: Symbolizer,
-    source: Source<'static>,
-    /// The same file without its debug information.
-    table: Source<'static>,
-    _debug_file: Option<Binary>,
+struct Names {
+    table: SymbolTable,
+    debug: Option<DebugInfo>,
 }
 
 pub struct Symbols {
-    /// The host's, as this program sees it.
-    pub process: Option<i32>,
+    pub host: HostFiles,
     files: Vec<File>,
     known: HashMap<Address, Arc<Code>>,
-    tables: Symbolizer,
 }
 
 impl Symbols {
-    pub fn new(process: Option<i32>) -> Self {
+    pub fn new(host: HostFiles) -> Self {
         Self {
-            process,
+            host,
             files: Vec::new(),
             known: HashMap::new(),
-            tables: Symbolizer::new(),
         }
     }
 
@@ -64,9 +57,9 @@ impl Symbols {
         known.unwrap_or_else(|| {
             self.files.push(File {
                 path: module.path.as_str().into(),
-                binary: Binary::find(&module, self.process),
+                binary: Binary::find(&module, &self.host),
                 module,
-                readers: OnceCell::new(),
+                names: OnceCell::new(),
             });
             self.files.len() - 1
         })
@@ -80,13 +73,10 @@ impl Symbols {
         if let Some(code) = self.known.get(&address) {
             return code.clone();
         }
-        let mut frames = self.find(address).map(|it| frames(&it)).unwrap_or_default();
-        // Names that `dwz` has moved to a shared file are read as empty.
-        if let Some(outer) = frames.first_mut().filter(|it| it.function.is_empty()) {
-            outer.function = self.in_table(address).map(|it| it.0).unwrap_or_default();
-        }
-        let named = frames.iter().take_while(|it| !it.function.is_empty());
-        frames.truncate(named.count());
+        let frames = self
+            .names(address)
+            .map(|names| names.frames(address.1))
+            .unwrap_or_default();
         let module = address.0.map(|module| self.files[module].path.clone());
         let has_offset = frames.is_empty() && address.1 != 0 && module.as_deref() != Some(VDSO);
         let code = Code {
@@ -97,67 +87,14 @@ impl Symbols {
         self.known.entry(address).or_insert(code.into()).clone()
     }
 
-    /// The addresses of the function that holds this one. The symbol table is asked first, since
-    /// debug information gives no one range for a function whose cold part lies apart.
+    /// The addresses of the function that holds this one.
     pub fn extent(&self, address: Address) -> Option<Range<u64>> {
-        let in_table = self.in_table(address).map(|it| it.1);
-        in_table.or_else(|| extent(&self.find(address)?, address.1))
+        Some(self.names(address)?.table.find(address.1)?.range.clone())
     }
 
-    /// The name and the addresses of the symbol that holds it.
-    fn in_table(&self, (module, address): Address) -> Option<(String, Range<u64>)> {
+    fn names(&self, (module, _): Address) -> Option<&Names> {
         let file = &self.files[module?];
-        let mut readers = file.readers.get_or_init(|| self.open(file)).iter();
-        readers.find_map(|reader| {
-            let found = (self.tables).symbolize_single(&reader.table, Input::VirtOffset(address));
-            let symbol = found.ok()?.into_sym()?;
-            Some((symbol.name.to_string(), extent(&symbol, address)?))
-        })
-    }
-
-    fn find(&self, (module, address): Address) -> Option<Sym<'_>> {
-        let file = &self.files[module?];
-        let mut readers = file.readers.get_or_init(|| self.open(file)).iter();
-        readers.find_map(|reader| {
-            let found =
-                (reader.symbolizer).symbolize_single(&reader.source, Input::VirtOffset(address));
-            // A stripped file's nearest exported symbol may be any distance before the address.
-            let is_within = |it: &Sym| it.code_info.is_some() || it.offset < it.size.unwrap_or(0);
-            found.ok()?.into_sym().filter(is_within)
-        })
-    }
-
-    fn open(&self, file: &File) -> Vec<Reader> {
-        let folders = debug_folders(self.process);
-        let reader = |binary: &Binary| {
-            let (path, mut symbolizer) = (binary.path(), Symbolizer::new());
-            let (mut source, mut table) = (Elf::new(&path), Elf::new(&path));
-            table.debug_syms = false;
-            match ElfResolver::open_with_debug_dirs(&path, &folders) {
-                Ok(resolver) => symbolizer
-                    .register_elf_resolver(&path, Rc::new(resolver))
-                    .ok()?,
-                // Its debug link names another build's file, say. Its own symbols still hold.
-                Err(_) => source.debug_syms = false,
-            }
-            Some(Reader {
-                symbolizer,
-                source: Source::Elf(source),
-                table: Source::Elf(table),
-                _debug_file: None,
-            })
-        };
-        let debug = Binary::find_debug_file(&file.module, self.process).and_then(|debug_file| {
-            let reader = reader(&debug_file)?;
-            Some(Reader {
-                _debug_file: Some(debug_file),
-                ..reader
-            })
-        });
-        debug
-            .into_iter()
-            .chain(file.binary.as_ref().and_then(reader))
-            .collect()
+        Some(file.names.get_or_init(|| Names::read(file, &self.host)))
     }
 
     /// For each file that lacks much: what, and how to get it.
@@ -195,18 +132,48 @@ impl Symbols {
     }
 }
 
-fn extent(symbol: &Sym, address: u64) -> Option<Range<u64>> {
-    let range = symbol.addr..symbol.addr + symbol.size? as u64;
-    range.contains(&address).then_some(range)
-}
+impl Names {
+    fn read(file: &File, host: &HostFiles) -> Self {
+        let (path, binary) = (Path::new(&file.module.path), file.binary.as_ref());
+        let by_id = file
+            .module
+            .build_id
+            .as_ref()
+            .and_then(|id| Binary::find_by_id(id, host));
+        let separate = by_id.or_else(|| binary?.find_linked(path, host));
+        let (all, package) = (
+            separate.iter().chain(binary),
+            Binary::find_package(path, host),
+        );
+        let read =
+            |binary| DebugInfo::read(binary, binary.find_shared(path, host), package.as_ref());
+        Self {
+            table: SymbolTable::read(all.clone()),
+            debug: all.clone().find_map(read),
+        }
+    }
 
-fn frames(symbol: &Sym) -> Vec<Frame> {
-    let frame = |function: &str, info: Option<&CodeInfo>| Frame {
-        function: function.into(),
-        path: info.map(|info| info.to_path().to_string_lossy().into_owned()),
-        line: info.and_then(|info| info.line).filter(|&line| line > 0),
-    };
-    let inlined = (symbol.inlined.iter()).map(|it| frame(&it.name, it.code_info.as_ref()));
-    let outer = frame(&symbol.name, symbol.code_info.as_deref());
-    [outer].into_iter().chain(inlined).collect()
+    fn frames(&self, address: u64) -> Vec<Frame> {
+        let mut frames = self
+            .debug
+            .as_ref()
+            .map(|debug| debug.frames(address))
+            .unwrap_or_default();
+        if frames.is_empty() {
+            frames.push(Frame {
+                function: String::new(),
+                path: None,
+                line: None,
+            });
+        }
+        // Assembly has lines and no functions.
+        if frames[0].function.is_empty()
+            && let Some(symbol) = self.table.find(address)
+        {
+            frames[0].function = symbol.name();
+        }
+        let named = frames.iter().take_while(|frame| !frame.function.is_empty());
+        frames.truncate(named.count());
+        frames
+    }
 }

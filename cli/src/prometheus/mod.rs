@@ -1,5 +1,6 @@
 //! Turns a host's snapshots into counters that only grow, and those into Prometheus's text.
 
+mod departures;
 mod histogram;
 pub mod page;
 mod series;

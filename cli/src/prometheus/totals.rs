@@ -7,6 +7,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Instant;
 
 use perfmon_plugin::Error;
 use perfmon_plugin::bundle::Kind;
@@ -15,12 +16,14 @@ use perfmon_plugin::internal::plan::Plan;
 use perfmon_plugin::internal::snapshot::stalls::{Cause, Stalls};
 use perfmon_plugin::internal::snapshot::{Header, Instance, Intervals, Node, Snapshot};
 
+use super::departures::Departures;
 use super::histogram::CallTimes;
 use super::series::{self, Family};
 use crate::recording::cost;
 
 /// Far more than a Prometheus wants from one target.
 pub const MAX_SERIES: usize = 1_000_000;
+const EARLIER_WATCHES: usize = 8;
 
 #[derive(Default)]
 struct Counter {
@@ -29,10 +32,13 @@ struct Counter {
     estimate: f64,
     /// The kind of run that last added to it.
     run: Arc<str>,
+    /// None if it is no worker's.
+    worker: Option<Arc<str>>,
 }
 
 #[derive(Default)]
 pub struct Totals {
+    departures: Departures,
     intervals: Intervals,
     /// By the text of their labels, so that two workers of one name share a series.
     counters: BTreeMap<(Family, String), Counter>,
@@ -47,6 +53,8 @@ pub struct Totals {
     has_call_times: bool,
     /// The watch at the last look.
     pub(super) stalls: Stalls,
+    /// The last looks at the watches before it. One comes back when a short one in its place has ended.
+    earlier_watches: Vec<Stalls>,
     /// The counts that found no room.
     pub refused: u64,
 }
@@ -117,6 +125,9 @@ impl Totals {
             earlier.clear();
         }
         for instance in &instances {
+            if instance.is_worker && !self.departures.note(&instance.name, instance.seconds > 0.0) {
+                continue;
+            }
             if let Some(meter) = meters.get(instance.plan) {
                 let mut stretches = earlier.remove(&instance.key()).unwrap_or_default();
                 self.add_counts(instance, &header);
@@ -134,9 +145,20 @@ impl Totals {
             return self.stalls.is_on = false;
         };
         let mut new = now.clone();
-        new.subtract(&std::mem::replace(&mut self.stalls, now));
+        let last = std::mem::replace(&mut self.stalls, now);
+        self.earlier_watches.insert(0, last);
+        let same = self
+            .earlier_watches
+            .extract_if(.., |earlier| earlier.watch == new.watch);
+        if let Some(earlier) = same.last() {
+            new.subtract(&earlier);
+        }
+        self.earlier_watches.truncate(EARLIER_WATCHES);
         // Prometheus sees no increase in a series that begins above 0, so these begin at once.
         for it in &new.workers {
+            if !self.departures.note(&it.worker, !it.has_left) {
+                continue;
+            }
             let causes = Cause::ALL
                 .iter()
                 .filter(|it| !new.hidden_causes.contains(it));
@@ -147,11 +169,30 @@ impl Totals {
             }
         }
         for sum in &new.sums {
+            self.departures.note(&sum.worker, true);
             let (worker, cause) = (("worker", &*sum.worker), ("cause", sum.cause.name()));
             let labels = [worker, ("node", sum.node.as_deref().unwrap_or("")), cause];
             self.add(Family::Stalls, &labels, sum.stalls as f64);
             self.add(Family::StallSeconds, &labels, sum.microseconds / 1e6);
             self.add(Family::WorkerStalls, &[worker, cause], sum.stalls as f64);
+        }
+    }
+
+    pub fn is_watching(&self) -> bool {
+        self.stalls.is_on
+    }
+
+    /// Drops the series of workers that have left. For after a look that shows who is there.
+    pub fn forget_departed(&mut self, now: Instant) {
+        let expired = self.departures.expire(now);
+        if !expired.is_empty() {
+            let is_kept = |counter: &Counter| {
+                counter
+                    .worker
+                    .as_ref()
+                    .is_none_or(|name| !expired.contains(name))
+            };
+            self.counters.retain(|_, counter| is_kept(counter));
         }
     }
 
@@ -250,7 +291,11 @@ impl Totals {
             self.refused += 1;
             return;
         }
-        let counter = self.counters.entry(key).or_default();
+        let worker = labels.iter().find(|(label, _)| *label == "worker");
+        let counter = self.counters.entry(key).or_insert_with(|| Counter {
+            worker: worker.map(|&(_, name)| name.into()),
+            ..Counter::default()
+        });
         counter.estimate += if amount.is_finite() { amount } else { 0.0 };
         counter.value = counter.value.max(counter.estimate);
         counter.run = self.run.clone();

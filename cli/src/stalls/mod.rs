@@ -51,7 +51,7 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
         Some(kept) => kept,
         None => watch_for(&mut run, args)?,
     };
-    watch::name_code(&mut stalls, run.host_process());
+    watch::name_code(&mut stalls, &run);
     drop(run);
     args.over
         .into_iter()
@@ -76,6 +76,8 @@ fn watch_for(run: &mut OwnRun, args: &Args) -> Result<Stalls> {
     while began.elapsed() < args.seconds && !stop.load(Relaxed) {
         thread::sleep(args.seconds.saturating_sub(began.elapsed()).min(TICK));
     }
+    // From now on the first signal ends the program.
+    stop.store(true, Relaxed);
     let ended = "`perfmon reset force` has ended the watch";
     let mut stalls = watch::ask(run, "")?.context(ended)?;
     stalls.is_on = false;

@@ -1,10 +1,13 @@
 //! The host's watch for stalls, as a client sees it.
 
+use std::time::Instant;
+
 use anyhow::{Context, Result};
 use perfmon_plugin::Code;
 use perfmon_plugin::internal::snapshot::stalls::{HIGHEST_THRESHOLD, Stalls};
 
 use crate::live::OwnRun;
+use crate::profile::files::HostFiles;
 use crate::profile::symbols::Symbols;
 
 /// Reads a threshold.
@@ -27,6 +30,12 @@ pub fn start(run: &mut OwnRun, over: Option<u32>) -> Result<Option<String>> {
     Ok(answer.lines().next().map(String::from))
 }
 
+/// The same for a command that was not asked for stalls, and so must disturb no other CPU for them.
+pub fn start_light(run: &mut OwnRun) -> Result<()> {
+    run.command("perfmon watch stalls light")?;
+    Ok(())
+}
+
 /// What the watch has kept, with these options of `show stalls`. None if there is no watch.
 pub fn ask(run: &mut OwnRun, options: &str) -> Result<Option<Stalls>> {
     parse(run.command(&command(options)))
@@ -44,28 +53,31 @@ pub fn parse(answer: Result<String, perfmon_plugin::Error>) -> Result<Option<Sta
 }
 
 /// The moment from which a program wants the stalls.
-#[derive(Default)]
-pub struct Since(Stalls);
+pub struct Since(Stalls, Instant);
 
 impl Since {
     pub fn now(run: &mut OwnRun) -> Result<Self> {
-        Ok(Self(ask(run, "last 0")?.unwrap_or_default()))
+        Ok(Self(
+            ask(run, "last 0")?.unwrap_or_default(),
+            Instant::now(),
+        ))
     }
 
     /// Those since then, with their functions. None if no watch was on in that time.
     pub fn stalls(&self, run: &mut OwnRun) -> Result<Option<Stalls>> {
-        let is_new = |now: &Stalls| self.0.is_on || now.watch != self.0.watch;
-        Ok(ask(run, "")?.filter(is_new).map(|mut stalls| {
+        let seconds = self.1.elapsed().as_secs_f64();
+        let was_on = |now: &Stalls| now.seconds_since_end.is_none_or(|off| off < seconds);
+        Ok(ask(run, "")?.filter(was_on).map(|mut stalls| {
             stalls.subtract(&self.0);
-            name_code(&mut stalls, run.host_process());
+            name_code(&mut stalls, run);
             stalls
         }))
     }
 }
 
 /// Gives each instruction its function and line, where its file has those.
-pub fn name_code(stalls: &mut Stalls, process: Option<i32>) {
-    let mut symbols = Symbols::new(process);
+pub fn name_code(stalls: &mut Stalls, run: &OwnRun) {
+    let mut symbols = Symbols::new(HostFiles::of(run.client()));
     for code in stalls
         .stalls
         .iter_mut()
