@@ -5,11 +5,16 @@
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
 #include <rte_eal.h>
 #include <rte_ethdev.h>
 #include <rte_graph_worker.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -135,6 +140,74 @@ static int hundred_bursts(void)
     return 0;
 }
 
+static int without_report(void)
+{
+    hundred_bursts();
+    _exit(0);
+}
+
+static int drop_root(void)
+{
+    hundred_bursts();
+    CHECK(wait(NULL) == -1 && errno == ECHILD);
+    return setgid(65534) || setuid(65534);
+}
+
+/* From here on, any system call of this thread's ends the program, but for those that cost nothing. */
+static void forbid_slow_calls(void)
+{
+#define ALLOW(call) BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_##call, 0, 1), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), ALLOW(getpid), ALLOW(gettid), ALLOW(prctl), ALLOW(futex),
+        ALLOW(clock_gettime), BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS),
+    };
+    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){RTE_DIM(steps), steps}) == 0);
+}
+
+static volatile bool has_forwarded;
+
+static void *forward_as_an_lcore(void *unused)
+{
+    CHECK(rte_thread_register() == 0 && pthread_setname_np(pthread_self(), "renamed") == 0);
+    forbid_slow_calls();
+    forward(0, 100, BURST, NULL);
+    for (has_forwarded = true; has_forwarded;)
+        ;
+    return unused;
+}
+
+static int first_bursts(void)
+{
+    start_wrapped_port(1);
+    CHECK(pthread_create(&(pthread_t){0}, NULL, forward_as_an_lcore, NULL) == 0);
+    WAIT_UNTIL(has_forwarded);
+    return 0;
+}
+
+static uint16_t end_thread(__rte_unused void *queue, __rte_unused struct rte_mbuf **packets, __rte_unused uint16_t count)
+{
+    pthread_exit(NULL);
+}
+
+static void *receive(void *unused)
+{
+    rte_eth_rx_burst(0, 0, NULL, 0);
+    return unused;
+}
+
+/* A thread ends within a burst, as one does that is cancelled in its driver's system call. */
+static int ended_in_a_burst(void)
+{
+    pthread_t thread;
+    start_wrapped_port(1);
+    rte_eth_fp_ops[0].rx_pkt_burst = end_thread;
+    WAIT_UNTIL(is_port_wrapped());
+    CHECK(pthread_create(&thread, NULL, receive, NULL) == 0 && pthread_join(thread, NULL) == 0);
+    puts("ready"), fflush(stdout);
+    return getchar() != EOF;
+}
+
 static int children(void)
 {
     start_wrapped_port(1);
@@ -244,7 +317,8 @@ int main(int argc, char **argv)
         {"unmeasured", unmeasured}, {"queues", queues},           {"faults", faults},
         {"cleanup", cleanup},       {"daemon-late", daemon_late}, {"daemon-early", hundred_bursts},
         {"children", children},     {"graphs", graphs},           {"churn", churn},
-        {"on-demand", on_demand},   {"bursts", hundred_bursts},
+        {"on-demand", on_demand},   {"bursts", hundred_bursts},   {"no-report", without_report},
+        {"drop-root", drop_root},   {"first", first_bursts},      {"ended", ended_in_a_burst},
     };
     const char *name = argv[argc - 1];
     CHECK(strcmp(name, "daemon-early") != 0 || daemon(0, 1) == 0);

@@ -91,6 +91,7 @@ pub struct Guest {
     machine: Machine,
     cpu: String,
     icount_shift: u8,
+    has_tickless_cpu: bool,
     sysctls: Vec<String>,
     timeout: Duration,
     folder: TempDir,
@@ -112,6 +113,7 @@ impl Guest {
             machine,
             cpu: cpu.into(),
             icount_shift: 0,
+            has_tickless_cpu: false,
             sysctls: Vec::new(),
             timeout: Duration::from_secs(300),
             folder: TempDir::new().expect("a temporary folder"),
@@ -132,6 +134,12 @@ impl Guest {
     /// Makes an instruction take 2^`shift` nanoseconds, instead of one.
     pub fn icount_shift(mut self, shift: u8) -> Self {
         self.icount_shift = shift;
+        self
+    }
+
+    /// Adds CPU 1, under `nohz_full`. The guest then has this machine's clock, and counts no instructions.
+    pub fn with_tickless_cpu(mut self) -> Self {
+        self.has_tickless_cpu = true;
         self
     }
 
@@ -262,8 +270,16 @@ impl Guest {
 
     fn qemu(&self) -> Command {
         let machine = &self.machine;
+        // With a second CPU, instruction counts are no longer exact.
+        let (cpus, isolation) = match self.has_tickless_cpu {
+            true => ("-smp 2".into(), "nohz_full=1"),
+            false => (
+                format!("-smp 1 -icount shift={},sleep=off", self.icount_shift),
+                "",
+            ),
+        };
         let kernel_arguments = format!(
-            "console={} rdinit=/bin/init panic=-1 loglevel=1 cryptomgr.notests {}",
+            "console={} rdinit=/bin/init panic=-1 loglevel=1 cryptomgr.notests {isolation} {}",
             machine.console,
             self.sysctls.join(" ")
         );
@@ -271,9 +287,8 @@ impl Guest {
         qemu.args(["--foreground", "--kill-after=5"])
             .arg(self.timeout.as_secs_f64().to_string())
             .args([machine.qemu, "-M", machine.board, "-m", machine.memory])
-            // With a second CPU, instruction counts are no longer exact.
-            .args(["-cpu", &self.cpu, "-smp", "1", "-accel", "tcg", "-icount"])
-            .arg(format!("shift={},sleep=off", self.icount_shift))
+            .args(["-cpu", &self.cpu, "-accel", "tcg"])
+            .args(cpus.split(' '))
             .args(["-nodefaults", "-nic", "none", "-display", "none"])
             .args(["-serial", "stdio", "-no-reboot", "-kernel"])
             .arg(self.kernel())

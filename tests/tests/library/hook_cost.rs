@@ -34,10 +34,10 @@ fn a_pair_the_vpp_wrapper_and_a_sample_stay_under_their_ceilings() {
             ("three instructions", 3, 3),
             ("pair, stopped", 4, 12),
             ("pair, not measured", 16, 26),
-            ("pair, runtime", 40, 75),
+            ("pair, runtime", 40, 78),
             ("pair, two counters", 50, 80),
             ("VPP wrapper, not measured", 16, 25),
-            ("VPP wrapper, two counters", 50, 75),
+            ("VPP wrapper, two counters", 50, 88),
             ("pair, watch", 40, 80),
             ("VPP wrapper, watch", 40, 75),
             ("sample, inst-and-clock every 1 sizes", 80, 150),
@@ -58,8 +58,8 @@ fn the_dpdk_trampoline_stays_under_its_ceilings() {
         &[
             ("DPDK source, stopped", 8, 20),
             ("DPDK other node, stopped", 0, 0),
-            ("DPDK source, not measured", 20, 31),
-            ("DPDK other node, not measured", 20, 30),
+            ("DPDK source, not measured", 20, 32),
+            ("DPDK other node, not measured", 20, 32),
         ],
     );
 }

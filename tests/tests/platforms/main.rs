@@ -3,6 +3,7 @@
 mod dpdk;
 mod guest_counters;
 mod guest_rigs;
+mod guest_tickless;
 mod install;
 mod run_lifecycle;
 mod run_programs;

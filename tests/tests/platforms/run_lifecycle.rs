@@ -180,6 +180,54 @@ fn a_daemon_is_measured_whether_it_forks_before_or_after_eals_start() {
 }
 
 #[test]
+fn an_lcores_first_burst_opens_and_maps_nothing() {
+    let statistics = report(plain(), "first", 0);
+    assert_hundred_bursts(&statistics);
+    assert_eq!(statistics["rows"][0]["worker"], "renamed");
+}
+
+#[test]
+fn a_thread_that_ends_within_a_burst_does_not_fail_later_starts() {
+    let mut program = start(plain(), &["--bundle", "runtime"], "ended");
+    program.wait_for_output("ready", 1);
+    program.command("reset");
+    program.command("start bundle page-faults");
+    assert!(program.wait().success());
+}
+
+#[test]
+fn an_earlier_runs_report_is_gone_if_this_run_writes_none() {
+    for (bundle, scenario) in [
+        ("runtime", "no-report"),
+        ("runtime type system", "unmeasured"),
+    ] {
+        let mut program = Preloaded::start(&["--bundle", bundle, "--json", "report"], |folder| {
+            fs::write(folder.join("report"), "{}").unwrap();
+            host(plain(), folder, scenario)
+        });
+        assert!(
+            program
+                .wait()
+                .code()
+                .is_some_and(|status| status == 0 || status == 7)
+        );
+        assert!(!program.path("report").exists(), "{scenario}");
+    }
+}
+
+#[test]
+#[cfg_attr(not(root), ignore = "it needs root")]
+fn a_program_that_drops_root_gets_its_report_and_finds_no_strange_child() {
+    assert_hundred_bursts(&report(plain(), "drop-root", 0));
+}
+
+#[test]
+fn a_program_with_addresssanitizer_runs_and_is_measured() {
+    let program = shared("dpdk_sanitized", &["-fsanitize=address"]);
+    assert_hundred_bursts(&report(&program, "cleanup", 7));
+}
+
+#[test]
 fn children_neither_report_nor_take_the_socket() {
     assert_hundred_bursts(&report(plain(), "children", 0));
 }

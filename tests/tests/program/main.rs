@@ -5,6 +5,7 @@ mod demo_runs;
 mod diagnose;
 mod doctor;
 mod loaded_tools;
+mod no_harm;
 mod profile;
 mod recordings;
 mod shell;

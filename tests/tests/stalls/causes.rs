@@ -177,6 +177,36 @@ fn the_demos_slow_interrupt_is_named_with_privilege() {
 }
 
 #[test]
+#[cfg_attr(
+    not(irq_tracepoints),
+    ignore = "it needs root, and a kernel with tracefs"
+)]
+fn only_a_watch_that_was_asked_for_opens_tracepoints() {
+    let _alone = alone();
+    let (host, mut command) = (CHost::build("stalling", &[]), with_tracefs());
+    command.arg(host.path("host"));
+    let host = host.start_as(command, &["call", "spin"]);
+    let mut diagnose = host.perfmon("diagnose --seconds 600");
+    let mut diagnose = diagnose
+        .stderr(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
+    wait_for("its watch", || {
+        host.command("show active-bundle")
+            .contains("watch: on")
+            .then_some(())
+    });
+    let hidden = || host.json("show stalls json")["hidden_causes"].clone();
+    // Three kinds of page fault, and the switches.
+    let with_diagnose = (hidden(), host.perf_descriptors());
+    diagnose.kill().unwrap();
+    diagnose.wait().unwrap();
+    assert_eq!(with_diagnose, (json!(["interrupt"]), 4));
+    host.command("watch stalls");
+    assert_eq!(hidden(), json!([]));
+}
+
+#[test]
 fn a_worker_that_sleeps_for_want_of_work_has_not_stalled() {
     let _alone = alone();
     for (what, sleeps) in [("idle", 200), ("woken", 100)] {

@@ -130,6 +130,10 @@ fn the_watch_stays_on_while_anyone_wants_it_and_no_longer() {
     wait_for("the events' end", || {
         (host.perf_descriptors() == 0).then_some(())
     });
+    // The host had wanted it, so its stalls are kept.
+    assert_eq!(host.json("show stalls json")["is_on"], false);
+    host.command("reset force");
+    host.command("stalls --seconds 0.1");
     assert_has(
         &refusal(&mut host.perfmon("show stalls")),
         &["no watch is on"],

@@ -3,6 +3,7 @@
 mod beside;
 #[cfg(target_arch = "x86_64")]
 mod events;
+mod rights;
 mod shares;
 mod support;
 mod symbols;

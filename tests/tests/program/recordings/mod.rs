@@ -2,7 +2,7 @@
 
 mod diff;
 mod diff_path;
-mod export;
+pub mod export;
 mod made_up;
 mod page;
 mod prometheus;
