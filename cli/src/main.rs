@@ -109,8 +109,6 @@ fn run(cli: Cli) -> Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    // `doctor` opens events before it has made an instance.
-    perfmon_plugin::internal::try_filters();
     let arguments = manual::spelt_out(&Cli::command(), std::env::args_os());
     run(Cli::parse_from(arguments)).unwrap_or_else(|error| {
         output::note(format_args!("perfmon: {error:#}"));

@@ -29,6 +29,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, host: &Host) -> Result<ExitCode> {
+    // It opens events before it has made an instance.
+    perfmon_plugin::internal::try_filters();
     let machine = Machine::detect();
     let own = Perfmon::for_machine(perfmon_bundles::registry()?, machine.clone());
     let mut hold = PmuHold::default();
