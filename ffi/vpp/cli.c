@@ -154,7 +154,7 @@ COMMAND(perfmon_reset, "perfmon reset", "perfmon reset [force]");
 COMMAND(perfmon_start, "perfmon start", "perfmon start bundle NAME [type node|thread|system] [every N | budget PERCENT] [for SECONDS] [kernel] [sizes]; or perfmon start events NAME[,NAME...] [type node|thread|system] [every N | budget PERCENT] [for SECONDS] [kernel] [sizes]");
 COMMAND(perfmon_stop, "perfmon stop", "perfmon stop");
 COMMAND(perfmon_watch_off, "perfmon watch off", "perfmon watch off");
-COMMAND(perfmon_watch_stalls, "perfmon watch stalls", "perfmon watch stalls [over MICROSECONDS]");
+COMMAND(perfmon_watch_stalls, "perfmon watch stalls", "perfmon watch stalls [over MICROSECONDS] [light]");
 COMMAND(show_perfmon_active_bundle, "show perfmon active-bundle", "show perfmon active-bundle");
 COMMAND(show_perfmon_bundle, "show perfmon bundle", "show perfmon bundle [NAME] [verbose] [json]");
 COMMAND(show_perfmon_permissions, "show perfmon permissions", "show perfmon permissions");
