@@ -345,7 +345,7 @@ static void two_threads_on_one_traced_handle(void)
     usleep(300000);
     perfmon_dispatch_end(worker, 77);
     dispatch(worker, 0, 1, 100);
-    CHECK(ask(perfmon, "perfmon watch off") == 0 && ask(perfmon, "show perfmon stalls json") == 0);
+    CHECK(ask(perfmon, "perfmon watch off") == 0 && ask(perfmon, "show perfmon stalls last 300 json") == 0);
     CHECK(strstr(answer, "\"node\":\"b\",\"packets\":77"));
     fclose(connection);
 }

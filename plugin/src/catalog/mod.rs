@@ -1,7 +1,8 @@
 //! Events and metrics from the JSON files of Linux perf, as ordinary bundles.
 //!
 //! ```no_run
-//! use perfmon_plugin::{bundle::Registry, catalog::Catalog, machine::Machine};
+//! use perfmon_plugin::bundle::Registry;
+//! use perfmon_plugin::internal::{Machine, catalog::Catalog};
 //!
 //! let tree = std::path::Path::new("linux/tools/perf/pmu-events");
 //! let catalog = Catalog::load(tree, &Machine::detect(), &Registry::default(), None)?;

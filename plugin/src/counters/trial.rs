@@ -16,7 +16,7 @@ use crate::machine::isolation::{isolated_cpus, own_cpus};
 use crate::machine::{Cpu, Machine};
 use crate::plan::{Plan, Planner, PmuFaults};
 use crate::sys::perf::Target;
-use crate::sys::thread::Cpus;
+use crate::sys::thread::{Cpus, Mover};
 use crate::sys::{cpu, thread};
 
 /// If more events than this find their counters held, all counters probably are.
@@ -101,8 +101,10 @@ fn on_core<T: Send + 'static>(
     let (machine, cpu) = (machine.clone(), cpu.clone());
     let trial = thread::spawn("perfmon-trial", move || {
         let cpus = Cpus::from_iter(cpus);
-        let is_there = thread::confine_self(&(&cpus - &isolated_cpus()))
-            || thread::confine_self(&(&cpus & &own_cpus()));
+        let is_there = Mover::new().is_some_and(|mover| {
+            mover.confine_self(&(&cpus - &isolated_cpus()))
+                || mover.confine_self(&(&cpus & &own_cpus()))
+        });
         job(Encoder::new(&machine, &cpu, false), is_there)
     });
     (trial?.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))

@@ -257,35 +257,39 @@ impl Hook {
 }
 
 /// A whole hook that no thread owns yet. Making one takes system calls, and claiming it none.
-pub(crate) struct Unclaimed(HookMemory);
+pub(crate) struct Unclaimed {
+    memory: HookMemory,
+    /// The heap's blocks that the hook owns. A leak checker does not look in the hook's mapping.
+    _blocks: [usize; 2],
+}
 
 impl Unclaimed {
     pub(super) fn new(mailbox: Arc<Mailbox<Option<WorkerConfig>>>) -> io::Result<Self> {
         let memory = HookMemory(Unique::zeroed(size_of::<Hook>())?);
-        let rest = Box::new(Rest {
+        let rest = Box::into_raw(Box::new(Rest {
             mailbox,
             config: None,
             upkeep: Upkeep::new(),
-        });
+        }));
         let hook = memory.hook();
-        hook.meter.equip();
+        let _blocks = [hook.meter.equip(), rest.addr()];
         measure::load(hook, None);
         hook.stride.store(size_of::<Slot>(), Relaxed);
         hook.find_slot.set(find_slot);
         hook.end_call.set(Hook::end_traced_call);
         hook.prepare.set(prepare);
         hook.note_stray_end.set(note_stray_end);
-        hook.rest.store(Box::into_raw(rest).cast(), Release);
-        Ok(Self(memory))
+        hook.rest.store(rest.cast(), Release);
+        Ok(Self { memory, _blocks })
     }
 
     pub(super) fn memory(&self) -> HookMemory {
-        self.0.clone()
+        self.memory.clone()
     }
 
     /// Makes it the calling thread's.
     pub fn claim(self) -> Attachment {
-        let hook = self.0.hook();
+        let hook = self.memory.hook();
         hook.meter.claim();
         Attachment { hook, _all: self }
     }
@@ -293,7 +297,7 @@ impl Unclaimed {
 
 impl Drop for Unclaimed {
     fn drop(&mut self) {
-        let hook = self.0.hook();
+        let hook = self.memory.hook();
         // In the child of a fork the hook is wiped, and what it held is the parent's.
         if hook.stride.load(Relaxed) == 0 {
             return;

@@ -72,10 +72,13 @@ struct CachedCounter {
 }
 
 impl Meter {
-    /// Gives it what the owner should not have to allocate.
-    pub fn equip(&self) {
+    /// Gives it what the owner should not have to allocate. Returns the address of that block.
+    pub fn equip(&self) -> usize {
         self.random.set(gaps::next_random(cpu::ticks() | 1));
-        self.uncached.replace(Some(Box::default()));
+        let pair = Box::<Pair>::default();
+        let address = (&raw const *pair).addr();
+        self.uncached.replace(Some(pair));
+        address
     }
 
     /// Makes it the calling thread's.

@@ -62,10 +62,26 @@ pub(crate) fn affinity(tid: i32) -> io::Result<Cpus> {
     Ok(cpus.collect())
 }
 
-fn confine_pthread(thread: libc::pthread_t, cpus: &Cpus) -> bool {
-    if seccomp::check(Calls::SET_AFFINITY).is_err() {
-        return false;
+/// The proof that no seccomp filter forbids moving a thread.
+pub(crate) struct Mover(());
+
+impl Mover {
+    pub fn new() -> Option<Self> {
+        seccomp::check(Calls::SET_AFFINITY).ok().map(Self)
     }
+
+    /// Moves a thread that has not ended to `cpus`, if the process may use any of them.
+    pub fn confine<T>(&self, thread: &JoinHandle<T>, cpus: &Cpus) -> bool {
+        confine(thread.as_pthread_t() as _, cpus)
+    }
+
+    /// The same for the calling thread.
+    pub fn confine_self(&self, cpus: &Cpus) -> bool {
+        confine(token() as _, cpus)
+    }
+}
+
+fn confine(thread: libc::pthread_t, cpus: &Cpus) -> bool {
     let mut mask: Mask = [0; _];
     for &cpu in cpus {
         if let Some(word) = mask.get_mut(cpu as usize / 64) {
@@ -74,16 +90,6 @@ fn confine_pthread(thread: libc::pthread_t, cpus: &Cpus) -> bool {
     }
     // SAFETY: both callers pass a thread that is not yet joined, and the mask is valid for its size.
     unsafe { libc::pthread_setaffinity_np(thread, size_of::<Mask>(), mask.as_ptr().cast()) == 0 }
-}
-
-/// Moves a thread that has not ended to `cpus`, if the process may use any of them.
-pub(crate) fn confine<T>(thread: &JoinHandle<T>, cpus: &Cpus) -> bool {
-    confine_pthread(thread.as_pthread_t() as _, cpus)
-}
-
-/// Moves the calling thread to `cpus`, if the process may use any of them.
-pub(crate) fn confine_self(cpus: &Cpus) -> bool {
-    confine_pthread(token() as _, cpus)
 }
 
 /// Starts a thread that never takes one of the host's signals, nor inherits a real-time priority.

@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use crate::error::Error;
 use crate::machine::Machine;
 use crate::machine::isolation::isolated_cpus;
-use crate::sys::thread::{self, Cpus, lock};
+use crate::sys::thread::{self, Cpus, Mover, lock};
 
 pub(crate) struct Services {
     /// The CPUs that are not isolated.
@@ -44,9 +44,9 @@ impl Services {
     }
 
     pub fn prefer(&self, cpus: Cpus) {
-        let mut all = lock(&self.all);
+        let (mover, mut all) = (Mover::new(), lock(&self.all));
         all.preferred = cpus;
-        self.place(&all);
+        self.place(&all, mover);
     }
 
     pub fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
@@ -61,12 +61,12 @@ impl Services {
             let _all = lock(&own_threads);
             own_flag.store(true, Ordering::Relaxed);
         })?;
-        let mut all = lock(&self.all);
+        let (mover, mut all) = (Mover::new(), lock(&self.all));
         let is_finished = |service: &mut Service| service.is_done.load(Ordering::Relaxed);
         let finished: Vec<_> = all.threads.extract_if(.., is_finished).collect();
         all.threads.push(Service { handle, is_done });
         // This also notices a worker that was pinned after it attached.
-        self.place(&all);
+        self.place(&all, mover);
         drop((all, moved));
         for service in finished {
             let _ = service.handle.join();
@@ -76,15 +76,15 @@ impl Services {
 
     /// `tids` is asked under this list's lock, so that the latest answer is the one that stays.
     pub fn set_workers(&self, tids: impl FnOnce() -> Vec<i32>) {
-        let mut all = lock(&self.all);
+        let (mover, mut all) = (Mover::new(), lock(&self.all));
         all.worker_tids = tids();
-        self.place(&all);
+        self.place(&all, mover);
     }
 
-    fn place(&self, all: &Threads) {
-        if all.threads.is_empty() {
+    fn place(&self, all: &Threads, mover: Option<Mover>) {
+        let Some(mover) = mover.filter(|_| !all.threads.is_empty()) else {
             return;
-        }
+        };
         let workers = (all.worker_tids.iter()).filter_map(|&tid| thread::affinity(tid).ok());
         let workers: Vec<_> = workers.collect();
         let used: Cpus = workers.iter().flatten().copied().collect();
@@ -112,7 +112,7 @@ impl Services {
             .filter(|s| !s.is_done.load(Ordering::Relaxed))
         {
             let _ = (choices.iter())
-                .any(|cpus| !cpus.is_empty() && thread::confine(&service.handle, cpus));
+                .any(|cpus| !cpus.is_empty() && mover.confine(&service.handle, cpus));
         }
     }
 

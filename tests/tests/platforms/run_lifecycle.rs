@@ -183,7 +183,7 @@ fn a_daemon_is_measured_whether_it_forks_before_or_after_eals_start() {
 fn an_lcores_first_burst_opens_and_maps_nothing() {
     let statistics = report(plain(), "first", 0);
     assert_hundred_bursts(&statistics);
-    assert_eq!(statistics["rows"][0]["worker"], "renamed");
+    assert_eq!(statistics["rows"][0]["instance"], "renamed");
 }
 
 #[test]
