@@ -7,10 +7,10 @@ use std::mem::transmute;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use perfmon_plugin::internal::Outcome;
+use perfmon_plugin::internal::{Outcome, Tracing};
 
 use crate::bindings::{NO_KEY, Pool, STUB_SIZE, STUBS_A_POOL, binding, replace};
 use crate::host::Host;
@@ -180,15 +180,50 @@ const fn pool_of(is_tx: bool) -> Pool {
     if is_tx { Pool::Tx } else { Pool::Rx }
 }
 
+type Handler = unsafe extern "C-unwind" fn(usize, usize, u16, usize, u32) -> u16;
+
+/// To receive and to send. Each handler is right whatever runs, and quick for one kind of tracing.
+static HANDLERS: [AtomicPtr<()>; 2] = [
+    AtomicPtr::new(burst_for::<false, 0> as *mut ()),
+    AtomicPtr::new(burst_for::<true, 0> as *mut ()),
+];
+const TRACINGS: [Tracing; 3] = [Tracing::Off, Tracing::Spans, Tracing::Times];
+
+fn choose_handler<const IS_TX: bool>(tracing: Tracing) {
+    let handler: Handler = match tracing {
+        Tracing::Off => burst_for::<IS_TX, 0>,
+        Tracing::Spans => burst_for::<IS_TX, 1>,
+        Tracing::Times => burst_for::<IS_TX, 2>,
+    };
+    let (chosen, handler) = (&HANDLERS[usize::from(IS_TX)], handler as *mut ());
+    // Even a store of the same would take the cache line from the other workers.
+    if chosen.load(Relaxed) != handler {
+        chosen.store(handler, Relaxed);
+    }
+}
+
 unsafe extern "C-unwind" fn burst<const IS_TX: bool>(
+    queue: usize,
+    packets: usize,
+    count: u16,
+    unused: usize,
+    stub: u32,
+) -> u16 {
+    let handler = HANDLERS[usize::from(IS_TX)].load(Relaxed);
+    // SAFETY: it is a handler, and the program calls a stub as it would the function.
+    unsafe { transmute::<*mut (), Handler>(handler)(queue, packets, count, unused, stub) }
+}
+
+/// `TRACING` is a place in [`TRACINGS`].
+unsafe extern "C-unwind" fn burst_for<const IS_TX: bool, const TRACING: usize>(
     queue: usize,
     packets: usize,
     count: u16,
     _: usize,
     stub: u32,
 ) -> u16 {
-    let local = local();
-    // SAFETY: the program calls a stub as it would the function. In an epoch the thread is set.
+    let (local, tracing) = (local(), TRACINGS[TRACING]);
+    // SAFETY: as in `burst`. In an epoch the thread is set, and the hook is its own.
     unsafe {
         if local.state.get() == EPOCH.get()
             && let thread = &*local.thread.get()
@@ -196,46 +231,23 @@ unsafe extern "C-unwind" fn burst<const IS_TX: bool>(
         {
             local.state.set(IN_A_CALL);
             let application = thread.application_outcome(IS_TX && count != 0);
-            if !thread.hook.try_switch(application, entry.get().node) {
-                return burst_traced::<IS_TX>(queue, packets, count, thread, entry);
+            if !thread
+                .hook
+                .try_switch(tracing, application, entry.get().node)
+            {
+                return burst_through_hook::<IS_TX>(queue, packets, count, thread, entry);
             }
             let moved =
                 transmute::<usize, BurstFunction>(entry.get().function)(queue, packets, count);
             if !thread
                 .hook
-                .try_switch(Outcome::of(moved.into()), thread.application)
+                .try_switch(tracing, Outcome::of(moved.into()), thread.application)
             {
                 return after_burst::<IS_TX>(thread, moved);
             }
             return leave_burst::<IS_TX>(thread, moved);
         }
         burst_slowly::<IS_TX>(queue, packets, count, stub)
-    }
-}
-
-/// During a profile or a watch.
-#[inline(never)]
-unsafe extern "C-unwind" fn burst_traced<const IS_TX: bool>(
-    queue: usize,
-    packets: usize,
-    count: u16,
-    thread: &Thread,
-    entry: &Cell<Cached>,
-) -> u16 {
-    let application = thread.application_outcome(IS_TX && count != 0);
-    // SAFETY: as in `burst`.
-    unsafe {
-        if !thread.hook.try_switch_traced(application, entry.get().node) {
-            return burst_through_hook::<IS_TX>(queue, packets, count, thread, entry);
-        }
-        let moved = transmute::<usize, BurstFunction>(entry.get().function)(queue, packets, count);
-        if !thread
-            .hook
-            .try_switch_traced(Outcome::of(moved.into()), thread.application)
-        {
-            return after_burst::<IS_TX>(thread, moved);
-        }
-        leave_burst::<IS_TX>(thread, moved)
     }
 }
 
@@ -310,6 +322,9 @@ unsafe extern "C-unwind" fn burst_slowly<const IS_TX: bool>(
     });
     if let Some((thread, node)) = found {
         thread.hook.begin(node);
+        if let Some(tracing) = thread.hook.tracing() {
+            choose_handler::<IS_TX>(tracing);
+        }
     }
     // SAFETY: as in `burst`.
     let moved = unsafe { function(queue, packets, count) };

@@ -7,7 +7,7 @@ pub use crate::machine::hypervisor::Hypervisor;
 pub use crate::machine::isolation::isolated_cpus;
 pub use crate::machine::topology::Processor;
 pub use crate::machine::whole::Machine;
-pub use crate::probe::{Hook, Outcome};
+pub use crate::probe::{Hook, Outcome, Tracing};
 pub use crate::report::bundle_info::{BundleInfo, BundleList};
 pub use crate::socket::client::Client;
 pub use crate::socket::server::MAX_CLIENTS;

@@ -88,9 +88,37 @@ pub(super) fn unmeasured_ticks(form: Form) -> f64 {
     *TICKS[form as usize].get_or_init(|| time_unmeasured(form))
 }
 
+/// With several nodes in turn, as in a host, a dispatch does not wait for the last one's sums.
+const NODES: u32 = 8;
+
+/// Stands for an adapter, which is called in a node's place and must find the hook and the node's id.
+struct Wrapper<'a> {
+    hook: &'a Hook,
+    ids: [u32; NODES as usize],
+    node: NodeFunction,
+}
+
+/// # Safety
+/// The node takes any arguments, and each id is below the hook's limit.
+impl Wrapper<'_> {
+    unsafe fn begin_and_end(&self, index: u32) -> usize {
+        self.hook.begin(self.ids[index as usize]);
+        // SAFETY: passed on from the caller.
+        let packets = unsafe { (self.node)(null_mut(), null_mut(), null_mut()) };
+        self.hook.end(packets as u32);
+        packets
+    }
+
+    unsafe fn call(&self, index: u32) -> usize {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let slot = self.hook.slot(self.ids[index as usize]);
+            self.hook.call_in(slot, self.node, [null_mut(); 3])
+        }
+    }
+}
+
 fn time_unmeasured(form: Form) -> f64 {
-    /// With several nodes in turn, as in a host, a dispatch does not wait for the last one's sums.
-    const NODES: u32 = 8;
     const DISPATCHES: u32 = 512;
     let (hook, slots) = (Hook::default(), <[Slot; NODES as usize]>::default());
     // With these countdowns it calls nothing.
@@ -112,16 +140,21 @@ fn time_unmeasured(form: Form) -> f64 {
         1
     }
     let (node, null) = (black_box(busy_node as NodeFunction), null_mut());
+    let wrapper = Wrapper {
+        hook: &hook,
+        ids: std::array::from_fn(|index| index as u32),
+        node,
+    };
+    let wrapped = black_box(match form {
+        Form::BeginAndEnd => Wrapper::begin_and_end,
+        Form::Call => Wrapper::call,
+    } as unsafe fn(_, u32) -> usize);
     // SAFETY: that node does nothing, and each id is below the limit.
     let (bare, hooked) = unsafe {
-        let hooked = match form {
-            Form::BeginAndEnd => time(&|id| {
-                hook.begin(id);
-                hook.end(node(null, null, null) as u32);
-            }),
-            Form::Call => time(&|id| _ = hook.call_in(hook.slot(id), node, [null; 3])),
-        };
-        (time(&|_| _ = node(null, null, null)), hooked)
+        (
+            time(&|_| _ = node(null, null, null)),
+            time(&|index| _ = wrapped(&wrapper, index)),
+        )
     };
     (hooked - bare).max(0.0)
 }

@@ -12,7 +12,7 @@ use super::mailbox::{Signals, State};
 use super::meter::Meter;
 use super::slot::{Outcome, Slot};
 use super::spans::Span;
-use super::tracer::Tracer;
+use super::tracer::{Tracer, Tracing};
 use crate::sys::cpu::rare_path;
 
 /// One of a node's arguments, which the hook only passes on.
@@ -150,10 +150,27 @@ impl Hook {
         }
     }
 
-    /// Ends the open dispatch and begins the next, if both are only counted. It calls nothing, so
-    /// its caller need save no register. If it returns false, [`Self::switch`] must follow.
+    /// None unless this thread owns it, and something runs.
+    pub fn tracing(&self) -> Option<Tracing> {
+        (self.meter.is_own() && !self.is_idle()).then(|| self.tracer.tracing())
+    }
+
+    /// Ends the open dispatch and begins the next, if neither is measured and the hook's tracing is
+    /// this constant. It calls nothing, so its caller need save no register. If it returns false,
+    /// [`Self::switch`] must follow.
+    ///
+    /// # Safety
+    /// The caller is the thread that attached.
     #[inline(always)]
-    pub fn try_switch(&self, outcome: Outcome, node: u32) -> bool {
+    pub unsafe fn try_switch(&self, tracing: Tracing, outcome: Outcome, node: u32) -> bool {
+        match tracing {
+            Tracing::Off => self.try_switch_untraced(outcome, node),
+            _ => self.try_switch_traced(tracing, outcome, node),
+        }
+    }
+
+    #[inline(always)]
+    fn try_switch_untraced(&self, outcome: Outcome, node: u32) -> bool {
         compiler_fence(SeqCst);
         let state = self.signals.state.load(Relaxed);
         if node >= self.signals.limit.load(Relaxed) {
@@ -174,12 +191,9 @@ impl Hook {
         true
     }
 
-    /// The same while dispatches are traced. Under a watch it reads the clock once, and not twice.
-    ///
-    /// # Safety
-    /// The caller is the thread that attached.
+    /// For the owner. Under a watch it reads the clock once, and not twice.
     #[inline(always)]
-    pub unsafe fn try_switch_traced(&self, outcome: Outcome, node: u32) -> bool {
+    fn try_switch_traced(&self, tracing: Tracing, outcome: Outcome, node: u32) -> bool {
         compiler_fence(SeqCst);
         let state = self.tracer.untraced_state.get();
         let has_slot = node < self.signals.traced_limit.load(Relaxed);
@@ -189,7 +203,9 @@ impl Hook {
         }
         // SAFETY: the untraced state is `Counting`, and the node is below the traced limit.
         let (last, next) = unsafe { (Slot::at(state as usize), self.slot(node)) };
-        if !(self.tracer).try_switch(outcome, node, || !branch::runs_out(&next.countdown)) {
+        if !(self.tracer).try_switch(tracing, outcome, node, || {
+            !branch::runs_out(&next.countdown)
+        }) {
             rare_path();
             return false;
         }

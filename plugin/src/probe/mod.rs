@@ -52,3 +52,4 @@ pub use slot::Outcome;
 pub(crate) use spans::{CurrentSpan, Span, SpanLog};
 pub(crate) use stalls::{CONTEXT, Marks, Queued, StallLog};
 pub(crate) use table::NodeStatsTable;
+pub use tracer::Tracing;

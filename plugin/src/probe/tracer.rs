@@ -17,6 +17,17 @@ use crate::sys::cpu::ticks;
 /// Stands in for a ring's head where there is no ring, or more than one.
 static ZERO: AtomicU64 = AtomicU64::new(0);
 
+/// What is done at both ends of each dispatch, besides counting it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tracing {
+    /// Nothing.
+    Off,
+    /// Tying the kernel's records to it.
+    Spans,
+    /// That, and timing it.
+    Times,
+}
+
 /// Where the times of dispatches come from.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[repr(u16)]
@@ -74,11 +85,17 @@ impl Tracer {
     /// Ends one dispatch and begins another, if there is nothing to tell and `may_go_on` agrees.
     /// Otherwise it notes nothing, and returns false.
     #[inline(always)]
-    pub fn try_switch(&self, outcome: Outcome, node: u32, may_go_on: impl Fn() -> bool) -> bool {
-        if self.has_new_records() {
+    pub fn try_switch(
+        &self,
+        tracing: Tracing,
+        outcome: Outcome,
+        node: u32,
+        may_go_on: impl Fn() -> bool,
+    ) -> bool {
+        if self.has_new_records() || self.is_timing() != (tracing == Tracing::Times) {
             return false;
         }
-        if self.is_timing() {
+        if tracing == Tracing::Times {
             let now = ticks();
             if self.recent.is_late(now) || !may_go_on() {
                 return false;
@@ -192,6 +209,14 @@ impl Tracer {
                 self.recent.examine(log, now, is_begin);
             }
         });
+    }
+
+    pub fn tracing(&self) -> Tracing {
+        match (self.is_timing(), self.has_rings.get()) {
+            (true, _) => Tracing::Times,
+            (false, 0) => Tracing::Off,
+            (false, _) => Tracing::Spans,
+        }
     }
 
     #[inline(always)]
