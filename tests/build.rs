@@ -17,12 +17,17 @@ fn main() {
     let may_count_all = capabilities & (CAP_SYS_ADMIN | CAP_PERFMON) != 0;
     let paranoid = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
     let paranoid = paranoid.trim().parse().unwrap_or(i32::MAX);
+    let has_checkpoints = fs::exists("/proc/sys/kernel/ns_last_pid").unwrap_or(false);
     let cpus = std::thread::available_parallelism().map_or(1, usize::from);
     let allowed_cpus = status("Cpus_allowed_list");
 
     for (name, is_true) in [
         ("vpp", has_vpp),
         ("root", is_root),
+        (
+            "reads_filters",
+            capabilities & CAP_SYS_ADMIN != 0 && status("Seccomp") == "0" && has_checkpoints,
+        ),
         ("counts_kernel", may_count_all || paranoid <= 1),
         ("paranoid_2", paranoid == 2),
         ("paranoid_above_2", paranoid > 2),

@@ -10,7 +10,7 @@ use perfmon_plugin::machine::CpuId;
 use perfmon_plugin::socket::{self};
 use perfmon_plugin::{Error, Perfmon};
 
-use crate::{manual, output};
+use crate::{filters, manual, output};
 
 pub const MISPLACED_CPU: &str = "here --cpu goes only with `show bundle` and `show source`";
 
@@ -40,6 +40,7 @@ impl Host {
     pub fn connect(&self) -> Result<Client, Error> {
         let mut client = Client::connect(&self.path())?;
         client.check_version()?;
+        filters::vouch_for(&mut client);
         Ok(client)
     }
 }
@@ -83,7 +84,10 @@ pub fn run(
     }
     // The answer is only printed, so the host may be of any version.
     let answer = match Client::connect(&host.path()) {
-        Ok(mut client) => client.command(&line)?,
+        Ok(mut client) => {
+            filters::vouch_for(&mut client);
+            client.command(&line)?
+        }
         Err(_) if needs_no_host && host.named.is_none() => {
             let path = host.path();
             output::note(format_args!(

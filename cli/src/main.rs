@@ -11,6 +11,7 @@ mod diff;
 mod doctor;
 mod eval;
 mod export;
+mod filters;
 mod html;
 mod launch;
 mod live;

@@ -11,7 +11,7 @@ pub use crate::probe::{Hook, Outcome, Tracing};
 pub use crate::report::bundle_info::{BundleInfo, BundleList};
 pub use crate::socket::client::Client;
 pub use crate::socket::server::MAX_CLIENTS;
-pub use crate::sys::seccomp::try_filters;
+pub use crate::sys::seccomp::{calls_that_survive, try_filters};
 
 macro_rules! share_modules {
     ($($name:ident),*) => {$(
@@ -35,8 +35,10 @@ pub mod pci {
 pub mod preload {
     pub const BUNDLE: &str = "PERFMON_BUNDLE";
     pub const JSON: &str = "PERFMON_JSON";
-    /// The descriptor and the inode of a socket to the process that writes that file.
+    /// The socket and the secret of the process that writes that file.
     pub const KEEPER: &str = "PERFMON_KEEPER";
+    /// What `JSON` is for the program's own standard output and error.
+    pub const STREAMS: [&str; 2] = ["/dev/stdout", "/dev/stderr"];
     /// The library sets it, so that a program's children need not say that they have no DPDK.
     pub const LOADED: &str = "PERFMON_LOADED";
 }

@@ -3,7 +3,8 @@
  *   filter=kill|trap   a seccomp filter does that for perf_event_open
  *   filter=other       it kills for a call that nobody makes
  *   filter=resources   it kills for the calls that change a thread's CPUs or priority, or unlock memory
- *   filter=late        it kills for perf_event_open, and comes after the instance is made
+ *   filter=tight       it kills for perf_event_open, for any ioctl, and for making a process
+ *   launcher           the filter is there before the program starts, as a container's is
  *   workers=N nodes=N  so many of each; only the first node is called, and takes page faults
  *   passing=N          after SIGUSR1, so many more workers come and go, each under a new name
  *   forks=N            after SIGUSR1, it forks so often while another thread has the loader's lock
@@ -149,9 +150,15 @@ int main(int argc, char **argv)
         forbid(SYS_sched_setscheduler, SECCOMP_RET_KILL_PROCESS);
         forbid(SYS_munlock, SECCOMP_RET_KILL_PROCESS);
     }
-    perfmon = perfmon_new();
-    if (!strcmp(filter, "late"))
+    if (!strcmp(filter, "tight")) {
         forbid(SYS_perf_event_open, SECCOMP_RET_KILL_PROCESS);
+        forbid(SYS_ioctl, SECCOMP_RET_KILL_PROCESS);
+        /* The C library makes threads with clone3. */
+        forbid(SYS_clone, SECCOMP_RET_KILL_PROCESS);
+    }
+    if (option("launcher", NULL))
+        return execl(argv[0], argv[0], argv[1], NULL);
+    perfmon = perfmon_new();
 
     for (int node = 0, nodes = atoi(option("nodes=", "1")); node < nodes; node++) {
         char name[16];

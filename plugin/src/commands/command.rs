@@ -94,6 +94,14 @@ pub enum Command {
         /// Samples a second. By default as many as are cheap.
         rate: Option<u32>,
     },
+    /// Says which of the library's system calls the host's seccomp filters allow.
+    #[non_exhaustive]
+    Vouch {
+        /// How many there were.
+        filters: u32,
+        /// A bit for each kind of call.
+        calls: u32,
+    },
     /// That profile's samples since the last time.
     ShowSamples,
     /// Starts a watch for stalls, or joins the one that is on.
@@ -125,7 +133,7 @@ impl Command {
         use Command::*;
         match self {
             Borrow { .. } | Observe { .. } | Monitor { .. } | GiveBack | ShowLastError => true,
-            Sample { .. } | ShowSamples => true,
+            Sample { .. } | ShowSamples | Vouch { .. } => true,
             Start(_) | Stop | Clear | Reset | ResetForce | Load { .. } => false,
             Watch { .. } | WatchOff | ShowStalls { .. } | ShowStatistics(_) => false,
             ShowBundle { .. } | ShowSource { .. } | ShowActiveBundle => false,

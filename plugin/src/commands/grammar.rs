@@ -102,6 +102,7 @@ commands! {
     Borrow => (Connections, "perfmon borrow", "NAME", &[], "The same, but borrow the counters at once, and keep others from changing the host's run"),
     GiveBack => (Connections, "perfmon give-back", "", &[], "End this connection's run and its loan, as closing it does"),
     Sample => (Connections, "perfmon sample", "[rate N] [EVENT]", &[], "Make this connection's run a profile, as `perfmon profile` does"),
+    Vouch => (Connections, "perfmon vouch", "FILTERS CALLS", &[], "Say what the host's seccomp filters allow, as the program does when it has read them"),
     ShowStatistics => (People, "show perfmon statistics", "", StatisticsOption::USAGE, "Print the table"),
     ShowStalls => (People, "show perfmon stalls", "", StallsOption::USAGE, "List the watch's stalls"),
     ShowBundle => (People, "show perfmon bundle", "[NAME]", BundleOption::USAGE, "List the bundles or describe one"),

@@ -212,6 +212,10 @@ fn command(words: &mut Words) -> Result<Command, Error> {
             holder: words.remainder("borrow", "the borrower's name")?.into(),
         },
         Verb::GiveBack => Command::GiveBack,
+        Verb::Vouch => Command::Vouch {
+            filters: words.number("vouch", "", 1..=u32::MAX - 1)?,
+            calls: words.number("vouch", "", 0..=u32::MAX)?,
+        },
         Verb::Sample => sample(words)?,
         Verb::ShowStatistics => Command::ShowStatistics(query(words)?),
         Verb::ShowStalls => stalls(words)?,

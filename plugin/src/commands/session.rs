@@ -13,7 +13,7 @@ use crate::run::downcast;
 use crate::snapshot::Brevity;
 use crate::sources::counting::Counting;
 use crate::sources::watch::{Selection, Watch};
-use crate::sys::thread;
+use crate::sys::{seccomp, thread};
 use crate::text::printable;
 
 pub(crate) struct Session {
@@ -66,6 +66,10 @@ impl Session {
             Command::Start(start) => start::counting(controller, caller, &start),
             Command::Sample { event, rate } => {
                 start::profile(controller, caller, event.as_deref(), rate)
+            }
+            Command::Vouch { filters, calls } => {
+                seccomp::vouch(filters, calls);
+                Ok(String::new())
             }
             Command::ShowSamples => show::samples(controller.view(caller)?),
             Command::Watch { over, is_light } => start::watch(controller, caller, over, is_light),

@@ -8,7 +8,7 @@ use crate::bundle::{Event, Kind, Mode, Pmu};
 use crate::machine::read;
 use crate::sys::perf::{self, Attributes, Descriptor, Target};
 use crate::sys::process;
-use crate::sys::seccomp::Forbidden;
+use crate::sys::seccomp::{self, Forbidden};
 
 const CAP_SYS_ADMIN: u32 = 21;
 const CAP_PERFMON: u32 = 38;
@@ -94,6 +94,9 @@ pub struct Permissions {
     pub cap_sys_admin: bool,
     /// Whether a seccomp filter is in force.
     pub seccomp: bool,
+    /// Whether it does not know what that filter allows.
+    #[serde(default)]
+    pub seccomp_is_untried: bool,
     /// `kernel.nmi_watchdog`.
     pub nmi_watchdog: Option<bool>,
     /// The soft limit on descriptors; `None` if unlimited.
@@ -122,6 +125,7 @@ impl Permissions {
             cap_perfmon: has(CAP_PERFMON),
             cap_sys_admin: has(CAP_SYS_ADMIN),
             seccomp: field("Seccomp:").is_some_and(|mode| mode != "0"),
+            seccomp_is_untried: seccomp::is_untried(),
             nmi_watchdog: sysctl::<u8>("nmi_watchdog").map(|on| on != 0),
             descriptor_limit: process::descriptor_limit(),
             descriptors_open: descriptors_open(),

@@ -42,7 +42,7 @@ impl Connection {
     pub fn receive(&mut self) -> bool {
         let mut bytes = [0; LONGEST_READ];
         let room = LONGEST_READ - self.unread.len();
-        let read = (self.stream.set_nonblocking(true))
+        let read = set_nonblocking(&self.stream, true)
             .and_then(|()| (&**self.stream).read(&mut bytes[..room]));
         match read {
             Ok(count @ 1..) => self.unread.extend(&bytes[..count]),
@@ -100,12 +100,12 @@ impl AsRawFd for Connection {
 
 /// Sends an error without waiting for the client to take it.
 pub(super) fn refuse(stream: &UnixStream, error: &Error) -> io::Result<()> {
-    stream.set_nonblocking(true)?;
+    set_nonblocking(stream, true)?;
     send(stream, error.code() as i32, &error.to_string())
 }
 
 fn answer(stream: &UnixStream, result: &Result<String, Error>) -> io::Result<()> {
-    stream.set_nonblocking(false)?;
+    set_nonblocking(stream, false)?;
     stream.set_write_timeout(Some(WRITE_TIMEOUT))?;
     match result {
         Ok(text) => send(stream, 0, text),
@@ -116,4 +116,9 @@ fn answer(stream: &UnixStream, result: &Result<String, Error>) -> io::Result<()>
 fn send(mut stream: &UnixStream, code: i32, text: &str) -> io::Result<()> {
     stream.write_all(format!("{code} {}\n", text.len()).as_bytes())?;
     stream.write_all(text.as_bytes())
+}
+
+/// By `fcntl`. The standard library uses an `ioctl`, which a seccomp filter may kill for.
+fn set_nonblocking(stream: &UnixStream, is_on: bool) -> io::Result<()> {
+    socket2::SockRef::from(stream).set_nonblocking(is_on)
 }

@@ -11,6 +11,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use socket2::SockRef;
+
 use super::binding::Binding;
 use super::connection::{self, Connection, Stream};
 use crate::commands::Session;
@@ -55,7 +57,9 @@ struct Watcher {
 impl Server {
     pub fn start(controller: &Arc<Controller>, path: &Path) -> Result<Self, Error> {
         let (binding, listener) = Binding::new(path)?;
-        let waker = listener.set_nonblocking(true).and_then(|()| Waker::new());
+        let waker = SockRef::from(&listener)
+            .set_nonblocking(true)
+            .and_then(|()| Waker::new());
         let waker =
             waker.map_err(|error| Error::new(Code::System, format!("cannot listen: {error}")))?;
         let shared = Arc::new(Shared {

@@ -1,13 +1,14 @@
 //! Which of our system calls the host's seccomp filter would end it for.
 //!
-//! A filter cannot be read from inside, so a child makes the calls and shows by its death. A fork
-//! stalls busy workers, so that is only done as an instance is made. Under a filter that was
-//! installed later, none of these calls is made.
+//! A filter cannot be read from inside, so a child makes the calls and shows by its death. That is
+//! only safe under the filters of a launcher, such as a container's, which were made for any program;
+//! and only as an instance is made, since a fork stalls busy workers. Under a filter that the host
+//! has installed itself, none of these calls is made until someone vouches for it.
 
 use std::io;
 use std::ptr::null_mut;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use perf_event_open_sys::{bindings, ioctls};
 
@@ -38,8 +39,9 @@ pub(crate) enum Forbidden {
     )]
     ByTheFilter,
     #[error(
-        "the host has a seccomp filter that could not be tried safely, and that may kill it for \
-         perf_event_open: if the filter allows that call, start the host with {VARIABLE}=allows"
+        "the host has a seccomp filter that may kill it for perf_event_open, and that it cannot \
+         try safely: run `perfmon` as root, which reads the filter; or, if that allows the call, \
+         start the host with {VARIABLE}=allows"
     )]
     Untried,
 }
@@ -48,6 +50,18 @@ pub(crate) enum Forbidden {
 static TRIED: AtomicU64 = AtomicU64::new(0);
 /// Stands for that number if the operator has spoken.
 const ANY_FILTERS: u32 = u32::MAX;
+
+/// The number of filters that there were when this library was loaded.
+static INHERITED: AtomicU32 = AtomicU32::new(0);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = {
+    extern "C" fn count_inherited() {
+        INHERITED.store(filters().unwrap_or(0), Relaxed);
+    }
+    count_inherited
+};
 
 /// The number of this thread's filters. Linux before 5.9 only says whether there are any.
 fn filters() -> io::Result<u32> {
@@ -64,19 +78,41 @@ fn filters() -> io::Result<u32> {
     Ok(field("Seccomp_filters:").or(field("Seccomp:")).unwrap_or(0))
 }
 
-/// Tries this thread's seccomp filters, if it has any that are new.
+/// Tries the launcher's seccomp filters, if it has left any and they are the only ones.
 pub fn try_filters() {
-    let found = match std::env::var(VARIABLE).as_deref() {
-        Ok("allows") => Some((ANY_FILTERS, Calls::all())),
-        Ok("forbids") => Some((ANY_FILTERS, Calls::empty())),
-        _ => match filters() {
-            Ok(count) if count != 0 && count != tried().0 => Some(count).zip(surviving().ok()),
-            _ => None,
-        },
-    };
-    if let Some((count, calls)) = found {
-        TRIED.store(u64::from(count) << 32 | u64::from(calls.bits()), Relaxed);
+    // A static library's initialiser is only linked if something uses it.
+    std::hint::black_box(&ON_LOAD);
+    let inherited = INHERITED.load(Relaxed);
+    match std::env::var(VARIABLE).as_deref() {
+        Ok("allows") => vouch(ANY_FILTERS, Calls::all().bits()),
+        Ok("forbids") => vouch(ANY_FILTERS, 0),
+        _ if inherited > tried().0 && filters().is_ok_and(|count| count == inherited) => {
+            if let Ok(calls) = surviving(None) {
+                vouch(inherited, calls.bits());
+            }
+        }
+        _ => {}
     }
+}
+
+/// Another process's filters, tried in children of this one. Returns the bits of [`Calls`].
+pub fn calls_that_survive(filters: &[Vec<libc::sock_filter>]) -> io::Result<u32> {
+    // One at a time, since one may forbid installing the next.
+    let mut calls = Calls::all();
+    for filter in filters {
+        calls &= surviving(Some(filter))?;
+    }
+    Ok(calls.bits())
+}
+
+/// Takes it that these bits of [`Calls`] survive under so many filters.
+pub(crate) fn vouch(filters: u32, calls: u32) {
+    TRIED.store(u64::from(filters) << 32 | u64::from(calls), Relaxed);
+}
+
+pub(crate) fn is_untried() -> bool {
+    let is_known = |count| [0, tried().0].contains(&count);
+    tried().0 != ANY_FILTERS && !filters().is_ok_and(is_known)
 }
 
 fn tried() -> (u32, Calls) {
@@ -99,19 +135,23 @@ pub(super) fn check(calls: Calls) -> io::Result<()> {
     }
 }
 
-fn surviving() -> io::Result<Calls> {
-    if child_survives(Calls::all())? {
+fn surviving(filter: Option<&[libc::sock_filter]>) -> io::Result<Calls> {
+    if child_survives(filter, Calls::all())? {
         return Ok(Calls::all());
     }
     let mut allowed = Calls::empty();
     for call in Calls::all() {
-        allowed.set(call, child_survives(call)?);
+        allowed.set(call, child_survives(filter, call)?);
     }
     Ok(allowed)
 }
 
 /// The child raises no SIGCHLD, runs none of the host's fork handlers, and is hidden from its `wait`.
-fn child_survives(calls: Calls) -> io::Result<bool> {
+fn child_survives(filter: Option<&[libc::sock_filter]>, calls: Calls) -> io::Result<bool> {
+    let program = filter.map(|steps| libc::sock_fprog {
+        len: steps.len() as u16,
+        filter: steps.as_ptr().cast_mut(),
+    });
     // With SIGSYS blocked, a trap ends the child and does not run the host's handler.
     with_signals_blocked(&[], || {
         // SAFETY: the child has its own copy of the memory, and only makes system calls.
@@ -126,6 +166,17 @@ fn child_survives(calls: Calls) -> io::Result<bool> {
             ))?;
             if child == 0 {
                 libc::prctl(libc::PR_SET_DUMPABLE, 0);
+                if let Some(program) = &program {
+                    libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize);
+                    if libc::prctl(
+                        libc::PR_SET_SECCOMP,
+                        libc::SECCOMP_MODE_FILTER as usize,
+                        program,
+                    ) != 0
+                    {
+                        libc::_exit(1);
+                    }
+                }
                 make_in_vain(calls);
                 libc::_exit(0);
             }

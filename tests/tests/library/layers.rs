@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use perfmon_plugin::internal::commands::Command;
-use perfmon_plugin::internal::{Audience, COMMANDS};
+use perfmon_plugin::internal::{Audience, COMMANDS, Syntax};
 use perfmon_tests::product::root;
 use regex_lite::Regex;
 
@@ -348,6 +348,11 @@ fn vpp_has_the_grammars_commands() {
     );
 }
 
+/// Other placeholders stand for any word, and so for themselves.
+fn operand(command: &Syntax) -> String {
+    command.operand.replace("FILTERS CALLS", "1 1")
+}
+
 #[test]
 fn every_command_of_the_grammar_parses() {
     for command in COMMANDS {
@@ -360,7 +365,7 @@ fn every_command_of_the_grammar_parses() {
         let line = format!(
             "{} {} {}",
             command.path,
-            command.operand,
+            operand(command),
             options.collect::<Vec<_>>().join(" ")
         );
         let parsed = line.parse::<Command>();
@@ -376,7 +381,7 @@ fn every_command_of_the_grammar_parses() {
 #[test]
 fn no_two_options_of_a_command_mean_the_same() {
     for command in COMMANDS {
-        let bare = format!("{} {}", command.path, command.operand);
+        let bare = format!("{} {}", command.path, operand(command));
         let mut seen = vec![bare.parse::<Command>().unwrap()];
         for (word, values) in command.options.iter().copied().flatten() {
             for value in values.split('|') {
