@@ -25,8 +25,7 @@ impl Settings {
         let keeper = std::env::var(KEEPER).ok();
         Self {
             bundle: variable(BUNDLE).map(|words| words.to_string_lossy().into_owned()),
-            json: json
-                .map(|path| Report::new(absolute(&path).unwrap_or(path.into()), keeper.as_deref())),
+            json: json.map(|path| Report::new(absolute(&path).unwrap_or(path.into()), keeper)),
             socket: absolute(&socket).unwrap_or(socket),
         }
     }

@@ -150,6 +150,8 @@ static int drop_root(void)
 {
     hundred_bursts();
     CHECK(wait(NULL) == -1 && errno == ECHILD);
+    /* Root must not follow this. */
+    CHECK(symlink("precious", "report") == 0);
     return setgid(65534) || setuid(65534);
 }
 
@@ -322,6 +324,9 @@ int main(int argc, char **argv)
     };
     const char *name = argv[argc - 1];
     CHECK(strcmp(name, "daemon-early") != 0 || daemon(0, 1) == 0);
+    /* As a daemon would. */
+    if (strcmp(name, "drop-root") == 0)
+        closefrom(STDERR_FILENO + 1);
     rte_openlog_stream(stderr);
     CHECK(rte_eal_init(argc - 1, argv) >= 0);
     for (size_t index = 0; index < RTE_DIM(scenarios); index++)

@@ -1,5 +1,6 @@
 //! `perfmon run`: becomes another program, with our library preloaded.
 
+mod keeper;
 mod report;
 
 use std::ffi::OsString;

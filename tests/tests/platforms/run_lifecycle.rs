@@ -218,7 +218,33 @@ fn an_earlier_runs_report_is_gone_if_this_run_writes_none() {
 #[test]
 #[cfg_attr(not(root), ignore = "it needs root")]
 fn a_program_that_drops_root_gets_its_report_and_finds_no_strange_child() {
-    assert_hundred_bursts(&report(plain(), "drop-root", 0));
+    let mut program = start(plain(), &REPORT, "drop-root");
+    assert_hundred_bursts(&program.report(0));
+    assert!(!program.path("precious").exists());
+}
+
+#[test]
+fn a_report_on_standard_output_is_added_to_a_log() {
+    let folder = TempDir::new().unwrap();
+    let (log, options) = (
+        folder.path().join("log"),
+        ["--bundle", "runtime", "--json", "/dev/stdout"],
+    );
+    fs::write(&log, "earlier\n").unwrap();
+    let mut program = under_perfmon(
+        &options,
+        &host(plain(), folder.path(), "bursts"),
+        folder.path(),
+    );
+    run(program.stdout(fs::File::options().append(true).open(&log).unwrap()));
+    let text = fs::read_to_string(log).unwrap();
+    assert_hundred_bursts(
+        &text
+            .strip_prefix("earlier\n")
+            .expect(&text)
+            .parse()
+            .unwrap(),
+    );
 }
 
 #[test]
