@@ -158,7 +158,8 @@ impl Ranking {
     pub fn table(&self) -> String {
         let count = self.packet_workers().count();
         let shares = self.packet_workers().filter_map(|it| it.time.percentages());
-        let busy: f64 = shares.map(|[busy, ..]| busy).sum();
+        // An empty `sum` is -0.
+        let busy = shares.fold(0.0, |sum, [busy, ..]| sum + busy);
         let mut out = format!(
             "Nodes by their share of the workers' busy time ({count} worker{}, {:.0}% busy, {:.1} s)\n\n",
             if count == 1 { "" } else { "s" },

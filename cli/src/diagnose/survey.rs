@@ -239,6 +239,7 @@ impl Meter {
     pub fn finish(mut self) -> Result<(Survey, OwnRun)> {
         if let Some(since) = &self.since {
             self.survey.stalls = since.stalls(&mut self.run)?;
+            self.run.command("perfmon watch off")?;
         }
         self.run.command("perfmon reset")?;
         Ok((self.survey, self.run))

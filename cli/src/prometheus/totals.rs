@@ -258,7 +258,7 @@ impl Totals {
             }
             is_open
         });
-        if meter.has_times && worker.is_worker {
+        if meter.has_times && worker.is_worker && !worker.has_no_hook {
             let between = worker.seconds - busy - empty;
             for (state, seconds) in [("busy", busy), ("empty_poll", empty), ("between", between)] {
                 let labels = [("worker", &*worker.name), ("state", state)];

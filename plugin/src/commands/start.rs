@@ -115,12 +115,12 @@ pub(super) fn watch(
         }
         Ok(watch)
     };
-    let watch = (controller.share(caller, fits, make)).map_err(|error| {
+    let (watch, is_fitting) = (controller.share(caller, fits, make)).map_err(|error| {
         error
             .clone()
             .reworded(format!("cannot watch for stalls: {error}"))
     })?;
-    if fits(&watch) {
+    if is_fitting {
         return Ok(String::new());
     }
     let Settings { over, is_light } = watch.settings;

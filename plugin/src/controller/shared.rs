@@ -11,7 +11,7 @@ use crate::sys::thread::lock;
 use crate::text::some_of;
 
 impl Controller {
-    /// Has the caller want the one run of an `S`, and returns its source. One that is on already is
+    /// Has the caller want the one run of an `S`, and returns its source and whether that fits. One that is on already is
     /// replaced if it does not `fit`, unless the caller is a client and others want it.
     ///
     /// For a monitor, `make` gets the run before, to go on from. An observer's run leaves that as it is.
@@ -20,7 +20,7 @@ impl Controller {
         caller: &Caller,
         fits: impl FnOnce(&S) -> bool,
         make: impl FnOnce(Option<(Arc<S>, View)>) -> Result<Arc<S>, Error>,
-    ) -> Result<Arc<S>, Error> {
+    ) -> Result<(Arc<S>, bool), Error> {
         let (mut turn, state, kind) = (lock(&self.turn), self.state(), TypeId::of::<S>());
         let user = state.owner_for(caller)?;
         let may_replace = user == Owner::Host || state.users(kind).all(|(other, _)| other == user);
@@ -31,18 +31,24 @@ impl Controller {
         let running = running.and_then(|run| downcast::<S>(&run.source));
         let is_monitor = state.role_of(user) == Some(Role::Monitor);
         let is_lasting = is_monitor || user == Owner::Host;
+        let ended = state.runs.get(&Owner::Ended(kind));
+        // While an observer's run stands in front of the one that is kept, a monitor waits for that.
+        let must_go_on = is_monitor && ended.is_some();
+        let earlier = ended
+            .or(state.runs.get(&Owner::Shared(kind)))
+            .filter(|_| is_monitor);
+        let earlier = earlier.and_then(|run| state.source_and_view(run));
         drop(state);
-        let source = match running {
-            Some(running) if !may_replace || fits(&running) => running,
+        let is_fitting = running.as_deref().is_some_and(fits) && !must_go_on;
+        let (source, is_fitting) = match running {
+            Some(running) if is_fitting || !may_replace => (running, is_fitting),
             _ => {
-                let source = make(is_monitor.then(|| self.shared_view()).flatten())?;
+                let source = make(earlier)?;
                 let run = Run::new(source.clone(), String::new(), None);
                 let launched = self.launch(&mut turn, Owner::Shared(kind), run);
                 self.finish(&mut turn, Vec::new());
                 launched?;
-                // Dropped after the lock.
-                let _earlier = is_lasting.then(|| self.state().runs.remove(&Owner::Ended(kind)));
-                source
+                (source, true)
             }
         };
         let name = match user {
@@ -51,8 +57,13 @@ impl Controller {
         };
         let mut state = self.state();
         state.users.insert((kind, user), name);
-        state.worth_keeping.extend(is_lasting.then_some(kind));
-        Ok(source)
+        let mut replaced = None;
+        if is_lasting && (is_fitting || !must_go_on) {
+            state.worth_keeping.insert(kind);
+            replaced = state.runs.remove(&Owner::Ended(kind));
+        }
+        drop((state, replaced));
+        Ok((source, is_fitting))
     }
 
     /// The caller no longer wants the run of an `S`. Returns false if that was not on.
@@ -71,7 +82,7 @@ impl Controller {
         let (state, kind) = (self.state(), TypeId::of::<S>());
         let run = state.runs.get(&Owner::Shared(kind));
         let run = run.or(state.runs.get(&Owner::Ended(kind)))?;
-        Some((downcast(&run.source)?, run.view(&state.names.list)))
+        state.source_and_view(run)
     }
 
     /// The source of each shared run that is on, and who wants it.
@@ -89,6 +100,10 @@ impl Controller {
 }
 
 impl State {
+    fn source_and_view<S: Source>(&self, run: &Run) -> Option<(Arc<S>, View)> {
+        Some((downcast(&run.source)?, run.view(&self.names.list)))
+    }
+
     fn users(&self, kind: TypeId) -> impl Iterator<Item = (Owner, &String)> {
         let users = self.users.iter().filter(move |((own, _), _)| *own == kind);
         users.map(|(&(_, user), name)| (user, name))

@@ -9,10 +9,11 @@ use super::host::capacity_for;
 use super::state::{Caller, Owner, Role};
 use crate::counters::{PmuHold, reserve_descriptors};
 use crate::error::{Code, Error};
-use crate::memory::Reservation;
+use crate::memory::{self, Reservation};
 use crate::probe::NodeStatsTable;
-use crate::run::{MissingEvents, Run, Source};
-use crate::sys::memory::POPULATED_BYTES;
+use crate::run::{MissingEvents, Run, Source, no_room_for_table};
+use crate::sys::limits::Placeholder;
+use crate::sys::memory::{POPULATED_BYTES, Recycled};
 use crate::text::printable;
 
 /// The right to start a run in place of the caller's stopped one. No other command changes what
@@ -100,6 +101,10 @@ impl Controller {
     fn check_memory(&self, source: &dyn Source) -> Result<(), Error> {
         let (workers, nodes) = (self.workers(), capacity_for(self.node_names().len()));
         let slots = (nodes * NodeStatsTable::SLOT_BYTES).min(POPULATED_BYTES);
+        // A start that failed halfway would keep these addresses, and leave the host none.
+        let kept = Recycled::fresh_bytes((nodes + 1) * NodeStatsTable::SLOT_BYTES, workers);
+        memory::leaving_some(|| Placeholder::new(kept.max(1)).map(drop))
+            .map_err(|error| no_room_for_table(nodes, &error))?;
         Reservation::default().check_resident(workers * slots + source.memory(workers, nodes))
     }
 

@@ -28,7 +28,7 @@ pub struct WorkerTime {
     rough: f64,
     preempted: Option<f64>,
     has_untimed_nodes: bool,
-    has_no_hook: bool,
+    pub(crate) has_no_hook: bool,
     /// Whether some dispatches were not timed.
     pub(crate) is_sampled: bool,
     /// Those of its busiest node.
@@ -46,6 +46,8 @@ impl WorkerTime {
         let [busy, empty] = [self.busy, self.empty_polls].map(|part| 100.0 * part / self.wall);
         let is_timed = !self.has_untimed_nodes && !self.has_no_hook;
         let is_known = is_timed && self.wall > 0.0 && busy + empty <= 100.0 * MOST_OF_THE_WHOLE;
+        // A long sample stands for many dispatches, so estimates can pass the whole.
+        let [busy, empty] = [busy, empty].map(|part| part * (100.0 / (busy + empty)).min(1.0));
         is_known.then_some([busy, empty, (100.0 - busy - empty).max(0.0)])
     }
 

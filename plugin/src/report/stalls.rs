@@ -104,7 +104,10 @@ pub fn render(stalls: &Stalls) -> String {
     } else {
         ""
     };
-    let (over, seconds) = (stalls.over, stalls.seconds);
+    let (over, seconds) = (
+        stalls.over.min(stalls.earlier_over.unwrap_or(u32::MAX)),
+        stalls.seconds,
+    );
     let mut out = format!("{count} over {over} µs in {seconds:.1} s{state}\n");
     out += &list(&stalls.stalls);
     let sums = Sum::merge(stalls.sums.iter().cloned(), |_| ());

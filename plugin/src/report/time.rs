@@ -12,6 +12,10 @@ const MUCH_BETWEEN: f64 = 20.0;
 impl WorkerTime {
     /// As in `60.0% busy, 30.0% in empty polls, 10.0% between nodes`.
     pub fn summary(&self) -> String {
+        if self.has_no_hook {
+            return "no dispatch of it was seen, so its work cannot be told from its waiting"
+                .into();
+        }
         let Some([busy, empty, between]) = self.percentages() else {
             return "too few of its dispatches were timed to divide its time".into();
         };

@@ -146,14 +146,7 @@ impl HookPlan {
     pub fn map(self) -> Result<MappedPlan, Error> {
         let last = (*self.last).as_ref();
         let table = memory::leaving_some(|| self.needs.map_table(self.capacity, last));
-        let table = table.map_err(|error| {
-            let message = format!(
-                "cannot map the totals of {} nodes for a worker: {error}; free some memory, or \
-                 raise `ulimit -v`, or `ulimit -l` if the host locks its memory",
-                self.capacity
-            );
-            Error::new(Code::Limit, message)
-        })?;
+        let table = table.map_err(|error| no_room_for_table(self.capacity, &error))?;
         let waited = self.needs.clock.then(|| preemption::waited(self.tid));
         Ok(MappedPlan {
             plan: self,
@@ -161,4 +154,12 @@ impl HookPlan {
             waited: waited.flatten(),
         })
     }
+}
+
+pub(crate) fn no_room_for_table(nodes: usize, error: &std::io::Error) -> Error {
+    let message = format!(
+        "cannot map the totals of {nodes} nodes for a worker: {error}; free some memory, or raise \
+         `ulimit -v`, or `ulimit -l` if the host locks its memory"
+    );
+    Error::new(Code::Limit, message)
 }

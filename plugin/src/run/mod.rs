@@ -16,7 +16,7 @@ mod table;
 mod view;
 
 pub(crate) use events::MissingEvents;
-pub(crate) use hook::WorkerEntry;
+pub(crate) use hook::{WorkerEntry, no_room_for_table};
 pub(crate) use lifetime::Run;
 pub(crate) use source::{Collector, Events, Source, downcast};
 pub(crate) use view::{History, View};

@@ -20,6 +20,9 @@ pub struct Stalls {
     pub format: u32,
     /// The threshold, in microseconds.
     pub over: u32,
+    /// That of its earlier stalls, if it has gone on from a watch with another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earlier_over: Option<u32>,
     /// All the stalls, listed or not.
     pub total: u64,
     /// Differs for each watch.

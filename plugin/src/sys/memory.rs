@@ -102,8 +102,18 @@ pub(crate) struct Recycled {
 static UNUSED: [SegQueue<usize>; usize::BITS as usize] = [const { SegQueue::new() }; _];
 
 impl Recycled {
+    fn size_for(wanted: usize) -> usize {
+        wanted.max(process::page_size()).next_power_of_two()
+    }
+
+    /// The address space that so many would take for good, beyond what is there to reuse.
+    pub fn fresh_bytes(wanted: usize, count: usize) -> usize {
+        let bytes = Self::size_for(wanted);
+        bytes * count.saturating_sub(UNUSED[bytes.ilog2() as usize].len())
+    }
+
     pub fn zeroed(wanted: usize) -> io::Result<Self> {
-        let bytes = wanted.max(process::page_size()).next_power_of_two();
+        let bytes = Self::size_for(wanted);
         let _no_fork = NoFork::new();
         let unused = UNUSED[bytes.ilog2() as usize].pop();
         // SAFETY: its last owner is gone, and it has this size.

@@ -53,11 +53,17 @@ fn assert_counts_faults(host: &CHost) {
 #[test]
 fn under_a_filter_that_kills_or_traps_the_host_lives_and_the_clock_works() {
     for (filter, remedy) in [
-        ("filter=kill", "SystemCallFilter=perf_event_open"),
-        ("filter=trap", "SystemCallFilter=perf_event_open"),
-        ("filter=late", "PERFMON_SECCOMP=allows"),
+        (
+            &["filter=kill", "launcher"][..],
+            "SystemCallFilter=perf_event_open",
+        ),
+        (
+            &["filter=trap", "launcher"],
+            "SystemCallFilter=perf_event_open",
+        ),
+        (&["filter=tight"], "PERFMON_SECCOMP=allows"),
     ] {
-        let host = host(&[filter]);
+        let host = host(filter);
         for command in ["profile --seconds 0.1", "start bundle page-faults"] {
             assert_has(&refusal(&mut host.perfmon(command)), &[remedy]);
         }
@@ -73,14 +79,41 @@ fn under_a_filter_that_kills_or_traps_the_host_lives_and_the_clock_works() {
 }
 
 #[test]
-fn under_a_filter_that_allows_perf_events_they_are_counted() {
+fn under_a_launchers_filter_that_allows_perf_events_they_are_counted() {
     for filter in ["filter=other", "filter=resources"] {
-        let host = host(&[filter]);
+        let host = host(&[filter, "launcher"]);
         assert_counts_faults(&host);
         host.command("stalls --seconds 0.1");
         host.command("reset");
         finish(&host);
     }
+}
+
+#[test]
+#[cfg_attr(
+    not(reads_filters),
+    ignore = "it needs root with no filter, and a kernel that shows filters"
+)]
+fn root_reads_a_filter_that_the_host_has_installed_itself() {
+    let start = |host: &CHost| {
+        let mut program = perfmon_tests::product::perfmon();
+        program.env("PERFMON_SOCKET", host.path("socket"));
+        program.args(["start", "bundle", "page-faults"]);
+        program
+    };
+    for filter in ["filter=tight", "filter=trap"] {
+        let host = host(&[filter]);
+        assert_has(
+            &refusal(&mut start(&host)),
+            &["SystemCallFilter=perf_event_open"],
+        );
+        finish(&host);
+    }
+    let host = host(&["filter=resources"]);
+    perfmon_tests::product::run(&mut start(&host));
+    host.command("reset");
+    assert_counts_faults(&host);
+    finish(&host);
 }
 
 #[test]
@@ -153,6 +186,22 @@ fn looking_erases_no_stall() {
         assert_eq!(kept(), before, "{look}");
     }
 
+    // The exporter comes while someone is looking.
+    let mut look = host.perfmon("stalls --seconds 600 --over 10");
+    let mut look = look.stdout(std::process::Stdio::null()).spawn().unwrap();
+    wait_for("the look", || {
+        host.command("show active-bundle")
+            .contains("perfmon stalls")
+            .then_some(())
+    });
+    let exporter = Exporter::start(host.perfmon(""), &["--stalls=10"]);
+    look.kill().unwrap();
+    look.wait().unwrap();
+    wait_for("the kept stalls", || {
+        (kept()[2][0] == before[2][0]).then_some(())
+    });
+    drop(exporter);
+
     let mut total = before[0].as_u64().unwrap();
     for threshold in ["--stalls=10", "--stalls=10", "--stalls=20"] {
         let exporter = Exporter::start(host.perfmon(""), &[threshold]);
@@ -166,7 +215,7 @@ fn looking_erases_no_stall() {
     }
     assert_has(
         &host.command("show stalls"),
-        &["found with a threshold of 10 µs"],
+        &["stalls over 10 µs", "the later with 20"],
     );
 }
 

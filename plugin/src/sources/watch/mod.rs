@@ -206,7 +206,8 @@ impl Watch {
             other_threshold: thresholds
                 .into_iter()
                 .flatten()
-                .find(|&over| over != self.settings.over),
+                .filter(|&over| over != self.settings.over)
+                .min(),
         });
     }
 
@@ -282,10 +283,10 @@ impl Watch {
         (answer.watch, answer.is_on) = (view.id, view.final_rate.is_none());
         (answer.seconds, answer.seconds_since_end) = (view.seconds, view.seconds_since_end);
         if let Some(earlier) = self.earlier.get() {
-            answer.watch = earlier.id;
+            (answer.watch, answer.earlier_over) = (earlier.id, earlier.other_threshold);
             answer.seconds += earlier.seconds;
             answer.notes.extend(earlier.other_threshold.map(|over| {
-                format!("The earlier of these stalls were found with a threshold of {over} µs.")
+                format!("The earlier of these stalls were found with a threshold of {over} µs, and the later with {}.", self.settings.over)
             }));
         }
         let problems = view
