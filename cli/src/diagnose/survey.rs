@@ -180,14 +180,7 @@ impl Meter {
 
     /// Runs a bundle for this share of the time, and says whether it could.
     pub fn run(&mut self, bundle: &'static str, share: f64) -> Result<bool> {
-        // A software event takes two system calls a sample, and the usual budget would give too few.
-        let is_software = |info: &BundleInfo| info.name == bundle && info.source == "linux";
-        let sampling = if self.bundles.iter().any(is_software) {
-            "budget 5"
-        } else {
-            ""
-        };
-        if let Err(error) = self.run.start(&format!("{bundle} type node {sampling}")) {
+        if let Err(error) = self.run.start(&format!("{bundle} type node")) {
             if error.code() == Code::System {
                 // Either the connection is lost, which this shows, or only the start failed.
                 self.run.command("perfmon reset")?;
