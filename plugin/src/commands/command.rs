@@ -66,7 +66,7 @@ pub enum Command {
         /// No node has its calls' times.
         omits_histograms: bool,
     },
-    /// What the host may count, as the JSON of [`Permissions`](crate::Permissions).
+    /// What the host may count, as the JSON of [`Permissions`](crate::internal::Permissions).
     ShowPermissions,
     /// The library's release and the number of its protocol, as JSON.
     ShowVersion,

@@ -11,8 +11,8 @@ use crate::sys::thread::lock;
 use crate::text::some_of;
 
 impl Controller {
-    /// Has the caller want the one run of an `S`, and returns its source and whether that fits. One that is on already is
-    /// replaced if it does not `fit`, unless the caller is a client and others want it.
+    /// Has the caller want the one run of an `S`, and returns its source and whether that `fits`.
+    /// One that is on already and does not is replaced, unless the caller is a client and others want it.
     ///
     /// For a monitor, `make` gets the run before, to go on from. An observer's run leaves that as it is.
     pub fn share<S: Source>(

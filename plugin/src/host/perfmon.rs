@@ -88,7 +88,7 @@ impl Perfmon {
         Arc::ptr_eq(worker.controller(), &self.controller)
     }
 
-    /// Carries out one of the [commands](crate::commands), and returns its answer.
+    /// Carries out one of the manual's commands, and returns its answer.
     /// A worker may give one between two dispatches.
     pub fn command(&self, line: &str) -> Result<String, Error> {
         Session::new(self.controller.clone(), None).command(line)

@@ -95,7 +95,7 @@ pub fn try_filters() {
     }
 }
 
-/// Another process's filters, tried in children of this one. Returns the bits of [`Calls`].
+/// Another process's filters, tried in children of this one. Returns a bit for each kind of call.
 pub fn calls_that_survive(filters: &[Vec<libc::sock_filter>]) -> io::Result<u32> {
     // One at a time, since one may forbid installing the next.
     let mut calls = Calls::all();
