@@ -133,6 +133,8 @@ impl Host {
             say(format_args!("the program runs with no bundle: {error}"));
             host.has_failed_to_start.store(true, Relaxed);
         }
+        // Nothing forwards yet, so no thread is held up in its work.
+        host.scanner().expect_new_graphs();
         if let Some(path) = listen(&perfmon, &settings.socket) {
             host.socket.get_or_init(|| path);
         }

@@ -145,6 +145,10 @@ impl Scanner {
         self.wrap(perfmon).inspect_err(|_| self.stop())
     }
 
+    pub fn expect_new_graphs(&self) {
+        MAY_HAVE_NEW_GRAPH.store(self.owns_graphs, Relaxed);
+    }
+
     pub fn stop(&mut self) {
         if self.state == State::Running {
             self.state = State::Stopped(Instant::now());
@@ -183,10 +187,9 @@ impl Scanner {
         EPOCH.set_time(self.born.elapsed());
         match self.state {
             State::Running => {
-                MAY_HAVE_NEW_GRAPH.store(
-                    self.owns_graphs && self.started.elapsed() > FIRST_CALLS,
-                    Relaxed,
-                );
+                if self.started.elapsed() > FIRST_CALLS {
+                    self.expect_new_graphs();
+                }
                 if let Err(problem) = self.wrap(perfmon) {
                     self.say_once(format!("this run misses calls: {problem}"));
                 }
