@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use perfmon_plugin::bundle::Variable;
-use perfmon_plugin::internal::metrics::{Evaluator, FEW_SAMPLES, Subject, WorkerTime};
+use perfmon_plugin::internal::metrics::{
+    Evaluator, FEW_SAMPLES, MUCH_PREEMPTED, Subject, WorkerTime,
+};
 use perfmon_plugin::internal::snapshot::{Histogram, Instance, Snapshot};
 use perfmon_plugin::internal::text::printable;
 
@@ -75,6 +77,11 @@ impl Worker {
     }
 }
 
+fn much_preempted(time: &WorkerTime) -> Option<f64> {
+    time.preempted_percent()
+        .filter(|&percent| percent >= MUCH_PREEMPTED)
+}
+
 pub struct Ranking {
     /// The costliest first.
     pub nodes: Vec<Cost>,
@@ -89,7 +96,7 @@ impl Ranking {
         let [net, raw] = [false, true].map(|is_raw| Evaluator::new(header, plan, is_raw));
         let (mut nodes, mut workers) = (BTreeMap::<_, Cost>::new(), Vec::new());
         for worker in &snapshot.instances {
-            let (mut busy, mut costliest) = (0.0, (0.0, None));
+            let (mut busy, mut usual, mut costliest) = (0.0, 0.0, (0.0, None));
             for node in worker.nodes.iter().filter(|node| node.packets > 0) {
                 let [whole, with_hook] = [&net, &raw].map(|evaluator| {
                     let seconds =
@@ -109,15 +116,22 @@ impl Ranking {
                 cost.has_many_slow_calls |= has_many_slow_calls(&node.times, node.calls, cap);
                 // The clock reads enclose about half of the hook.
                 busy += with_hook + (with_hook - whole);
+                usual += capped;
                 if capped > costliest.0 {
                     costliest = (capped, Some(node.name.clone()));
                 }
             }
+            let time = net.worker_time(worker).unwrap_or_default();
+            let mut seconds = worker.seconds;
+            // Samples catch preemptions only by chance, so those are left out on both sides.
+            if let Some(percent) = much_preempted(&time) {
+                (busy, seconds) = (usual, seconds * (1.0 - percent / 100.0));
+            }
             workers.push(Worker {
                 totals: worker.clone(),
-                busy: (busy / worker.seconds.max(f64::MIN_POSITIVE)).min(1.0),
+                busy: (busy / seconds.max(f64::MIN_POSITIVE)).min(1.0),
                 costliest: costliest.1,
-                time: net.worker_time(worker).unwrap_or_default(),
+                time,
             });
         }
         let mut nodes: Vec<_> = nodes.into_values().collect();
@@ -157,9 +171,14 @@ impl Ranking {
 
     pub fn table(&self) -> String {
         let count = self.packet_workers().count();
-        let shares = self.packet_workers().filter_map(|it| it.time.percentages());
+        let shares = self
+            .packet_workers()
+            .map(|worker| match worker.time.percentages() {
+                Some([busy, ..]) if much_preempted(&worker.time).is_none() => busy,
+                _ => 100.0 * worker.busy,
+            });
         // An empty `sum` is -0.
-        let busy = shares.fold(0.0, |sum, [busy, ..]| sum + busy);
+        let busy = shares.fold(0.0, |sum, busy| sum + busy);
         let mut out = format!(
             "Nodes by their share of the workers' busy time ({count} worker{}, {:.0}% busy, {:.1} s)\n\n",
             if count == 1 { "" } else { "s" },
