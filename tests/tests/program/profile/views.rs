@@ -85,7 +85,6 @@ fn enter_in_top_opens_a_nodes_functions_and_leaving_ends_the_sampling() {
     top.wait_for(|screen| screen.contains("acl: ") && screen.contains("in hash_probe"));
     top.press("\x1b");
     top.wait_for(|screen| screen.contains("Enter functions"));
-    top.press("w");
     top.wait_for(|_| host.perf_descriptors() == 0);
 }
 
