@@ -26,7 +26,7 @@ groups:
 
       - alert: PerfmonWorkerSaturated
         expr: |
-          sum without (node) (rate(perfmon_node_busy_seconds_total[5m]))
+          sum without (state) (rate(perfmon_worker_time_seconds_total{state="busy"}[5m]))
             / rate(perfmon_worker_seconds_total[5m]) > 0.9
         for: 5m
         annotations:

@@ -23,7 +23,7 @@ pub enum Pool {
 pub struct Binding {
     /// 0 until the key is there too.
     pub function: AtomicUsize,
-    /// A port's number, or a node's id.
+    /// A device's key, or a node's id.
     pub key: AtomicU32,
 }
 
@@ -92,6 +92,11 @@ impl Stubs {
         (self.table().bindings).get(address.checked_sub(self.first)? / STUB_SIZE)
     }
 
+    #[inline(always)]
+    pub fn address_of(self, stub: u32) -> usize {
+        self.first + stub as usize * STUB_SIZE
+    }
+
     /// The program's own function, whether this is its address or a stub's.
     pub fn behind(self, address: usize) -> usize {
         self.at(address)
@@ -111,7 +116,7 @@ impl Stubs {
             binding.function.store(function, Release);
             Some(stub)
         })?;
-        Some(self.first + stub * STUB_SIZE)
+        Some(self.address_of(stub as u32))
     }
 
     /// For a new instance, in which the nodes will have other ids.

@@ -7,8 +7,8 @@ use std::os::unix::net::UnixDatagram;
 use std::ptr::null_mut;
 use std::{fs, io};
 
-use crate::layout::{RELEASES, Release, ZONE_ADDRESS, ZONE_LENGTH};
-use crate::loader::function;
+use crate::layout::{RELEASES, Release, SMALLEST_RING_LINES, ZONE_ADDRESS, ZONE_LENGTH, ZONE_NAME_SIZE};
+use crate::loader::{self, function};
 
 type ZoneVisitor = unsafe extern "C" fn(zone: *const u8, context: *mut c_void);
 type Job = extern "C" fn(*mut c_void) -> c_int;
@@ -17,6 +17,10 @@ pub type LcoreEnds = extern "C" fn(lcore: c_uint, *mut c_void);
 
 pub struct Eal {
     pub release: &'static Release,
+    /// As in `22.11`.
+    pub name: &'static str,
+    /// None if the program lacks the library for rings, and so has no devices either.
+    pub cache_line: Option<usize>,
     pub register_bus: unsafe extern "C" fn(*mut c_void),
     walk_zones: unsafe extern "C" fn(ZoneVisitor, *mut c_void),
     process_type: extern "C" fn() -> c_int,
@@ -34,6 +38,9 @@ pub struct Eal {
 
 /// The version of the DPDK in this process, if it shows one.
 pub fn version() -> Option<String> {
+    if loader::symbol(c"rte_version").is_none() {
+        loader::find_plugin_with(c"rte_version");
+    }
     // SAFETY: that is its type, and it returns a static string.
     unsafe {
         let version = function::<extern "C" fn() -> *const c_char>(c"rte_version")?;
@@ -49,21 +56,24 @@ fn cpus_in(set: libc::cpu_set_t) -> impl Iterator<Item = u32> {
 impl Eal {
     /// Finds the functions of this version of DPDK, or says why it cannot be measured.
     pub fn find(version: &str) -> Result<Self, String> {
-        let release = Release::of(version).ok_or_else(|| {
-            let known = RELEASES.each_ref().map(|release| release.name).join(", ");
+        let (release, name) = Release::of(version).ok_or_else(|| {
+            let known = RELEASES.each_ref().map(|release| release.names.join(", ")).join(", ");
             format!("it has {version}, and perfmon knows only {known}")
         })?;
         let hidden = "it hides some of DPDK's functions; link it with --export-dynamic";
-        Self::of(release).ok_or(hidden.into())
+        Self::of(release, name).ok_or(hidden.into())
     }
 
-    fn of(release: &'static Release) -> Option<Self> {
+    fn of(release: &'static Release, name: &'static str) -> Option<Self> {
         // SAFETY: those are the functions' types, and the set is valid for its size.
         unsafe {
             let mut cpus = std::mem::zeroed();
             libc::sched_getaffinity(0, size_of_val(&cpus), &mut cpus);
+            let ring_size = function::<extern "C" fn(c_uint, c_uint) -> isize>(c"rte_ring_get_memsize_elem");
             Some(Self {
                 release,
+                name,
+                cache_line: ring_size.map(|size| size(4, 1) as usize / SMALLEST_RING_LINES),
                 register_bus: function(c"rte_bus_register")?,
                 walk_zones: function(c"rte_memzone_walk")?,
                 process_type: function(c"rte_eal_process_type")?,
@@ -128,17 +138,19 @@ impl Eal {
         })
     }
 
-    /// Gives the address and length of each memzone. None is freed meanwhile, and the program may
+    /// Gives the name, address and length of each memzone. None is freed meanwhile, and the program may
     /// be waiting to, so `visit` must be quick.
     ///
     /// # Safety
     /// EAL has started, and has not cleaned up.
-    pub unsafe fn each_zone<F: FnMut(usize, usize)>(&self, mut visit: F) {
-        unsafe extern "C" fn call<F: FnMut(usize, usize)>(zone: *const u8, visit: *mut c_void) {
+    pub unsafe fn each_zone<F: FnMut(&[u8], usize, usize)>(&self, mut visit: F) {
+        unsafe extern "C" fn call<F: FnMut(&[u8], usize, usize)>(zone: *const u8, visit: *mut c_void) {
             // SAFETY: DPDK passes a memzone, and our closure.
             unsafe {
                 let field = |offset| zone.add(offset).cast::<usize>().read();
-                (*visit.cast::<F>())(field(ZONE_ADDRESS), field(ZONE_LENGTH));
+                let name = std::slice::from_raw_parts(zone, ZONE_NAME_SIZE);
+                let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
+                (*visit.cast::<F>())(name, field(ZONE_ADDRESS), field(ZONE_LENGTH));
             }
         }
         // SAFETY: passed on from the caller.

@@ -48,7 +48,7 @@ impl Zone {
     }
 
     /// For numbers and arrays of them.
-    fn read<T: Copy>(self, offset: usize) -> Option<T> {
+    pub fn read<T: Copy>(self, offset: usize) -> Option<T> {
         // SAFETY: it is mapped and aligned, and any bits are a number.
         Some(unsafe { self.place::<T>(offset)?.read_volatile() })
     }
@@ -70,8 +70,10 @@ impl Graph {
         let (zone, count) = (self.zone, self.zone.read::<u32>(GRAPH_NODE_COUNT)?);
         let ring = zone.read::<usize>(GRAPH_RING)?.checked_sub(zone.address)?;
         let head = zone.read::<i32>(GRAPH_HEAD)? as isize * size_of::<u32>() as isize;
-        let last_source = zone.read::<u32>(ring.checked_add_signed(head)?)?;
-        Some(self.node(last_source).is_some() && self.nodes().count() == count as usize)
+        // In the mcore model, a graph on an lcore with no source node has no such list.
+        let has_sources =
+            head == 0 || self.node(zone.read(ring.checked_add_signed(head)?)?).is_some();
+        Some(has_sources && count > 0 && self.nodes().count() == count as usize)
     }
 
     fn node(&self, offset: u32) -> Option<Node<'_>> {

@@ -9,10 +9,16 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use crossbeam::atomic::AtomicCell;
+use perfmon_plugin::internal::clock::ticks_per_second;
+use perfmon_plugin::internal::snapshot::HiddenInput;
 use perfmon_plugin::{Code, Perfmon};
 
+use crate::dpdk::Dpdk;
 use crate::output::{self, say, say_not_measured};
-use crate::scanner::{Dpdk, Scanner};
+use crate::pollers::Pollers;
+use crate::rings::{DriverQueues, Rings};
+use crate::scanner::Scanner;
 use crate::settings::Settings;
 
 /// How long the child of a fork waits for a parent that may be ending.
@@ -29,6 +35,12 @@ pub struct Host {
     is_main: bool,
     /// The scanner's thread owns it, so that its end closes the socket.
     pub perfmon: Weak<Perfmon>,
+    pub ticks_per_second: f64,
+    pub driver_queues: DriverQueues,
+    /// A way in which any of its threads may get packets unseen.
+    pub hidden_input: AtomicCell<Option<HiddenInput>>,
+    /// Whether a port is DPDK's driver for vhost-user, whose bursts are wrapped like any other's.
+    pub has_vhost_port: AtomicBool,
     scanner: Mutex<Scanner>,
     scanner_thread: OnceLock<Thread>,
     has_failed_to_start: AtomicBool,
@@ -116,6 +128,10 @@ impl Host {
             socket: OnceLock::new(),
             is_main,
             perfmon: Arc::downgrade(&perfmon),
+            ticks_per_second: ticks_per_second(),
+            driver_queues: DriverQueues::default(),
+            hidden_input: AtomicCell::new(None),
+            has_vhost_port: false.into(),
             scanner: Mutex::new(Scanner::new(dpdk, is_main)),
             scanner_thread: OnceLock::new(),
             has_failed_to_start: false.into(),
@@ -169,10 +185,14 @@ impl Host {
 
     fn scan_until_the_end(&self, perfmon: Arc<Perfmon>) {
         self.scanner_thread.get_or_init(thread::current);
+        let (mut pollers, mut rings) = (Pollers::new(self.dpdk), Rings::new(self.dpdk));
         while !self.is_ending.load(SeqCst) {
             let wait = self.scanner().step(&perfmon);
+            self.look_around(&perfmon, &mut pollers, &mut rings);
             wait.map_or_else(thread::park, thread::park_timeout);
         }
+        rings.hurry();
+        self.look_around(&perfmon, &mut pollers, &mut rings);
         // It fails if nothing runs, which is as good.
         let _ = perfmon.command("perfmon stop");
         self.scanner().close();
@@ -181,6 +201,24 @@ impl Host {
         }
         drop(perfmon);
         self.has_ended.store(true, Release);
+    }
+
+    /// Only DPDK's memory is read under the scanner's lock, which the program may be waiting for.
+    fn look_around(&self, perfmon: &Perfmon, pollers: &mut Pollers, rings: &mut Rings) {
+        let scanner = self.scanner();
+        if !scanner.is_running() {
+            return rings.rest();
+        }
+        // SAFETY: a scanner that runs has not been closed, and EAL's cleanup waits for that.
+        let has_looked = scanner.may_look() && unsafe { rings.look() };
+        drop(scanner);
+        pollers.add_new(perfmon);
+        if has_looked {
+            rings.give_to_threads(perfmon, &self.driver_queues, pollers);
+        }
+        let unknown_ring = rings.has_unknown_consumer().then_some(HiddenInput::UnknownRing);
+        let static_vhost = (pollers.has_static_vhost() && !self.has_vhost_port.load(Relaxed)).then_some(HiddenInput::StaticVhost);
+        self.hidden_input.store(static_vhost.or(unknown_ring));
     }
 
     fn report(&self, perfmon: &Perfmon) -> Result<(), Box<dyn Error>> {

@@ -4,8 +4,28 @@
 pub const PORT_SIZE: usize = 128;
 pub const PORT_TX: usize = 64;
 
+/// An entry of `rte_crypto_fp_ops`, whose size is rounded up to whole cache lines.
+pub const CRYPTO_SIZE: usize = 64;
+pub const CRYPTO_ENQUEUE: usize = 0;
+pub const CRYPTO_DEQUEUE: usize = 8;
+pub const CRYPTO_QUEUES: usize = 16;
+
+/// An entry of `rte_event_fp_ops` starts with its array of ports.
+pub const EVENT_PORTS: usize = 0;
+
+pub const ZONE_NAME_SIZE: usize = 32;
 pub const ZONE_ADDRESS: usize = 40;
 pub const ZONE_LENGTH: usize = 48;
+
+pub const RING_CAPACITY: usize = 56;
+
+/// The tails of a ring's producer and its consumer, for cache lines of this size.
+pub const fn ring_tails(cache_line: usize) -> [usize; 2] {
+    [2 * cache_line + 4, 4 * cache_line + 4]
+}
+
+/// The cache lines of a ring with room for one small object.
+pub const SMALLEST_RING_LINES: usize = 7;
 
 /// Marks a graph and each of its nodes.
 pub const FENCE: u64 = 0xdead_beef_1234_5678;
@@ -21,12 +41,26 @@ pub const NAME_SIZE: usize = 64;
 
 /// What differs between releases.
 pub struct Release {
-    pub name: &'static str,
+    /// Those that are laid out alike.
+    pub names: &'static [&'static str],
     /// In a port's half: its burst function, and its array of queues, which its callbacks follow.
     pub burst: usize,
     pub queues: usize,
+    pub events: &'static EventLayout,
     /// For cache lines of 64 bytes, and of 128 as in most builds for Arm.
     pub graphs: [GraphLayout; 2],
+    pub bus: &'static BusLayout,
+}
+
+/// An entry of `rte_event_fp_ops`, whose size is rounded up to whole cache lines.
+pub struct EventLayout {
+    pub size: usize,
+    /// The functions that take events from the program, with those of the adapters for sending and
+    /// for crypto; and those that give it events.
+    pub enqueues: &'static [usize],
+    pub dequeues: &'static [usize],
+    /// Of those, the one whose timeout is its fourth argument.
+    pub dequeue_burst: usize,
 }
 
 pub struct GraphLayout {
@@ -34,6 +68,17 @@ pub struct GraphLayout {
     /// In a node: its own offset from the graph, and its function.
     pub offset: usize,
     pub process: usize,
+}
+
+/// `struct rte_bus`, in words.
+pub struct BusLayout {
+    pub words: usize,
+    pub name: usize,
+    pub scan: usize,
+    pub probe: usize,
+    pub find_device: usize,
+    pub iterate_devices: usize,
+    pub cleanup: usize,
 }
 
 /// A node's fast fields start a cache line with its `ctx`, and are the same in every release.
@@ -45,18 +90,57 @@ const fn graph(fence: usize, context: usize) -> GraphLayout {
     }
 }
 
+static WITH_SINGLE_EVENTS: EventLayout = EventLayout {
+    size: 136,
+    enqueues: &[8, 16, 24, 32, 64, 72, 80],
+    dequeues: &[40, 48],
+    dequeue_burst: 48,
+};
+static ONLY_BURSTS: EventLayout = EventLayout {
+    size: 120,
+    enqueues: &[8, 16, 24, 48, 56, 64],
+    dequeues: &[32],
+    dequeue_burst: 32,
+};
+
+#[rustfmt::skip]
+static SHORT_BUS: BusLayout =
+    BusLayout { words: 18, name: 2, scan: 3, probe: 4, find_device: 5, iterate_devices: 14, cleanup: 17 };
+#[rustfmt::skip]
+static LONG_BUS: BusLayout =
+    BusLayout { words: 26, name: 2, scan: 4, probe: 5, find_device: 6, iterate_devices: 17, cleanup: 21 };
+
 #[rustfmt::skip]
 pub static RELEASES: [Release; 4] = [
-    Release { name: "22.11", burst: 0, queues: 24, graphs: [graph(104, 192), graph(104, 256)] },
-    Release { name: "23.11", burst: 16, queues: 0, graphs: [graph(296, 192), graph(424, 256)] },
-    Release { name: "24.11", burst: 16, queues: 0, graphs: [graph(296, 320), graph(424, 384)] },
-    Release { name: "25.11", burst: 16, queues: 0, graphs: [graph(296, 320), graph(424, 384)] },
+    Release {
+        names: &["22.11"],
+        burst: 0, queues: 24, events: &WITH_SINGLE_EVENTS, bus: &SHORT_BUS,
+        graphs: [graph(104, 192), graph(104, 256)],
+    },
+    Release {
+        names: &["23.11", "24.03", "24.07"],
+        burst: 16, queues: 0, events: &WITH_SINGLE_EVENTS, bus: &SHORT_BUS,
+        graphs: [graph(296, 192), graph(424, 256)],
+    },
+    Release {
+        names: &["24.11", "25.03", "25.07", "25.11", "26.03"],
+        burst: 16, queues: 0, events: &ONLY_BURSTS, bus: &SHORT_BUS,
+        graphs: [graph(296, 320), graph(424, 384)],
+    },
+    Release {
+        names: &["26.07"],
+        burst: 16, queues: 0, events: &ONLY_BURSTS, bus: &LONG_BUS,
+        graphs: [graph(296, 320), graph(424, 384)],
+    },
 ];
 
 impl Release {
-    /// The one that `rte_version` names, as in "DPDK 22.11.4".
-    pub fn of(version: &str) -> Option<&'static Self> {
+    /// The one that `rte_version` names, as in "DPDK 22.11.4", and its name.
+    pub fn of(version: &str) -> Option<(&'static Self, &'static str)> {
         let (year_and_month, _) = version.rsplit(' ').next()?.rsplit_once('.')?;
-        (RELEASES.iter()).find(|release| release.name == year_and_month)
+        RELEASES.iter().find_map(|release| {
+            let name = release.names.iter().find(|&&name| name == year_and_month)?;
+            Some((release, *name))
+        })
     }
 }

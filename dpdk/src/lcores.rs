@@ -6,6 +6,7 @@ use std::panic::catch_unwind;
 use std::sync::Arc;
 
 use perfmon_plugin::Perfmon;
+use perfmon_plugin::internal::thread;
 
 use crate::eal::Eal;
 use crate::host::Host;
@@ -21,7 +22,7 @@ pub fn add_all(eal: &Eal) {
         job(nothing)
     }
     extern "C" fn ends(_: c_uint, _: *mut c_void) {
-        let _ = catch_unwind(|| instance().inspect(|perfmon| perfmon.remove_thread(own_id())));
+        let _ = catch_unwind(|| instance().inspect(|perfmon| perfmon.remove_thread(thread::id())));
     }
     eal.on_each_lcore(job);
     eal.follow_lcores(begins, ends);
@@ -31,15 +32,10 @@ fn instance() -> Option<Arc<Perfmon>> {
     Host::current()?.perfmon.upgrade()
 }
 
-fn own_id() -> i32 {
-    // SAFETY: it takes no pointer.
-    unsafe { libc::syscall(libc::SYS_gettid) as i32 }
-}
-
 fn add_self() {
     if let Some(perfmon) = instance() {
         // It may be a worker already. After any other failure, its first call tries again and says why.
-        let _ = perfmon.add_thread(&own_name(), own_id());
+        let _ = perfmon.add_thread(&own_name(), thread::id());
         // A thread's first blocks cost it an arena and fresh pages.
         drop(std::hint::black_box(vec![1u8; 4 * size_of::<Thread>()]));
     }

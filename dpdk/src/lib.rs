@@ -9,10 +9,13 @@
 //! | `loader`, `eal` | What is loaded in the process; DPDK's own functions |
 //! | `settings`, `output`, `report` | What `perfmon run` asked for; our lines on standard error; its JSON file |
 //! | `bindings` | Which function each stub stands for |
-//! | `ports`, `graphs` | Putting stubs in, and taking them out |
-//! | `scanner` | Doing so again as ports and graphs come and go |
+//! | `queue`, `imports` | Which queue a burst is for; a program's pointers to shared functions |
+//! | `devices`, `vhost`, `graphs`, `dpdk` | Putting stubs in, and taking them out |
+//! | `scanner` | Doing so again as devices and graphs come and go |
+//! | `pollers`, `rings` | The threads and the traffic that no stub sees |
 //! | `host` | The process's `Perfmon`, from its start to its report |
-//! | `worker`, `stubs` | What a thread does around each call |
+//! | `rounds`, `worker`, `local` | When a thread works; its queues; how it finds those |
+//! | `bursts`, `nodes`, `stubs` | What a thread does around each call |
 //! | `lcores` | Preparing each lcore, so that its first call is quick |
 //! | `lifecycle` | Loading, EAL's start and cleanup, forks and the exit |
 #![cfg(all(
@@ -21,17 +24,27 @@
 ))]
 
 mod bindings;
+mod bursts;
+mod devices;
+mod dpdk;
 mod eal;
 mod graphs;
 mod host;
+mod imports;
 mod layout;
 mod lcores;
 mod lifecycle;
 mod loader;
+mod local;
+mod nodes;
 mod output;
-mod ports;
+mod pollers;
+mod queue;
 mod report;
+mod rings;
+mod rounds;
 mod scanner;
 mod settings;
 mod stubs;
+mod vhost;
 mod worker;

@@ -1,39 +1,25 @@
 //! The moments at which the library acts: its loading, EAL's start and cleanup, a fork, the exit.
 //!
 //! EAL tells its buses when it starts and cleans up, in a static program too. So we are a bus with
-//! no devices, and need neither take the place of DPDK's functions nor handle a signal.
+//! no devices, and need handle no signal. Only for a DPDK that a plugin brings do we stand in
+//! front of `rte_eal_init`, since nothing else tells when that has been loaded.
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_void};
 use std::panic::{UnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{MutexGuard, OnceLock};
+use std::sync::{MutexGuard, Once, OnceLock};
 
-use crate::bindings::Stubs;
+use crate::dpdk::Dpdk;
 use crate::eal::{self, Eal};
 use crate::host::Host;
 use crate::output::say_not_measured;
-use crate::ports::Ports;
-use crate::scanner::{Dpdk, EPOCH, PROCESS_OFFSET, Scanner};
+use crate::scanner::{EPOCH, PROCESS_OFFSET, Scanner};
 use crate::settings::{self, Settings};
-use crate::{lcores, loader, stubs};
+use crate::{bursts, lcores, loader, stubs};
 
 static LOADED: OnceLock<(Eal, Settings)> = OnceLock::new();
 static DPDK: OnceLock<Option<Dpdk>> = OnceLock::new();
-
-/// `struct rte_bus`, which is the same in every release that we know.
-#[repr(C)]
-struct Bus {
-    links: [usize; 2],
-    name: *const c_char,
-    scan: extern "C" fn() -> c_int,
-    probe: extern "C" fn() -> c_int,
-    find_device: extern "C" fn() -> *const c_void,
-    from_plug_to_iommu_class: [usize; 8],
-    iterate_devices: extern "C" fn() -> *const c_void,
-    fault_handlers: [usize; 2],
-    cleanup: extern "C" fn() -> c_int,
-}
 
 /// A fault of ours must not fail the program's call.
 fn guarded(work: impl FnOnce() + UnwindSafe) -> c_int {
@@ -45,60 +31,71 @@ fn guarded(work: impl FnOnce() + UnwindSafe) -> c_int {
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = {
     extern "C" fn on_load() {
-        guarded(|| load().unwrap_or_else(say_not_measured));
+        guarded(|| {
+            // SAFETY: the program has not begun, or else it is in EAL's start.
+            let is_first = unsafe { settings::claim_first() };
+            if !join_dpdk() && is_first {
+                say_not_measured(
+                    "it has no DPDK so far, or hides it (link with --export-dynamic). \
+                     A DPDK that it loads or starts will be measured",
+                );
+            }
+        });
     }
     on_load
 };
 
-fn load() -> Result<(), String> {
-    // SAFETY: the program has not begun, or else it is in EAL's start.
-    let is_first = unsafe { settings::claim_first() };
-    let Some(version) = eal::version() else {
-        let reason = "it has no DPDK, or hides it (link with --export-dynamic). \
-                      A DPDK program that it starts will be measured";
-        return if is_first { Err(reason.into()) } else { Ok(()) };
+/// Joins a DPDK that has been loaded since this library was, and then starts it.
+///
+/// # Safety
+/// As for DPDK's own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn rte_eal_init(count: c_int, arguments: *mut *mut c_char) -> c_int {
+    type Init = unsafe extern "C-unwind" fn(c_int, *mut *mut c_char) -> c_int;
+    let Ok(Some(init)) = catch_unwind(|| loader::function_behind_ours(c"rte_eal_init")) else {
+        return -1;
     };
+    guarded(|| _ = join_dpdk());
+    // SAFETY: that is its type, and the caller vouches for the arguments.
+    unsafe { std::mem::transmute::<*mut c_void, Init>(init.as_ptr())(count, arguments) }
+}
+
+/// Returns whether the process has a DPDK. The first time that it has, we become one of its buses.
+fn join_dpdk() -> bool {
+    static JOINED: Once = Once::new();
+    let Some(version) = eal::version() else {
+        return false;
+    };
+    JOINED.call_once(|| register_bus(&version).unwrap_or_else(say_not_measured));
+    true
+}
+
+fn register_bus(version: &str) -> Result<(), String> {
     if loader::has_perfmon() {
         return Err("perfmon is already linked into it, so use it through its own socket".into());
     }
-    let eal = Eal::find(&version)?;
+    let eal = Eal::find(version)?;
     let (eal, _) = LOADED.get_or_init(|| (eal, Settings::read()));
     extern "C" fn no_device() -> *const c_void {
         std::ptr::null()
     }
-    let bus = Box::new(Bus {
-        links: [0; _],
-        name: c"perfmon".as_ptr(),
-        scan,
-        probe,
-        find_device: no_device,
-        from_plug_to_iommu_class: [0; _],
-        iterate_devices: no_device,
-        fault_handlers: [0; _],
-        cleanup,
-    });
+    let layout = eal.release.bus;
+    let bus = vec![std::ptr::null::<()>(); layout.words].leak();
+    bus[layout.name] = c"perfmon".as_ptr().cast();
+    bus[layout.scan] = scan as _;
+    bus[layout.probe] = probe as _;
+    bus[layout.find_device] = no_device as _;
+    bus[layout.iterate_devices] = no_device as _;
+    bus[layout.cleanup] = cleanup as _;
     // SAFETY: it is a whole bus, which is never freed.
-    unsafe { (eal.register_bus)(Box::into_raw(bus).cast()) };
+    unsafe { (eal.register_bus)(bus.as_mut_ptr().cast()) };
     Ok(())
 }
 
 fn examine(eal: &'static Eal) -> Result<Dpdk, String> {
     settings::withhold_from_children();
-    let (ports, has_graph_library) = (
-        Ports::find(eal.release)?,
-        loader::symbol(c"rte_graph_create").is_some(),
-    );
-    if ports.is_none() && !has_graph_library {
-        return Err("it shows neither DPDK's ports nor its graphs".into());
-    }
-    // SAFETY: that is the address, and `DPDK` is made once.
-    let stubs = unsafe { Stubs::new(stubs::first_address()) };
-    Ok(Dpdk {
-        eal,
-        ports,
-        has_graph_library,
-        stubs: stubs.map_err(|error| format!("cannot map memory: {error}"))?,
-    })
+    // SAFETY: those are the stubs, and `DPDK` is made once.
+    unsafe { Dpdk::examine(eal, stubs::first_address(), bursts::vhost_stubs()) }
 }
 
 /// EAL has loaded its drivers, and has no ports yet. The program may call this again.
@@ -156,6 +153,6 @@ extern "C" fn in_child() {
     EPOCH.restart();
     PROCESS_OFFSET.store(0, Relaxed);
     if let Ok(Some(scanner)) = HELD_OVER_FORK.try_with(Cell::take) {
-        scanner.wrap_ports_in_child();
+        scanner.wrap_bursts_in_child();
     }
 }

@@ -8,11 +8,10 @@ use std::time::{Duration, Instant};
 
 use perfmon_plugin::Perfmon;
 
-use crate::bindings::{NO_KEY, Pool, STUBS_A_POOL, Stubs, replace};
-use crate::eal::Eal;
+use crate::bindings::{NO_KEY, Pool, STUBS_A_POOL, replace};
+use crate::dpdk::Dpdk;
 use crate::graphs::{Content, Name, Node, Zone};
 use crate::output::say;
-use crate::ports::Ports;
 
 /// The time between two scans: usually, and for a while after the program has changed anything.
 const USUAL_WAIT: Duration = Duration::from_millis(4);
@@ -57,19 +56,9 @@ impl Epoch {
         }
     }
 
-    /// The time from one epoch to another, if there was no restart between them.
-    pub fn between(earlier: u64, later: u64) -> Option<Duration> {
-        let milliseconds = (later as u32).wrapping_sub(earlier as u32);
-        (earlier >> 32 == later >> 32).then(|| Duration::from_millis(milliseconds.into()))
+    pub fn has_restarted(earlier: u64, later: u64) -> bool {
+        earlier >> 32 != later >> 32
     }
-}
-
-/// What we know of the program's DPDK, once that has started.
-pub struct Dpdk {
-    pub eal: &'static Eal,
-    pub ports: Option<Ports>,
-    pub has_graph_library: bool,
-    pub stubs: Stubs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -163,15 +152,20 @@ impl Scanner {
     }
 
     /// It neither locks nor allocates.
-    pub fn wrap_ports_in_child(&self) {
-        if let Some(ports) = self
-            .dpdk
-            .ports
-            .as_ref()
-            .filter(|_| self.state != State::Closed)
-        {
-            ports.wrap(self.dpdk.stubs);
+    pub fn wrap_bursts_in_child(&self) {
+        if self.state != State::Closed {
+            self.dpdk.devices.wrap(self.dpdk.stubs);
+            self.dpdk.vhost.iter().for_each(|vhost| _ = vhost.wrap());
         }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.state == State::Running
+    }
+
+    /// Whether DPDK's locks may be taken just now.
+    pub fn may_look(&self) -> bool {
+        !self.is_after_fork()
     }
 
     pub fn note_fork(&mut self) {
@@ -209,15 +203,14 @@ impl Scanner {
     }
 
     fn wrap(&mut self, perfmon: &Perfmon) -> Result<(), String> {
-        let Dpdk { ports, stubs, .. } = self.dpdk;
+        let Dpdk { devices, stubs, .. } = self.dpdk;
         let is_paused = self.is_after_fork() && self.fingerprint.is_some();
         let found = if is_paused {
             Found::default()
         } else {
             self.look()
         };
-        let of_ports = ports.as_ref().map_or(0, |ports| ports.fingerprint(*stubs));
-        let fingerprint = found.fingerprint.wrapping_add(of_ports);
+        let fingerprint = found.fingerprint.wrapping_add(devices.fingerprint(*stubs));
         if (self.fingerprint.replace(fingerprint)).is_some_and(|last| last != fingerprint) {
             self.last_change = Instant::now();
         }
@@ -225,19 +218,17 @@ impl Scanner {
             self.has_graphs = true;
             EPOCH.restart();
         }
-        let has_enough = match ports {
-            Some(ports) if self.has_graphs => {
-                ports.unwrap(*stubs);
-                true
-            }
-            Some(ports) => ports.wrap(*stubs),
-            None => true,
-        };
+        let has_enough = self.has_graphs || devices.wrap(*stubs);
+        if self.has_graphs {
+            self.unwrap_bursts();
+        } else if !self.dpdk.vhost.iter().all(|vhost| vhost.wrap()) {
+            return Err("the pointers to vhost-user's bursts cannot be made writable".into());
+        }
         if !found.bare_nodes.is_empty() {
             self.wrap_nodes(perfmon, found.bare_nodes)?;
         }
         if found.has_unusable_graph && !self.has_graphs && self.last_change.elapsed() > SETTLING {
-            let release = self.dpdk.eal.release.name;
+            let release = self.dpdk.eal.name;
             self.say_once(format!(
                 "only ports are measured: the graphs are not laid out as in DPDK {release}"
             ));
@@ -258,7 +249,7 @@ impl Scanner {
             // SAFETY: a scanner is made after EAL's start, and closed before its cleanup. The
             // zone is not used past the visit.
             unsafe {
-                eal.each_zone(|address, length| {
+                eal.each_zone(|_, address, length| {
                     visit(address, Zone::new(address, length).content(eal.release));
                 });
             }
@@ -332,9 +323,14 @@ impl Scanner {
         result
     }
 
+    fn unwrap_bursts(&self) {
+        self.dpdk.devices.unwrap(self.dpdk.stubs);
+        self.dpdk.vhost.iter().for_each(|vhost| vhost.unwrap());
+    }
+
     fn unwrap(&self) {
         let stubs = self.dpdk.stubs;
-        self.dpdk.ports.iter().for_each(|ports| ports.unwrap(stubs));
+        self.unwrap_bursts();
         self.each_node(|node| {
             let address = node.process().load(Relaxed);
             replace(node.process(), address, stubs.behind(address));

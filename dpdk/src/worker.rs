@@ -1,29 +1,21 @@
-//! A thread of the program's, from its first call of a stub to its end.
-//!
-//! Where there is no graph, each burst is a dispatch of its queue's node. The time from one burst
-//! to the next is a dispatch of `application`:
-//!
-//! ```text
-//!   | rx-p0q0 | application | tx-p1q0 | application | rx-p0q0 | application | rx-p0q0 |
-//!       32          32          32      busy, none    empty       empty         32        packets
-//! ```
+//! A thread of the program's, from its first call of a stub to its end, and the queues that it uses.
 
 use std::cell::{Cell, RefCell};
 use std::hint::cold_path;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::compiler_fence;
-use std::time::Duration;
 
 use perfmon_plugin::Worker;
-use perfmon_plugin::internal::{Hook, Outcome};
+use perfmon_plugin::internal::snapshot::HiddenInput;
+use perfmon_plugin::internal::{Hook, thread};
 
 use crate::bindings::{NO_KEY, Pool};
 use crate::host::Host;
 use crate::output::say;
+use crate::queue::{Family, Queue};
+use crate::rounds::{Request, Rounds};
 use crate::scanner::{Epoch, MAY_HAVE_NEW_GRAPH};
 
-/// A thread that had no packets in hand and made no burst for this long had stopped forwarding.
-const PAUSE: Duration = Duration::from_millis(100);
 const CACHE_BITS: u32 = 7;
 
 /// What is known of the queue that a stub was called for.
@@ -45,27 +37,29 @@ impl Cached {
     };
 }
 
-struct Queue {
-    port: u32,
-    pool: Pool,
-    number: u16,
+struct KnownQueue {
+    queue: Queue,
     node: u32,
+    /// What its driver is given for it. Another address may mean another device.
+    address: usize,
+    device_name: Option<String>,
+    /// The thread's count of epochs when it last used it.
+    last_used: u64,
 }
 
 #[repr(C)]
 pub struct Thread {
-    pub hook: &'static Hook,
+    pub rounds: Rounds,
     /// That of its last burst.
     pub epoch: Cell<u64>,
-    pub application: u32,
-    /// What the open dispatch of `application` comes to, unless it goes on to send.
-    work: Cell<Outcome>,
-    /// Received and not yet sent. What is sent beyond those, the application has made itself.
-    packets_in_hand: Cell<u64>,
     /// Queues by their stub and their address. It is emptied at each epoch, since a queue
     /// may be freed and its address given to another.
     cache: [Cell<Cached>; 1 << CACHE_BITS],
-    queues: RefCell<Vec<Queue>>,
+    queues: RefCell<Vec<KnownQueue>>,
+    /// The epochs in which it has made a burst.
+    epochs: Cell<u64>,
+    /// Whether it has asked a driver to wait, since the hook was last told.
+    pub waits_in_bursts: Cell<bool>,
     pub host: &'static Host,
     _worker: Option<Worker>,
 }
@@ -94,17 +88,22 @@ impl Thread {
         let attached =
             attached.map_err(|error| say(format_args!("thread {name} is not measured: {error}")));
         let (application, worker) = attached.ok().unzip();
+        let hook = (worker.as_ref()).map_or_else(|| &*Box::leak(Box::default()), Worker::hook);
         Some(Box::new(Self {
-            hook: (worker.as_ref()).map_or_else(|| &*Box::leak(Box::default()), Worker::hook),
+            rounds: Rounds::new(hook, application.unwrap_or(NO_KEY), host.ticks_per_second),
             epoch: Cell::new(0),
-            application: application.unwrap_or(NO_KEY),
-            work: Cell::default(),
-            packets_in_hand: Cell::new(0),
             cache: std::array::from_fn(|_| Cell::new(Cached::NONE)),
             queues: RefCell::default(),
+            epochs: Cell::new(0),
+            waits_in_bursts: Cell::new(false),
             host,
             _worker: worker,
         }))
+    }
+
+    #[inline(always)]
+    pub fn hook(&self) -> &'static Hook {
+        self.rounds.hook
     }
 
     #[inline(always)]
@@ -137,83 +136,80 @@ impl Thread {
     /// The node of a queue, which is registered at its first burst.
     ///
     /// # Safety
-    /// The caller is in a burst on this port.
-    pub unsafe fn find_node(&self, port: u32, pool: Pool, queue: usize) -> Option<u32> {
-        // SAFETY: passed on from the caller.
-        let number = unsafe {
-            self.host
-                .dpdk
-                .ports
-                .as_ref()?
-                .queue_number(port, pool, queue)
-        }?;
+    /// The caller is in a burst on this queue, whose driver has been given `address`.
+    pub unsafe fn find_node(&self, queue: Queue, address: usize) -> Option<u32> {
         let mut queues = self.queues.borrow_mut();
-        let known =
-            (queues.iter()).find(|it| (it.port, it.pool, it.number) == (port, pool, number));
-        known.map(|queue| queue.node).or_else(|| {
-            let direction = if pool == Pool::Tx { "tx" } else { "rx" };
-            let name = format!("{direction}-p{port}q{number}");
-            // The table counts the calls of a node that could not be registered.
-            let node = self
-                .host
-                .perfmon
-                .upgrade()?
-                .register_node(&name)
-                .map_or(NO_KEY, u32::from);
-            queues.push(Queue {
-                port,
-                pool,
-                number,
-                node,
-            });
-            Some(node)
-        })
-    }
-
-    /// After a burst: notes what it leaves for the application to do.
-    #[inline(always)]
-    pub fn take_packets(&self, pool: Pool, moved: u16) {
-        let in_hand = self.packets_in_hand.get();
-        let (packets, in_hand) = match (pool, in_hand.checked_sub(moved.into())) {
-            (Pool::Tx, Some(left)) => (0, left),
-            (Pool::Tx, None) => {
-                cold_path();
-                std::hint::black_box(());
-                (u32::from(moved) - in_hand as u32, 0)
+        let place = match queues.iter().position(|known| known.queue == queue) {
+            Some(place) => place,
+            None => {
+                let node = self.host.perfmon.upgrade()?.register_node(&queue.node_name());
+                queues.push(KnownQueue {
+                    queue,
+                    // The table counts the calls of a node that could not be registered.
+                    node: node.map_or(NO_KEY, u32::from),
+                    address: !address,
+                    device_name: None,
+                    last_used: 0,
+                });
+                queues.len() - 1
             }
-            _ => (moved.into(), in_hand.wrapping_add(moved.into())),
         };
-        self.packets_in_hand.set(in_hand);
-        self.work.set(Outcome::new(packets, moved != 0));
-    }
-
-    /// Before a burst. One that has packets to send shows that the application was at work.
-    #[inline(always)]
-    pub fn application_outcome(&self, is_sending: bool) -> Outcome {
-        match is_sending {
-            true => Outcome::new(self.work.get().packets(), true),
-            false => self.work.get(),
+        let known = &mut queues[place];
+        let (node, is_vhost) = (known.node, queue.device.family == Family::Vhost);
+        let is_new = std::mem::replace(&mut known.address, address) != address;
+        let last_used = std::mem::replace(&mut known.last_used, self.epochs.get());
+        if is_new && !is_vhost {
+            // SAFETY: passed on from the caller.
+            unsafe { self.host.driver_queues.note(thread::id(), queue, address) };
         }
+        // A vhost-user device leaves its number to the next that connects.
+        if is_new || (is_vhost && last_used != known.last_used) {
+            // SAFETY: passed on from the caller.
+            let name = unsafe { self.host.dpdk.name_of(queue.device) };
+            if let Some(name) = name.filter(|name| known.device_name.as_ref() != Some(name)) {
+                self.host.perfmon.upgrade()?.name_device(node.into(), &name);
+                if !is_vhost && ["net_vhost", "eth_vhost"].iter().any(|driver| name.starts_with(driver)) {
+                    self.host.has_vhost_port.store(true, Relaxed);
+                }
+                known.device_name = Some(name);
+            }
+        }
+        if queue.pool == Pool::Rx && !self.is_recent(last_used) {
+            self.rounds.queues_polled.set(self.count_polled(&queues));
+        }
+        Some(node)
     }
 
-    /// Ends what is open, where the epoch may have changed since the last burst.
-    pub fn enter_epoch(&self, is_open: bool, is_sending: bool, epoch: u64) {
-        let has_packets = self.work.get().packets() != 0 && self.packets_in_hand.get() != 0;
+    /// Whether that count of epochs is the present one or the one before.
+    fn is_recent(&self, epochs: u64) -> bool {
+        epochs != 0 && epochs + 1 >= self.epochs.get()
+    }
+
+    fn count_polled(&self, queues: &[KnownQueue]) -> u32 {
+        let polled = queues.iter().filter(|known| known.queue.pool == Pool::Rx);
+        polled.filter(|known| self.is_recent(known.last_used)).count() as u32
+    }
+
+    /// Ends what is open, where the epoch may have changed since the thread's last call.
+    /// `is_continued` says whether that was a burst too.
+    pub fn begin_slow_burst(&self, epoch: u64, is_continued: bool, request: Request) {
         let last_epoch = self.epoch.replace(epoch);
-        match Epoch::between(last_epoch, epoch) {
-            None => self.restart(),
-            Some(_) if !is_open => {}
-            Some(time) if time >= PAUSE && !has_packets => self.hook.end(0),
-            Some(_) => self.hook.end_with(self.application_outcome(is_sending)),
+        if !is_continued || Epoch::has_restarted(last_epoch, epoch) {
+            self.rounds.restart();
+        } else if last_epoch != epoch {
+            self.rounds.end_epoch(self.count_polled(&self.queues.borrow()) != 0);
         }
+        self.rounds.end_application(request);
         if last_epoch != epoch {
+            self.epochs.update(|epochs| epochs + 1);
             self.cache.iter().for_each(|entry| entry.set(Cached::NONE));
+            (self.rounds.queues_polled).set(self.count_polled(&self.queues.borrow()).max(1));
         }
     }
 
-    /// What was open belongs to a run that has ended.
-    pub fn restart(&self) {
-        self.hook.cancel();
-        self.packets_in_hand.set(0);
+    /// Tells the hook of its time so far.
+    pub fn tell(&self) {
+        let waits = self.waits_in_bursts.take().then_some(HiddenInput::WaitingBurst);
+        self.rounds.tell(waits.or(self.host.hidden_input.load()));
     }
 }

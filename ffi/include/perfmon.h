@@ -262,6 +262,19 @@ void perfmon_worker_idle(perfmon_worker_t *worker);
 bool perfmon_worker_round(perfmon_worker_t *worker, uint64_t last_end, const uint64_t *clock);
 
 /**
+ * For a host that knows which rounds of its loop had packets. Adds the ticks of the CPU's
+ * time-stamp counter that went on such rounds since the last call, and so makes the worker's busy
+ * share exact. Call it between two dispatches, about every millisecond and before each sleep,
+ * with 0 if there were none.
+ *
+ * Returns whether any run wants to know. If not, the calls can stop until `perfmon_on_change` next tells.
+ *
+ * Requires: `worker` is null, or was attached by this thread.
+ */
+bool perfmon_worker_busy(perfmon_worker_t *worker,
+                         uint64_t ticks);
+
+/**
  * Call it just before a node's dispatch. It never blocks or allocates.
  *
  * Dispatches do not nest. An unknown id, a second begin and an end with no begin are harmless:

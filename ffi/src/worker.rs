@@ -160,6 +160,21 @@ pub unsafe extern "C" fn perfmon_worker_round(
     unsafe { (worker.as_ref()).is_some_and(|hook| hook.begin_round(last_end, clock)) }
 }
 
+/// For a host that knows which rounds of its loop had packets. Adds the ticks of the CPU's
+/// time-stamp counter that went on such rounds since the last call, and so makes the worker's busy
+/// share exact. Call it between two dispatches, about every millisecond and before each sleep,
+/// with 0 if there were none.
+///
+/// Returns whether any run wants to know. If not, the calls can stop until `perfmon_on_change` next tells.
+///
+/// # Safety
+/// `worker` is null, or was attached by this thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_worker_busy(worker: *mut Hook, ticks: u64) -> bool {
+    // SAFETY: as in `perfmon_worker_sync`.
+    unsafe { worker.as_ref() }.is_some_and(|hook| hook.add_busy(ticks))
+}
+
 /// Call it just before a node's dispatch. It never blocks or allocates.
 ///
 /// Dispatches do not nest. An unknown id, a second begin and an end with no begin are harmless:

@@ -1,4 +1,4 @@
-/* Keeps a dispatch wrapper in each thread's one slot while anything runs, and follows its loop for a watch. */
+/* Keeps a dispatch wrapper in each thread's one slot while anything runs. */
 #include "shim.h"
 
 #include <pthread.h>
@@ -14,9 +14,6 @@ static int change_event = -1;
 /* Held only to change the slots, so the library's threads never wait for VPP's. */
 static pthread_mutex_t slots_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic bool is_running;
-
-/* Makes one step of looking for a thread's loop callback and changing it. */
-static clib_spinlock_t rounds_lock;
 
 /* The worker of a thread that is not measured. All zeros is an idle one, and none is larger than a page. */
 static union {
@@ -44,9 +41,7 @@ static bool take_slots(void)
     return has_all;
 }
 
-/* For the slot's own thread, or under the barrier: a debug build of VPP tests the pointer, and then
- * loads it again to call it. */
-static void leave_slot_if_stopped(vlib_main_t *vm)
+void shim_leave_slot_if_stopped(vlib_main_t *vm)
 {
     vlib_node_function_t *held = __atomic_load_n(&vm->dispatch_wrapper_fn, __ATOMIC_SEQ_CST);
     if (is_running || !shim_is_wrapper(held))
@@ -91,7 +86,7 @@ static void make_way(void)
     if (!vlib_worker_thread_barrier_held())
         return;
     for (u32 thread = 0; thread < vlib_get_n_threads(); thread++)
-        leave_slot_if_stopped(vlib_get_main_by_index(thread));
+        shim_leave_slot_if_stopped(vlib_get_main_by_index(thread));
 }
 
 /* VPP calls these before and after each command and each API message, within any barrier. */
@@ -112,83 +107,13 @@ static void around_message(__clib_unused api_main_t *api, __clib_unused u32 id, 
         make_way();
 }
 
-void shim_set_loop_callback(vlib_main_t *vm, void (*callback)(vlib_main_t *, u64), bool is_on)
-{
-    clib_callback_enable_disable(vm->worker_thread_main_loop_callbacks, vm->worker_thread_main_loop_callback_tmp,
-                                 vm->worker_thread_main_loop_callback_lock, callback, is_on);
-}
-
-/* Whether VPP's own readings of the clock will time this round's nodes, and nothing else. The main
- * thread also runs processes. From 25.06 on, a round may poll its files after its first reading. */
-static bool times_only_nodes(const vlib_main_t *vm)
-{
-#if __has_include(<vlib/file.h>)
-    if (PERFMON_RARELY(vm->file_poll_skip_loops == 0))
-        return false;
-#endif
-    return vm->thread_index != 0;
-}
-
-/* A thread with nothing to poll may go round its loop for long without a dispatch. That is no stall. */
-static void note_if_idle(vlib_main_t *vm, perfmon_worker_t *worker)
-{
-    /* A cache line for each thread. */
-    static u64 all_calls[SHIM_MAX_THREADS][8];
-    u64 *calls = all_calls[vm->thread_index];
-    if (*calls == vm->internal_node_calls)
-        perfmon_worker_idle(worker);
-    *calls = vm->internal_node_calls;
-}
-
-static void begin_round(vlib_main_t *vm, u64 last_end);
-
-/* Any thread may call it for any other. */
-static void follow_rounds(vlib_main_t *vm, bool is_on)
-{
-    clib_spinlock_lock(&rounds_lock);
-    if (is_on != (bool)clib_callback_is_set(vm->worker_thread_main_loop_callbacks,
-                                            vm->worker_thread_main_loop_callback_lock, begin_round))
-        shim_set_loop_callback(vm, begin_round, is_on);
-    clib_spinlock_unlock(&rounds_lock);
-}
-
-static bool is_polling(const vlib_main_t *vm)
-{
-    return vm->node_main.input_node_counts_by_state[VLIB_NODE_STATE_POLLING];
-}
-
-static __clib_noinline void begin_round_slowly(vlib_main_t *vm, u64 last_end)
-{
-    perfmon_worker_t *worker = shim_tables.workers[vm->thread_index];
-    const u64 *clock = times_only_nodes(vm) ? &vm->cpu_time_last_node_dispatch : NULL;
-    if (perfmon_worker_round(worker, last_end, clock)) {
-        if (!is_polling(vm))
-            note_if_idle(vm, worker);
-        return;
-    }
-    /* In this order, a change that finds the callback still set is seen by the second look. */
-    follow_rounds(vm, false);
-    leave_slot_if_stopped(vm);
-    if (perfmon_worker_round(worker, last_end, clock))
-        follow_rounds(vm, true);
-}
-
-/* It runs at least once after each change, so that a thread lets go of a stopped run's counters and of
- * its wrapper. It stays only for a watch. */
-static void begin_round(vlib_main_t *vm, u64 last_end)
-{
-    if (PERFMON_RARELY(!times_only_nodes(vm) || !is_polling(vm)) ||
-        !perfmon_traced_round(shim_tables.workers[vm->thread_index], last_end))
-        begin_round_slowly(vm, last_end);
-}
-
 /* Up to VPP 25.02 this runs within a node's dispatch, where not even the main thread may sync. */
 static clib_error_t *after_change(__clib_unused clib_file_t *file)
 {
     eventfd_t changes;
     eventfd_read(change_event, &changes);
     for (u32 thread = 0; thread < vlib_get_n_threads(); thread++)
-        follow_rounds(vlib_get_main_by_index(thread), true);
+        shim_follow_rounds(vlib_get_main_by_index(thread));
     return 0;
 }
 
@@ -206,12 +131,7 @@ void shim_prepare_runs(void)
                                   .read_function = after_change,
                                   .description = format(0, "perfmon"),
                               });
-    clib_spinlock_init(&rounds_lock);
-    /* Makes room for the callback in both of a thread's lists, so that neither list moves under it. */
-    for (u32 thread = 0; thread < vlib_get_n_threads(); thread++) {
-        for (int step = 0; step < 4; step++)
-            shim_set_loop_callback(vlib_get_main_by_index(thread), begin_round, step < 2);
-    }
+    shim_prepare_rounds();
 }
 
 void shim_prepare_threads(void)

@@ -32,6 +32,16 @@ void shim_prepare_runs(void);
 const char *shim_start_or_stop(void *context, bool running);
 /* Its callback for any change. */
 void shim_note_change(void *context);
+/* For the slot's own thread, or under the barrier: a debug build of VPP tests the pointer, and then
+ * loads it again to call it. */
+void shim_leave_slot_if_stopped(vlib_main_t *vm);
+
+/* rounds.c */
+
+/* Before any run. For the main thread, at the barrier. */
+void shim_prepare_rounds(void);
+/* Has a thread look at what runs, and follow its loop if that needs it. Any thread may call it for any other. */
+void shim_follow_rounds(vlib_main_t *vm);
 /* Adds or removes a call at the start of each of a thread's loops, which is outside any dispatch. */
 void shim_set_loop_callback(vlib_main_t *vm, void (*callback)(vlib_main_t *, u64), bool is_on);
 

@@ -55,6 +55,38 @@ static __attribute__((noinline)) uword dispatch_slowly(vlib_main_t *vm, vlib_nod
     return returned;
 }
 
+/* An input node that has no next node returns 0 whatever it did. If it does not poll, it was
+ * woken for a job: session-input, and the cleaners of the ACL and NAT64 plugins. */
+PERFMON_INLINE bool works_without_packets(const vlib_node_runtime_t *node)
+{
+    return node->state != VLIB_NODE_STATE_POLLING && node->n_next_nodes == 0;
+}
+
+PERFMON_INLINE bool is_plain_poll(const vlib_main_t *vm, const vlib_node_runtime_t *node)
+{
+    return !PERFMON_RARELY(shim_tables.rounds[vm->thread_index].may_sleep) && !PERFMON_RARELY(works_without_packets(node));
+}
+
+/* For any other dispatch without a frame. */
+static __attribute__((noinline)) uword dispatch_woken(vlib_main_t *vm, vlib_node_runtime_t *node)
+{
+    struct shim_round *round = &shim_tables.rounds[vm->thread_index];
+    struct perfmon_tracer *tracer = perfmon_tracer_of(worker_of(vm));
+    const bool is_busy = works_without_packets(node);
+    const uint64_t began = clib_cpu_time_now();
+    tracer->is_busy = is_busy;
+    const uword returned = dispatch_slowly(vm, node, NULL);
+    tracer->is_busy = false;
+    round->has_worked |= is_busy;
+    round->has_polled = true;
+    if (round->may_sleep) {
+        round->may_sleep = !returned && !is_busy;
+        /* Up to VPP 25.02 the sleep is in such a node. */
+        round->began = round->may_sleep ? clib_cpu_time_now() : began;
+    }
+    return returned;
+}
+
 static __attribute__((noinline)) uword shim_count_poll(vlib_main_t *vm, vlib_node_runtime_t *node, struct perfmon_slot *slot)
 {
     const uword packets = node->function(vm, node, NULL);
@@ -66,6 +98,8 @@ static uword shim_count(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t
 {
     perfmon_worker_t *worker = worker_of(vm);
     uint32_t id;
+    if (PERFMON_RARELY(!frame) && !is_plain_poll(vm, node))
+        return dispatch_woken(vm, node);
     if (!has_id(node) || !perfmon_has_slot(worker, id = id_of(node)))
         return dispatch_slowly(vm, node, frame);
     struct perfmon_slot *slot = (struct perfmon_slot *)(worker->slots + (uintptr_t)id * PERFMON_STRIDE);
@@ -91,6 +125,8 @@ PERFMON_INLINE uword trace(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_fram
 {
     perfmon_worker_t *worker = worker_of(vm);
     struct perfmon_slot *slot;
+    if (PERFMON_RARELY(!frame) && !is_plain_poll(vm, node))
+        return dispatch_woken(vm, node);
     if (!has_id(node) || !(slot = perfmon_traced_begin(worker, id_of(node), mode, vm->cpu_time_last_node_dispatch)))
         return dispatch_slowly(vm, node, frame);
     if (PERFMON_RARELY(!frame))

@@ -7,6 +7,24 @@
 enum { SHIM_MAX_NODES = 1 << 17, SHIM_MAX_THREADS = 1 << 16 };
 #define SHIM_NO_ID UINT32_MAX
 
+/* A thread's present round of its loop, while a run needs to know. Times are VPP's clocks. */
+struct shim_round {
+    uint64_t began;
+    /* In the earlier rounds that had work, since the library was last told. */
+    uint64_t busy;
+    /* The first round that ends after this tells it. */
+    uint64_t deadline;
+    uint64_t left_barrier;
+    /* VPP's count of calls with frames, when it began. */
+    uint64_t internal_calls;
+    /* The thread may yet sleep in it, so `began` moves on until a node has found work. */
+    bool may_sleep;
+    bool has_polled;
+    /* A node has worked without a frame. */
+    bool has_worked;
+    bool is_watched;
+} __attribute__((aligned(64)));
+
 /* It never moves, and changes only while no worker dispatches, so they read it unlocked. Being one
  * object, it takes one register. Only the pages in use become resident. */
 extern struct shim_tables {
@@ -15,6 +33,8 @@ extern struct shim_tables {
     uint32_t node_ids[SHIM_MAX_NODES];
     /* By thread index. None is null: a thread that is not measured has an idle one. */
     perfmon_worker_t *workers[SHIM_MAX_THREADS];
+    /* Likewise. Each is its thread's own. */
+    struct shim_round rounds[SHIM_MAX_THREADS];
 } shim_tables;
 
 /* The first serves at a start. A thread then changes its own to the one that suits what runs. */

@@ -1,13 +1,13 @@
 //! What the project's own crates share with the library. It may change in any release.
 
 pub use crate::commands::grammar::{Audience, COMMANDS, Syntax};
-pub use crate::counters::{Permissions, PmuHold, Privilege, find_faults};
+pub use crate::counters::{Permissions, PmuHold, Privilege, Watchpoint, find_faults};
 pub use crate::error::{Cause, Reason};
 pub use crate::machine::hypervisor::Hypervisor;
 pub use crate::machine::isolation::isolated_cpus;
 pub use crate::machine::topology::Processor;
 pub use crate::machine::whole::Machine;
-pub use crate::probe::{Hook, Outcome, Tracing};
+pub use crate::probe::{Hook, Outcome, Switch, Tracing};
 pub use crate::report::bundle_info::{BundleInfo, BundleList};
 pub use crate::socket::client::Client;
 pub use crate::socket::server::MAX_CLIENTS;
@@ -25,6 +25,11 @@ macro_rules! share_modules {
 share_modules!(
     catalog, clock, commands, expr, metrics, plan, report, snapshot, text
 );
+
+/// The threads of this process.
+pub mod thread {
+    pub use crate::sys::thread::{cpu_time, id};
+}
 
 /// The PCI devices of this machine.
 pub mod pci {

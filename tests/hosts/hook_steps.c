@@ -27,7 +27,14 @@ struct vlib_node_runtime {
     vlib_node_function_t *function;
     char between[32];
     uint32_t node_index;
+    uint16_t state, n_next_nodes;
 };
+enum { VLIB_NODE_STATE_POLLING };
+
+static uint64_t clib_cpu_time_now(void)
+{
+    return 0;
+}
 
 #include "../../ffi/vpp/wrapper.h"
 

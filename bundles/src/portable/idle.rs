@@ -13,9 +13,9 @@ perfmon_plugin::bundle! {
                 .share()
                 .about("For a CPU: the share of wall time that it slept, in C1 or deeper.")
                 .high("The CPU has little to run."),
-            Column::new("polling_idle", "% Polling Idle", "100 * (1 - busy_time / worker_time)")
+            Column::new("polling_idle", "% Polling Idle", "100 * (1 - busy_share)")
                 .share()
-                .about("For a worker: the share of its time outside dispatches that returned packets.")
+                .about("For a worker: the share of its time that it was not busy with packets.")
                 .high("The worker has headroom. Near 0, it is about to drop packets."),
         ],
     }

@@ -31,7 +31,7 @@ perfmon_plugin::bundle! {
                 .decimals(0)
                 .about("The longest call that was measured.")
                 .high("The worker was preempted, faulted or blocked in the node."),
-            Column::new("time_share", "% Time", "100 * busy_time / worker_time")
+            Column::new("time_share", "% Time", "100 * busy_share")
                 .share()
                 .about("The share of the worker's time in calls of this node that returned packets.")
                 .high("This node is where tuning pays most."),

@@ -39,6 +39,7 @@ impl Case {
             Input::Variable(Variable::DurationTime) => 2.0,
             Input::Variable(Variable::WorkerTime) => 1.6,
             Input::Variable(Variable::BusyTime) => 0.4,
+            Input::Variable(Variable::BusyShare) => 0.25,
             Input::Variable(Variable::CallTimeP50) => 1e-6,
             Input::Variable(Variable::CallTimeP99) => 2e-6,
             Input::Variable(Variable::CallTimeMax) => 3e-6,

@@ -14,6 +14,8 @@ pub struct Finding {
     pub advice: String,
     /// The node that it is about, and the event that best shows where, if not the default one.
     pub suspect: Option<(Arc<str>, Option<&'static str>)>,
+    /// The thread that it is about, if it is about no node.
+    pub thread: Option<Arc<str>>,
     /// For stalls: the node and the event of a finding that would say the same.
     pub repeats: Option<(Arc<str>, &'static str)>,
     /// The function and line.

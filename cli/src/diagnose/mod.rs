@@ -1,8 +1,9 @@
 //! `perfmon diagnose`: which node is slow, and why.
 //!
-//! [`survey`] runs the bundles. [`ranking`], [`nodes`], [`workers`] and [`stalls`] judge what it saw, and
+//! [`survey`] runs the bundles. [`ranking`], [`bottleneck`], [`nodes`], [`workers`] and [`stalls`] judge what it saw, and
 //! [`places`] profiles the nodes that they name.
 
+mod bottleneck;
 mod finding;
 mod nodes;
 mod places;
@@ -20,7 +21,7 @@ use perfmon_plugin::internal::text::{printable, wrap};
 use crate::client::Host;
 use crate::output;
 use finding::Finding;
-use ranking::Ranking;
+use ranking::{Ranking, Worker};
 use survey::{Meter, Survey};
 
 /// A longer list would hide the findings that matter.
@@ -37,7 +38,12 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     let mut meter = Meter::new(host, args.seconds)?;
     let ranking = measure(&mut meter)?;
     let (mut survey, run) = meter.finish()?;
-    let mut findings = nodes::findings(&ranking, &mut survey);
+    let mut findings = bottleneck::behind_full_queues(&ranking);
+    findings.extend(nodes::findings(&ranking, &mut survey));
+    for worker in ranking.workers.iter().filter(|worker| worker.is_unseen()) {
+        let reason = "their work cannot be told from their waiting, for the reasons above";
+        survey.miss(worker.totals.name.clone(), reason.into());
+    }
     places::add(&mut findings, host, args.seconds / 10, &mut survey);
     // It held the PMU for the profiles, since taking that anew interrupts every core.
     drop(run);
@@ -63,7 +69,8 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
 fn measure(meter: &mut Meter) -> Result<Ranking> {
     let has_pmu = meter.offers("inst-and-clock");
     let software = if has_pmu { 0.1 } else { 0.2 };
-    let ranking = Ranking::of(&meter.runtime(3.0 * software)?)?;
+    let (snapshot, stalls) = meter.runtime(3.0 * software)?;
+    let ranking = Ranking::of(&snapshot, stalls.as_ref())?;
     if ranking.nodes.is_empty() {
         return Ok(ranking);
     }
@@ -89,7 +96,16 @@ fn render(ranking: &Ranking, findings: &[Finding], is_clean: bool, survey: &Surv
         _ => wrap(&mut out, &printable(text), indent, hang),
     };
     line("", 0, 0);
-    if is_clean {
+    let has_bottleneck = findings.iter().any(|finding| finding.thread.is_some());
+    if let Some(text) = bottleneck::without_spare_time(ranking).filter(|_| !has_bottleneck) {
+        line(&text, 0, 2);
+        line("", 0, 0);
+    }
+    if is_clean && ranking.workers.iter().any(Worker::is_unseen) {
+        let text = "There is no verdict on the threads whose work cannot be told from their waiting. \
+                    `perfmon profile` shows what they run.";
+        line(text, 0, 0);
+    } else if is_clean {
         let verdict = match (ranking.nodes.is_empty(), ranking.has_enough_calls()) {
             (true, _) => "No node returned a packet. Send traffic, and run this again.",
             (_, false) => {

@@ -59,6 +59,7 @@ fn page_faults(survey: &mut Survey, node: &Cost) -> Option<Finding> {
         suspect: Some((node.name.clone(), Some("page-faults"))),
         place: None,
         repeats: None,
+        thread: None,
         claim: format!("{} takes page faults", node.name),
         evidence: vec![format!(
             "{} minor and {} major faults a packet (page-faults)",
@@ -74,6 +75,7 @@ fn slow_calls(node: &Cost) -> Option<Finding> {
         suspect: Some((node.name.clone(), None)),
         place: None,
         repeats: None,
+        thread: None,
         claim: format!("{} has rare calls that are very slow", node.name),
         evidence: vec![format!(
             "outlying calls take {:.0}% of its time, far more than in the other nodes (runtime)",
@@ -91,6 +93,7 @@ fn blocking(survey: &mut Survey, node: &str) -> Option<Finding> {
         suspect: Some((node.into(), Some("context-switches"))),
         place: None,
         repeats: None,
+        thread: None,
         claim: format!("{node} leaves its CPU in the middle of its calls"),
         evidence: vec![format!(
             "{:.2} context switches a call (context-switches)",
@@ -122,6 +125,7 @@ fn cache_misses(survey: &mut Survey, node: &str) -> Option<Finding> {
         suspect: Some((node.into(), CACHE_MISSES)),
         place: None,
         repeats: None,
+        thread: None,
         claim: format!("{node} probably waits for memory"),
         evidence: vec![clock_evidence(survey, node)?, cache_evidence(survey, node)?],
         advice: topdown::MEMORY_ADVICE.into(),
@@ -140,6 +144,7 @@ fn mispredicts(survey: &mut Survey, node: &str) -> Option<Finding> {
         suspect: Some((node.into(), BRANCH_MISSES)),
         place: None,
         repeats: None,
+        thread: None,
         claim: format!("{node} mispredicts branches"),
         evidence: vec![
             clock_evidence(survey, node)?,
@@ -179,6 +184,7 @@ fn dominance(ranking: &Ranking, survey: &mut Survey, node: &Cost) -> Option<Find
         suspect: Some((node.name.clone(), None)),
         place: None,
         repeats: None,
+        thread: None,
         claim: format!("{} takes most of the time", node.name),
         evidence: [runner_up].into_iter().chain(counted).collect(),
         advice: advice.into(),

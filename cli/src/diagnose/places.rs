@@ -1,4 +1,4 @@
-//! Ends each finding about a node with its function and line.
+//! Ends each finding about a node or a thread with its function and line.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
@@ -25,25 +25,30 @@ const RATE: u32 = 1999;
 pub fn add(findings: &mut [Finding], host: &Host, time: Duration, survey: &mut Survey) {
     let mut profiles = BTreeMap::new();
     for finding in findings {
+        if let Some(thread) = &finding.thread {
+            let profile = take(host, None, Some(thread), time.max(SHORTEST)).ok();
+            finding.place = profile.and_then(|profile| hottest_place(&profile, None));
+        }
         let Some((node, event)) = &finding.suspect else {
             continue;
         };
         finding.place = [*event, None].into_iter().find_map(|event| {
             let profile = profiles.entry(event).or_insert_with(|| {
-                let profile = take(host, event, time.max(SHORTEST)).inspect_err(|error| {
+                let profile = take(host, event, None, time.max(SHORTEST)).inspect_err(|error| {
                     let cause = error.downcast_ref::<Error>().map(live::first_cause);
                     let subject = format!("a profile of {}", event.unwrap_or("the time"));
                     survey.miss(subject, cause.unwrap_or_else(|| error.to_string()));
                 });
                 profile.ok()
             });
-            hottest_place(profile.as_ref()?, node)
+            hottest_place(profile.as_ref()?, Some(node))
         });
     }
 }
 
-fn take(host: &Host, event: Option<&str>, time: Duration) -> Result<Profile> {
+fn take(host: &Host, event: Option<&str>, worker: Option<&str>, time: Duration) -> Result<Profile> {
     let mut sampler = Sampler::start(host, "perfmon diagnose", event, Some(RATE))?;
+    worker.inspect(|worker| sampler.keep_workers(worker));
     sampler.sample_for(time, &AtomicBool::new(false))?;
     Ok(sampler.profile())
 }

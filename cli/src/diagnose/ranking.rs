@@ -1,7 +1,8 @@
 //! Where the workers' time goes, from a run of `runtime`.
 //!
 //! A worker that is preempted for milliseconds books them to a call of microseconds. So each call
-//! counts for no more than its node's [`cap`], unless the slow calls are that node's alone.
+//! counts for no more than is usual for its node, unless the slow calls are that node's alone.
+//! Samples see few of those, so they are taken from the watch, which sees them all.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -9,17 +10,17 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use perfmon_plugin::bundle::Variable;
-use perfmon_plugin::internal::metrics::{
-    Evaluator, FEW_SAMPLES, MUCH_PREEMPTED, Subject, WorkerTime,
-};
-use perfmon_plugin::internal::snapshot::{Histogram, Instance, Snapshot};
+use perfmon_plugin::internal::metrics::{Evaluator, FEW_SAMPLES, Subject, WorkerTime};
+use perfmon_plugin::internal::report::packet_rate;
+use perfmon_plugin::internal::snapshot::stalls::Stalls;
+use perfmon_plugin::internal::snapshot::{Instance, Node, Snapshot};
 use perfmon_plugin::internal::text::printable;
 
 /// A node with less of the time than this is not worth tuning.
 const LEAST_SHARE: f64 = 0.1;
 /// The core overlaps shorter calls with those that follow, so the clock cannot tell them apart.
 const SHORT_CALL_NS: f64 = 500.0;
-/// A call is slow if it takes this many times the cap.
+/// A call is slow if it takes this many times what is usual.
 const SLOW_FACTOR: f64 = 10.0;
 const MOST_ROWS: usize = 20;
 const MOST_WORKERS: usize = 16;
@@ -28,13 +29,14 @@ const MOST_WORKERS: usize = 16;
 #[derive(Default)]
 pub struct Cost {
     pub name: Arc<str>,
+    pub device: Option<Arc<str>>,
     pub calls: u64,
     pub packets: u64,
     /// What it is ranked by.
     pub seconds: f64,
     /// Of all the nodes' `seconds`, from 0 to 1.
     pub share: f64,
-    /// The time in its calls beyond the cap.
+    /// The time in its calls beyond what is usual.
     pub tail_seconds: f64,
     /// Whether `seconds` includes the tail, since other nodes have none like it.
     pub owns_tail: bool,
@@ -57,29 +59,57 @@ impl Cost {
 
 pub struct Worker {
     pub totals: Instance,
-    /// The share of its wall time in calls that returned packets, with the hook around them.
-    pub busy: f64,
     /// The node that takes most of its time.
     pub costliest: Option<Arc<str>>,
     pub time: WorkerTime,
 }
 
 impl Worker {
-    /// A thread that only keeps timers or answers commands has none. Some hosts report a few of
-    /// those jobs as packets.
-    fn handles_packets(&self, most: u64) -> bool {
-        self.packets() > most / 10_000
+    /// From 0 to 1.
+    pub fn busy(&self) -> Option<f64> {
+        self.time.percentages().map(|[busy, ..]| busy / 100.0)
     }
 
-    /// A packet passes many nodes, so these are those of the node that handled the most.
-    pub fn packets(&self) -> u64 {
-        (self.totals.nodes.iter().map(|node| node.packets).max()).unwrap_or(0)
+    /// Whether it has run for much of the time, and nothing tells whether that was work.
+    pub fn is_unseen(&self) -> bool {
+        self.time.doubt.is_some() && self.totals.cpu_seconds > Some(0.2 * self.totals.seconds)
     }
 }
 
-fn much_preempted(time: &WorkerTime) -> Option<f64> {
-    time.preempted_percent()
-        .filter(|&percent| percent >= MUCH_PREEMPTED)
+/// A node's calls on one worker that took longer than is usual for it.
+struct Tail {
+    /// The time beyond the usual.
+    seconds: f64,
+    has_many_slow_calls: bool,
+}
+
+impl Tail {
+    /// `usual` is the seconds of the longest usual call.
+    fn from_samples(node: &Node, seconds: f64, usual: f64, ticks_per_second: f64) -> Self {
+        let share = (1.0 - FEW_SAMPLES as f64 / node.calls as f64).max(0.0);
+        let least_of_the_slowest = node.times.quantile(share).unwrap_or(0.0) / ticks_per_second;
+        Self {
+            seconds,
+            has_many_slow_calls: least_of_the_slowest > SLOW_FACTOR * usual,
+        }
+    }
+
+    /// None if the watch cannot tell them from the node's usual calls, or from its empty polls.
+    fn from_watch(stalls: &Stalls, worker: &Instance, node: &Node, usual: f64) -> Option<Self> {
+        if usual > 1e-6 * f64::from(stalls.over) || node.empty_polls > node.calls / 100 {
+            return None;
+        }
+        let sums = stalls.sums.iter().filter(|sum| {
+            sum.worker_index == worker.index && sum.node.as_ref() == Some(&node.name)
+        });
+        let (count, seconds) = sums.fold((0, 0.0), |(count, seconds), sum| {
+            (count + sum.stalls, seconds + sum.microseconds / 1e6)
+        });
+        Some(Self {
+            seconds: (seconds - count as f64 * usual).max(0.0),
+            has_many_slow_calls: count >= FEW_SAMPLES && seconds > SLOW_FACTOR * usual * count as f64,
+        })
+    }
 }
 
 pub struct Ranking {
@@ -90,48 +120,43 @@ pub struct Ranking {
 }
 
 impl Ranking {
-    pub fn of(snapshot: &Snapshot) -> Result<Self> {
+    /// `stalls` are those of the same time.
+    pub fn of(snapshot: &Snapshot, stalls: Option<&Stalls>) -> Result<Self> {
         let header = &snapshot.header;
         let plan = header.plans.first().context("the host's run has no plan")?;
-        let [net, raw] = [false, true].map(|is_raw| Evaluator::new(header, plan, is_raw));
+        let evaluator = Evaluator::new(header, plan, false);
         let (mut nodes, mut workers) = (BTreeMap::<_, Cost>::new(), Vec::new());
         for worker in &snapshot.instances {
-            let (mut busy, mut usual, mut costliest) = (0.0, 0.0, (0.0, None));
-            for node in worker.nodes.iter().filter(|node| node.packets > 0) {
-                let [whole, with_hook] = [&net, &raw].map(|evaluator| {
-                    let seconds =
-                        evaluator.variable(Variable::BusyTime, Subject::Node(worker, node));
-                    seconds.unwrap_or(0.0)
+            let mut costliest = (0.0, None);
+            for node in worker.nodes.iter().filter(|node| node.calls > 0) {
+                if evaluator.doubt_of(worker, node).is_some() {
+                    continue;
+                }
+                let whole = evaluator.variable(Variable::BusyTime, Subject::Node(worker, node));
+                let seconds = evaluator.usual_busy_time(worker, node).unwrap_or(0.0);
+                let usual = evaluator.usual_call(node).unwrap_or(0.0);
+                let watched = stalls.filter(|_| node.measured() < node.calls);
+                let watched = watched.and_then(|stalls| Tail::from_watch(stalls, worker, node, usual));
+                let tail = watched.unwrap_or_else(|| {
+                    let beyond = whole.map_or(0.0, |whole| whole - seconds);
+                    Tail::from_samples(node, beyond, usual, header.ticks_per_second)
                 });
-                let cap = cap(&node.times, header.ticks_per_second);
-                let capped = capped_mean(&node.times, cap) / header.ticks_per_second;
-                let capped = capped * node.calls as f64;
-                let capped = (capped - (with_hook - whole)).min(whole).max(0.0);
                 let cost = nodes.entry(node.name.clone()).or_default();
                 cost.name = node.name.clone();
+                cost.device = header.devices.get(&node.name).cloned();
                 cost.calls += node.calls;
                 cost.packets += node.packets;
-                cost.seconds += capped;
-                cost.tail_seconds += whole - capped;
-                cost.has_many_slow_calls |= has_many_slow_calls(&node.times, node.calls, cap);
-                // The clock reads enclose about half of the hook.
-                busy += with_hook + (with_hook - whole);
-                usual += capped;
-                if capped > costliest.0 {
-                    costliest = (capped, Some(node.name.clone()));
+                cost.seconds += seconds;
+                cost.tail_seconds += tail.seconds;
+                cost.has_many_slow_calls |= tail.has_many_slow_calls;
+                if seconds > costliest.0 {
+                    costliest = (seconds, Some(node.name.clone()));
                 }
-            }
-            let time = net.worker_time(worker).unwrap_or_default();
-            let mut seconds = worker.seconds;
-            // Samples catch preemptions only by chance, so those are left out on both sides.
-            if let Some(percent) = much_preempted(&time) {
-                (busy, seconds) = (usual, seconds * (1.0 - percent / 100.0));
             }
             workers.push(Worker {
                 totals: worker.clone(),
-                busy: (busy / seconds.max(f64::MIN_POSITIVE)).min(1.0),
                 costliest: costliest.1,
-                time,
+                time: evaluator.worker_time(worker).unwrap_or_default(),
             });
         }
         let mut nodes: Vec<_> = nodes.into_values().collect();
@@ -150,20 +175,22 @@ impl Ranking {
 
     /// The nodes that cost enough to matter, and were called often enough to judge.
     pub fn suspects(&self) -> impl Iterator<Item = &Cost> {
-        (self.nodes.iter()).filter(|node| node.share >= LEAST_SHARE && node.calls >= FEW_SAMPLES)
+        let costly = self.nodes.iter().filter(|node| node.share >= LEAST_SHARE);
+        costly.filter(|node| node.calls >= FEW_SAMPLES && node.packets > 0)
     }
 
     pub fn has_enough_calls(&self) -> bool {
         (self.nodes.first()).is_some_and(|node| node.calls >= FEW_SAMPLES)
     }
 
-    /// The workers that handle packets.
+    /// The workers that handle packets. Some hosts report a few of their timers' jobs as packets.
     pub fn packet_workers(&self) -> impl Iterator<Item = &Worker> {
-        let most = self.workers.iter().map(Worker::packets).max().unwrap_or(0);
-        (self.workers.iter()).filter(move |worker| worker.handles_packets(most))
+        let packets = self.workers.iter().map(|worker| worker.totals.packets());
+        let least = packets.max().unwrap_or(0) / 10_000;
+        (self.workers.iter()).filter(move |worker| worker.totals.packets() > least)
     }
 
-    /// The seconds beyond the caps that no node accounts for by itself.
+    /// The seconds beyond the usual that no node accounts for by itself.
     pub fn outlying_seconds(&self) -> f64 {
         let others = self.nodes.iter().filter(|node| !node.owns_tail);
         others.map(|node| node.tail_seconds).sum()
@@ -171,18 +198,14 @@ impl Ranking {
 
     pub fn table(&self) -> String {
         let count = self.packet_workers().count();
-        let shares = self
-            .packet_workers()
-            .map(|worker| match worker.time.percentages() {
-                Some([busy, ..]) if much_preempted(&worker.time).is_none() => busy,
-                _ => 100.0 * worker.busy,
-            });
-        // An empty `sum` is -0.
-        let busy = shares.fold(0.0, |sum, busy| sum + busy);
+        let shares = Option::<Vec<_>>::from_iter(self.packet_workers().map(Worker::busy));
+        let busy = match shares.filter(|_| count > 0) {
+            Some(shares) => format!(", {:.0}% busy", 100.0 * shares.iter().sum::<f64>() / count as f64),
+            None => String::new(),
+        };
         let mut out = format!(
-            "Nodes by their share of the workers' busy time ({count} worker{}, {:.0}% busy, {:.1} s)\n\n",
+            "Nodes by their share of the workers' busy time ({count} worker{}{busy}, {:.1} s)\n\n",
             if count == 1 { "" } else { "s" },
-            busy / count.max(1) as f64,
             self.seconds,
         );
         let shown = || self.nodes.iter().take(MOST_ROWS);
@@ -194,13 +217,18 @@ impl Ranking {
             "Node"
         );
         for node in shown() {
+            let cost = match node.packets {
+                0 => "-".into(),
+                _ => format!("{:.1}", node.ns_per_packet()),
+            };
+            let device = node.device.as_deref().map(printable);
             let row = format!(
-                "  {:width$} {:7.1} {:11.1} {:13.1} {:11}  {}",
+                "  {:width$} {:7.1} {cost:>11} {:13.1} {:11}  {}{}",
                 printable(&node.name),
                 100.0 * node.share,
-                node.ns_per_packet(),
                 node.batch(),
                 node.calls,
+                device.map_or(String::new(), |device| format!("({device}) ")),
                 "#".repeat((20.0 * node.share).round() as usize),
             );
             let _ = writeln!(out, "{}", row.trim_end());
@@ -229,36 +257,21 @@ impl Ranking {
     /// The busiest first.
     fn write_workers(&self, out: &mut String) {
         let mut workers: Vec<_> = self.workers.iter().collect();
-        workers.sort_by(|a, b| b.busy.total_cmp(&a.busy));
+        let rank = |worker: &Worker| worker.busy().unwrap_or(f64::from(u8::from(worker.is_unseen())));
+        workers.sort_by(|a, b| rank(b).total_cmp(&rank(a)));
         out.push('\n');
         for Worker { totals, time, .. } in workers.iter().take(MOST_WORKERS) {
-            let _ = writeln!(out, "  {totals}: {}", time.summary());
+            let rate = totals.packets_per_second().filter(|&rate| rate > 0.0);
+            let rate = rate.map_or(String::new(), |rate| format!("; {}", packet_rate(rate)));
+            let _ = writeln!(out, "  {totals}: {}{rate}", time.summary());
+            for queue in totals.queues.iter().filter(|queue| queue.packets > 0) {
+                let _ = writeln!(out, "    It {}", queue.summary(totals.seconds));
+            }
         }
         if workers.len() > MOST_WORKERS {
             let _ = writeln!(out, "  and {} less busy", workers.len() - MOST_WORKERS);
         }
     }
-}
-
-/// The longest normal call, in ticks: the 99th percentile, unless the calls are so long that more
-/// of them are preempted. That adds far more than 100 µs.
-fn cap(times: &Histogram, ticks_per_second: f64) -> f64 {
-    let [p90, p99] = [0.9, 0.99].map(|share| times.quantile(share).unwrap_or(0.0));
-    p99.min(2.0 * p90 + 100e-6 * ticks_per_second)
-}
-
-fn capped_mean(times: &Histogram, cap: f64) -> f64 {
-    const SLICES: u32 = 500;
-    let middles = (0..SLICES).map(|slice| (f64::from(slice) + 0.5) / f64::from(SLICES));
-    let sum: f64 = middles
-        .filter_map(|at| Some(times.quantile(at)?.min(cap)))
-        .sum();
-    sum / f64::from(SLICES)
-}
-
-fn has_many_slow_calls(times: &Histogram, calls: u64, cap: f64) -> bool {
-    let least_of_the_slowest = times.quantile((1.0 - FEW_SAMPLES as f64 / calls as f64).max(0.0));
-    least_of_the_slowest.is_some_and(|ticks| ticks > SLOW_FACTOR * cap)
 }
 
 /// Preemption strikes all nodes, roughly by their time. A tail far beyond that is the node's own.

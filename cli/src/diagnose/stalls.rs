@@ -4,7 +4,7 @@ use perfmon_plugin::internal::report::stalls::{explanation, place, remedy};
 use perfmon_plugin::internal::snapshot::stalls::{Cause, Stalls, Sum};
 
 use super::finding::Finding;
-use super::ranking::Ranking;
+use super::ranking::{Ranking, Worker};
 
 /// One stall may be a first touch of our own code, or any other accident.
 const LEAST_STALLS: u64 = 2;
@@ -74,7 +74,7 @@ fn has_the_longest(stalls: &Stalls, sum: &Sum, ranking: &Ranking) -> bool {
     let longest = kept.iter().take_while(|it| it.node == sum.node).count();
     let node = (ranking.nodes.iter()).find(|it| Some(&it.name) == sum.node.as_ref());
     // All the time outside calls may be this node's polls, or the gaps.
-    let busy = ranking.workers.iter().map(|it| it.busy).fold(1.0, f64::min);
+    let busy = (ranking.workers.iter().filter_map(Worker::busy)).fold(1.0, f64::min);
     let share = node.map_or(0.0, |it| it.share) * busy + (1.0 - busy);
     longest as u64 >= LEAST_IN_A_NODE && share.powi(longest as i32) < CHANCE
 }

@@ -171,11 +171,14 @@ impl Meter {
         self.watched = nodes;
     }
 
-    /// Times the nodes for this share of the time.
-    pub fn runtime(&mut self, share: f64) -> Result<Snapshot> {
+    /// Times the nodes for this share of the time, and gives the stalls of that time too.
+    pub fn runtime(&mut self, share: f64) -> Result<(Snapshot, Option<Stalls>)> {
         self.run.start("runtime")?;
+        let since = self.since.as_ref().map(|_| Since::now(&mut self.run));
         let is_enough = |report: &Report| report.rows.iter().any(|row| !lacks_samples(row));
-        self.wait("runtime", share, is_enough)
+        let snapshot = self.wait("runtime", share, is_enough)?;
+        let stalls = since.map(|since| since?.sums(&mut self.run)).transpose()?;
+        Ok((snapshot, stalls.flatten()))
     }
 
     /// Runs a bundle for this share of the time, and says whether it could.

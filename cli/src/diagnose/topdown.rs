@@ -203,6 +203,7 @@ pub fn finding(survey: &mut Survey, node: &str) -> Option<Finding> {
         suspect: Some((node.into(), cause.event)),
         place: None,
         repeats: None,
+        thread: None,
     })
 }
 

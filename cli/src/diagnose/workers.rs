@@ -65,24 +65,30 @@ fn fullest(worker: &Worker) -> Option<&Node> {
     (worker.totals.nodes.iter().rev()).max_by_key(|node| node.packets)
 }
 
-fn load(worker: &Worker) -> String {
+/// A worker whose share is not known is taken for neither busy nor idle.
+fn with_shares<'a>(workers: &[&'a Worker]) -> Vec<(&'a Worker, f64)> {
+    Vec::from_iter(workers.iter().filter_map(|&worker| Some((worker, worker.busy()?))))
+}
+
+fn load((worker, busy): (&Worker, f64)) -> String {
     format!(
         "{} is {:.0}% busy, with {:.0} packets a second",
         worker.totals.name,
-        100.0 * worker.busy,
-        worker.packets() as f64 / worker.totals.seconds
+        100.0 * busy,
+        worker.totals.packets_per_second().unwrap_or(0.0)
     )
 }
 
 /// By busy share, not by packets: those also differ when other programs slow one worker down.
 fn uneven(workers: &[&Worker]) -> Option<Finding> {
-    let most = workers.iter().max_by(|a, b| a.busy.total_cmp(&b.busy))?;
+    let workers = with_shares(workers);
+    let &(most, highest) = workers.iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
     // A control thread does not poll the workers' input, and is no peer of theirs.
     let source = &input(most).filter(|node| node.calls >= FEW_SAMPLES)?.name;
     let is_peer = |worker: &Worker| worker.totals.nodes.iter().any(|node| node.name == *source);
-    let peers = workers.iter().filter(|worker| is_peer(worker));
-    let least = peers.min_by(|a, b| a.busy.total_cmp(&b.busy))?;
-    if most.busy < 2.0 * least.busy || most.busy - least.busy < 0.25 {
+    let peers = workers.iter().filter(|(worker, _)| is_peer(worker));
+    let &(least, lowest) = peers.min_by(|a, b| a.1.total_cmp(&b.1))?;
+    if highest < 2.0 * lowest || highest - lowest < 0.25 {
         return None;
     }
     Some(Finding {
@@ -93,10 +99,10 @@ fn uneven(workers: &[&Worker]) -> Option<Finding> {
         evidence: vec![
             format!(
                 "{}; its costliest node is {}",
-                load(most),
+                load((most, highest)),
                 most.costliest.as_ref()?
             ),
-            load(least),
+            load((least, lowest)),
         ],
         advice: "Spread the traffic: check the NIC's RSS hash and which worker polls which queue. \
                  A few large flows hash unevenly."
@@ -106,19 +112,19 @@ fn uneven(workers: &[&Worker]) -> Option<Finding> {
 }
 
 fn small_batches(workers: &[&Worker]) -> Option<Finding> {
-    let busy = workers.iter().filter(|worker| {
+    let busy = with_shares(workers).into_iter().filter(|&(worker, busy)| {
         let is_never_idle = input(worker).is_some_and(|node| node.empty_polls < node.calls / 10);
-        worker.busy
+        busy
             >= if is_never_idle {
                 BUSY_IF_NEVER_IDLE
             } else {
                 BUSY
             }
     });
-    let evidence = busy.filter_map(|worker| {
+    let evidence = busy.filter_map(|(worker, busy)| {
         let node = fullest(worker).filter(|node| node.calls >= FEW_SAMPLES)?;
         let batch = node.packets as f64 / node.calls as f64;
-        let load = load(worker);
+        let load = load((worker, busy));
         (batch < SMALL_BATCH).then(|| format!("{load}, but {} gets {batch:.1} a call", node.name))
     });
     listed(
@@ -179,6 +185,7 @@ fn listed(claim: &str, mut cases: impl Iterator<Item = String>, advice: &str) ->
 
 #[cfg(test)]
 mod tests {
+    use perfmon_plugin::internal::metrics::WorkerTime;
     use perfmon_plugin::internal::snapshot::{Instance, Place};
 
     use super::*;
@@ -192,9 +199,8 @@ mod tests {
         (totals.nodes, totals.place) = (vec![node], Some(place));
         Worker {
             totals,
-            busy,
             costliest: Some(polls.into()),
-            time: Default::default(),
+            time: WorkerTime::with_busy_share(busy),
         }
     }
 

@@ -24,19 +24,24 @@ pub struct Unpriced {
     seconds: [f64; 2],
     dropping_nodes: BTreeSet<Arc<str>>,
     uncounted_workers: BTreeSet<Arc<str>>,
+    unclear_workers: BTreeSet<Arc<str>>,
 }
 
 impl Unpriced {
     pub fn add(&mut self, side: usize, total: &Snapshot) {
         let plans = total.header.plans.iter();
-        let clocks =
-            plans.map(|it| cost::has_times(it).then(|| Evaluator::new(&total.header, it, false)));
-        let clocks: Vec<_> = clocks.collect();
+        let evaluators = Vec::from_iter(plans.map(|plan| Evaluator::new(&total.header, plan, false)));
         for worker in &total.instances {
-            let clock = clocks[worker.plan].as_ref();
+            let has_times = cost::has_times(&total.header.plans[worker.plan]);
+            let clock = has_times.then(|| &evaluators[worker.plan]);
             self.seconds[side] += clock.map_or(0.0, |_| worker.seconds);
             if worker.problem.is_some() && worker.nodes.iter().any(|node| node.packets > 0) {
                 self.uncounted_workers.insert(worker.name.as_str().into());
+            }
+            let evaluator = &evaluators[worker.plan];
+            let has_ring = worker.has_no_hook && worker.queues.iter().any(|queue| queue.packets > 0);
+            if has_ring || (worker.nodes.iter()).any(|node| evaluator.doubt_of(worker, node).is_some()) {
+                self.unclear_workers.insert(worker.name.as_str().into());
             }
             for node in &worker.nodes {
                 let dropped = node.drops.total();
@@ -70,6 +75,10 @@ impl Unpriced {
             (
                 Vec::from_iter(self.uncounted_workers),
                 "this worker had no counters, and is left out",
+            ),
+            (
+                Vec::from_iter(self.unclear_workers),
+                "its work outside its bursts cannot be told from its waiting, and is in no cost here",
             ),
         ];
         let doubts = doubts.into_iter().filter(|it| !it.0.is_empty());

@@ -170,8 +170,10 @@ fn part(site: &Site, with_lines: bool) -> Option<String> {
 }
 
 /// A sentence on where most of a node's calls' samples are. None if they are too few to say.
-pub fn hottest_place(profile: &Profile, node: &str) -> Option<String> {
-    let functions = group(profile.sites_of(Some(node)), |site| {
+pub fn hottest_place(profile: &Profile, node: Option<&str>) -> Option<String> {
+    let sites = profile.sites.iter();
+    let sites = sites.filter(|site| node.is_none() || site.node.as_deref() == node);
+    let functions = group(sites, |site| {
         let function = site.code.own_frame().map(|frame| frame.function.clone());
         (
             function.unwrap_or_else(|| site.code.symbol()),

@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use perfmon_plugin::Error;
 use perfmon_plugin::bundle::Kind;
-use perfmon_plugin::internal::metrics::{Evaluator, Progress, Subject};
+use perfmon_plugin::internal::metrics::{Evaluator, Progress, Subject, WorkerTime};
 use perfmon_plugin::internal::plan::Plan;
 use perfmon_plugin::internal::snapshot::stalls::{Cause, Stalls};
 use perfmon_plugin::internal::snapshot::{Header, Instance, Intervals, Node, Snapshot};
@@ -24,6 +24,9 @@ use crate::recording::cost;
 /// Far more than a Prometheus wants from one target.
 pub const MAX_SERIES: usize = 1_000_000;
 const EARLIER_WATCHES: usize = 8;
+const STATES: [&str; 3] = ["busy", "empty_poll", "between"];
+/// Shares that rest on more seconds than this would be slow to follow a change.
+const LONGEST_UNDIVIDED: f64 = 60.0;
 
 #[derive(Default)]
 struct Counter {
@@ -65,6 +68,8 @@ struct Stretches {
     totals: Instance,
     /// What has been added to the counters for each node, in the order of [`Meter::progress`].
     added: HashMap<Arc<str>, Vec<Progress>>,
+    /// All that it has counted since it last had enough samples to divide its time.
+    undivided: Instance,
 }
 
 /// Evaluates the instances of one plan.
@@ -92,13 +97,12 @@ impl Meter {
         }
     }
 
-    /// Of a node's busy time, its time in empty polls, and each event. An error is whether more
+    /// Of a node's busy time, and of each event. An error is whether more
     /// samples could give one.
     fn progress(&self, worker: &Instance, node: &Node) -> Vec<Result<Progress, bool>> {
-        let mut all = vec![Err(false); 2];
+        let mut all = vec![Err(false)];
         if self.has_times {
             all[0] = self.evaluator.progress(None, worker, node);
-            all[1] = self.evaluator.empty_poll_progress(node);
         }
         let events = (0..self.events.len()).filter(|_| self.counts_in_nodes);
         all.extend(events.map(|event| self.evaluator.progress(Some(event), worker, node)));
@@ -132,6 +136,7 @@ impl Totals {
                 let mut stretches = earlier.remove(&instance.key()).unwrap_or_default();
                 self.add_counts(instance, &header);
                 self.add_estimates(instance, &mut stretches, meter);
+                self.add_time(instance, &mut stretches.undivided, meter);
                 self.add_whole(instance, meter, &header);
                 self.stretches.insert(instance.key(), stretches);
             }
@@ -225,45 +230,59 @@ impl Totals {
     }
 
     fn add_estimates(&mut self, worker: &Instance, stretches: &mut Stretches, meter: &Meter) {
-        let Stretches { totals, added } = stretches;
+        let Stretches { totals, added, .. } = stretches;
         totals.add(worker);
-        let (mut busy, mut empty) = (0.0, 0.0);
+        let all = Vec::from_iter(totals.nodes.iter().map(|node| meter.progress(worker, node)));
+        // A long sample may stand for more time than has passed. The rest of it waits, and so do its
+        // packets, so that a packet's cost stays what it is.
+        let new_time = totals.nodes.iter().zip(&all).map(|(node, now)| {
+            let before = added.get(&node.name).map_or(0.0, |before| before[0].value);
+            now[0].map_or(0.0, |now| (now.value - before).max(0.0))
+        });
+        let share_of_time = (worker.seconds / new_time.sum::<f64>()).min(1.0);
+        let mut all = all.into_iter();
         totals.nodes.retain(|node| {
-            let now = meter.progress(worker, node);
+            let now = all.next().unwrap_or_default();
             let before = added.entry(node.name.clone()).or_default();
             before.resize(now.len(), Progress::default());
+            let labels = [("worker", &*worker.name), ("node", &*node.name)];
             for (place, (now, before)) in now.iter().zip(before).enumerate() {
                 let Ok(now) = *now else { continue };
-                let (value, packets) = (now.value - before.value, now.packets - before.packets);
-                *before = now;
-                let labels = [("worker", &*worker.name), ("node", &*node.name)];
-                match place {
-                    0 => {
-                        busy += value;
-                        self.add(Family::BusySeconds, &labels, value);
-                        self.add(Family::TimedPackets, &labels, packets);
-                    }
-                    1 => empty += value,
-                    _ => {
-                        let labels = [labels[0], labels[1], ("event", &meter.events[place - 2])];
-                        self.add(Family::NodeEvents, &labels, value);
-                        self.add(Family::EventPackets, &labels, packets);
-                    }
+                let share = if place == 0 && now.value > before.value { share_of_time } else { 1.0 };
+                let value = share * (now.value - before.value);
+                let packets = share * (now.packets - before.packets);
+                (before.value, before.packets) = (before.value + value, before.packets + packets);
+                if place == 0 {
+                    self.add(Family::BusySeconds, &labels, value);
+                    self.add(Family::TimedPackets, &labels, packets);
+                } else {
+                    let labels = [labels[0], labels[1], ("event", &meter.events[place - 1])];
+                    self.add(Family::NodeEvents, &labels, value);
+                    self.add(Family::EventPackets, &labels, packets);
                 }
             }
-            let is_open =
-                (now.iter()).any(|it| it.map_or_else(|may_come| may_come, |it| !it.is_final));
+            let is_open = (now.iter())
+                .any(|now| now.map_or_else(|may_come| may_come, |now| !now.is_final));
             if !is_open {
                 added.remove(&node.name);
             }
             is_open
         });
-        if meter.has_times && worker.is_worker && !worker.has_no_hook {
-            let between = worker.seconds - busy - empty;
-            for (state, seconds) in [("busy", busy), ("empty_poll", empty), ("between", between)] {
-                let labels = [("worker", &*worker.name), ("state", state)];
-                self.add(Family::WorkerTime, &labels, seconds);
-            }
+    }
+
+    /// Divides the new time by the shares that the table would show, so the states never pass it.
+    fn add_time(&mut self, worker: &Instance, undivided: &mut Instance, meter: &Meter) {
+        undivided.add(worker);
+        (undivided.is_worker, undivided.has_no_hook) = (worker.is_worker, worker.has_no_hook);
+        let time = meter.evaluator.worker_time(undivided);
+        let shares = time.as_ref().and_then(WorkerTime::percentages);
+        for (state, percent) in STATES.into_iter().zip(shares.into_iter().flatten()) {
+            let labels = [("worker", &*worker.name), ("state", state)];
+            self.add(Family::WorkerTime, &labels, percent / 100.0 * worker.seconds);
+        }
+        let needs_more = time.is_some_and(|time| time.doubt.is_none() && (shares.is_none() || time.is_rough()));
+        if !needs_more || undivided.seconds > LONGEST_UNDIVIDED {
+            *undivided = Instance::default();
         }
     }
 

@@ -16,6 +16,8 @@ use super::format::{Interval, MAX_INSTANCES};
 use super::profile::Profile;
 
 const MAX_PLANS: usize = 8;
+/// Of one worker. DPDK has room for 2,560 rings, each with two ends.
+const MAX_QUEUES: usize = 8192;
 const MAX_FORMULAS: usize = 4096;
 /// Of all formulas, each with those that it names.
 const MAX_FORMULA_BYTES: usize = 4 << 20;
@@ -100,9 +102,15 @@ fn instance(instance: &Instance, plan: &Plan) -> Result<()> {
             instance.seconds,
             instance.overhead_ticks,
             instance.unmeasured_ticks,
-            instance.preempted_seconds.unwrap_or(0.0)
+            instance.preempted_seconds.unwrap_or(0.0),
+            instance.cpu_seconds.unwrap_or(0.0),
+            instance.seconds_before_hook,
         ]),
         "a time is impossible"
+    );
+    ensure!(
+        instance.queues.len() <= MAX_QUEUES,
+        "a worker passes the limit of {MAX_QUEUES} queues"
     );
     for reading in &instance.readings {
         ensure!(
@@ -167,6 +175,10 @@ pub(super) fn total(total: &Snapshot) -> Result<()> {
     ensure!(
         instances.len() <= MAX_INSTANCES,
         "it passes the limit of {MAX_INSTANCES} workers, CPUs and boxes"
+    );
+    ensure!(
+        instances.iter().all(|worker| worker.queues.len() <= MAX_QUEUES),
+        "a worker passes the limit of {MAX_QUEUES} queues"
     );
     let rows: usize = instances.iter().map(|it| it.nodes.len() + 1).sum();
     ensure!(

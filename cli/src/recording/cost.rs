@@ -71,7 +71,8 @@ pub fn is_whole(column: &Column) -> bool {
 /// Whether the formula uses the time of dispatches, which includes any that the worker lost.
 pub fn is_timed(plan: &Plan, column: &Column) -> bool {
     let formula = plan.definition.compile(&column.formula);
-    formula.is_ok_and(|formula| formula.inputs.contains(&BUSY_TIME))
+    let is_time = |input: &Input| [BUSY_TIME, Input::Variable(Variable::BusyShare)].contains(input);
+    formula.is_ok_and(|formula| formula.inputs.iter().any(is_time))
 }
 
 /// Whether the hook timed the run's dispatches.

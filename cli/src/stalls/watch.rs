@@ -63,6 +63,13 @@ impl Since {
         ))
     }
 
+    /// Only the sums of those since then.
+    pub fn sums(&self, run: &mut OwnRun) -> Result<Option<Stalls>> {
+        let mut now = ask(run, "last 0")?;
+        now.iter_mut().for_each(|now| now.subtract(&self.0));
+        Ok(now)
+    }
+
     /// Those since then, with their functions. None if no watch was on in that time.
     pub fn stalls(&self, run: &mut OwnRun) -> Result<Option<Stalls>> {
         let seconds = self.1.elapsed().as_secs_f64();

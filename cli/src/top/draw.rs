@@ -1,6 +1,9 @@
 //! The whole screen: a title, the table or the list of bundles, notes, and the keys.
 
+use std::cmp::Ordering;
+
 use perfmon_plugin::internal::metrics::{MUCH_PREEMPTED, WorkerTime};
+use perfmon_plugin::internal::report::packet_rate;
 use perfmon_plugin::internal::report::stalls::{explanation, place};
 use perfmon_plugin::internal::text::printable;
 use ratatui::prelude::*;
@@ -77,12 +80,19 @@ pub fn draw(frame: &mut Frame, view: &mut View) {
 
 /// Where the time of the busiest workers goes, in at most `height` lines.
 fn workers(view: &View, height: usize) -> Vec<Line<'static>> {
-    let mut times: Vec<_> = view.report.worker_times().collect();
-    let busy = |time: &WorkerTime| time.percentages().map_or(0.0, |[busy, ..]| busy);
-    times.sort_by(|a, b| busy(b.1).total_cmp(&busy(a.1)));
-    let lines = times.iter().map(|(worker, time)| {
-        let mut line = Line::from(format!("{}: {}", view.report.label(worker), time.summary()));
-        if let Some(percent) = time.preempted_percent().filter(|&it| it >= MUCH_PREEMPTED) {
+    let loads = view.report.loads();
+    let mut times = Vec::from_iter(loads.filter(|(_, time, rate)| time.is_some() || rate.is_some()));
+    let rank = |(_, time, rate): &(_, Option<&WorkerTime>, Option<f64>)| {
+        let busy = time.and_then(WorkerTime::percentages);
+        (busy.map_or(0.0, |[busy, ..]| busy), rate.unwrap_or(0.0))
+    };
+    times.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(Ordering::Equal));
+    let lines = times.iter().map(|&(worker, time, rate)| {
+        let facts = rate.map(packet_rate).into_iter();
+        let facts = Vec::from_iter(facts.chain(time.map(WorkerTime::summary))).join("; ");
+        let mut line = Line::from(format!("{}: {facts}", view.report.label(worker)));
+        let preempted = time.and_then(WorkerTime::preempted_percent);
+        if let Some(percent) = preempted.filter(|&percent| percent >= MUCH_PREEMPTED) {
             line.push_span(format!("; {percent:.0}% off the CPU").red());
         }
         line
@@ -112,8 +122,8 @@ fn latest_stall(view: &View) -> Option<Line<'static>> {
 fn notes(view: &View) -> Vec<Line<'static>> {
     let line = |text: &str| Line::from(printable(text).into_owned());
     let complaint = view.complaint.as_deref().map(|text| line(text).red());
-    let (mut notes, times) = (view.report.notes(), view.report.time_notes());
-    // The workers' times have lines of their own.
+    let (mut notes, times) = (view.report.notes(), view.report.load_notes());
+    // The workers' times and packets have lines of their own.
     notes.retain(|note| !times.contains(note));
     // The first only says how it was measured, so it is the one to lose for want of room.
     notes.rotate_left(1);

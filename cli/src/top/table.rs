@@ -67,9 +67,10 @@ pub fn table(report: &Report, rows: &[Row], sort: usize, width: usize) -> (Table
         places,
     )];
     if report.header.kind == Kind::Node {
-        let nodes = rows
-            .iter()
-            .map(|row| row.node.as_deref().unwrap_or_default().into());
+        let nodes = rows.iter().map(|row| {
+            let name = row.node.as_deref().unwrap_or_default();
+            (report.device(row)).map_or(name.into(), |device| format!("{name} ({device})"))
+        });
         columns.insert(0, Texts::new("Node", nodes));
     }
     for names in &mut columns {

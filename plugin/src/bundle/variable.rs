@@ -16,6 +16,8 @@ pub enum Variable {
     WorkerTime,
     /// `busy_time`: the time in dispatches that returned packets.
     BusyTime,
+    /// `busy_share`: the share of its worker's time that the row was busy, from 0 to 1.
+    BusyShare,
     /// `call_time_p50`: the median time of such a dispatch.
     CallTimeP50,
     /// `call_time_p99`: its 99th percentile.
@@ -36,6 +38,7 @@ impl Variable {
             "duration_time" => Self::DurationTime,
             "worker_time" => Self::WorkerTime,
             "busy_time" => Self::BusyTime,
+            "busy_share" => Self::BusyShare,
             "call_time_p50" => Self::CallTimeP50,
             "call_time_p99" => Self::CallTimeP99,
             "call_time_max" => Self::CallTimeMax,
@@ -54,6 +57,6 @@ impl Variable {
 
     /// Whether the hook must time dispatches for it.
     pub(crate) fn needs_clock(self) -> bool {
-        self == Self::BusyTime || self.needs_histogram()
+        matches!(self, Self::BusyTime | Self::BusyShare) || self.needs_histogram()
     }
 }

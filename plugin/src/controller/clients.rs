@@ -60,7 +60,7 @@ impl Controller {
         let state = self.state();
         let run = state.runs.get(&state.owner_for(caller)?);
         let run = run.ok_or_else(|| state.absent("no bundle selected"))?;
-        let mut view = run.view(&state.names.list);
+        let mut view = run.view(&state.names);
         if run.waits_for_counters() {
             let loan = state
                 .loan()

@@ -8,8 +8,9 @@ use super::state::State;
 use crate::error::{Code, Error};
 use crate::probe::{Attachment, Unclaimed, WorkerControl};
 use crate::run::WorkerEntry;
+use crate::snapshot::QueueUse;
 use crate::sys::thread;
-use crate::workers::{MAX_NODES, MAX_WORKERS, WorkerInfo, check_name, place_of};
+use crate::workers::{MAX_NAME, MAX_NODES, MAX_WORKERS, WorkerInfo, check_name, place_of};
 
 /// Room for this many nodes and some more.
 pub(super) fn capacity_for(nodes: usize) -> usize {
@@ -47,6 +48,22 @@ impl Controller {
                 let mut state = self.state();
                 state.capacity = before.max(state.names.list.len());
             })?;
+        }
+    }
+
+    pub fn name_device(&self, node: u32, device: &str) {
+        let names = &mut self.state().names;
+        let device = &device[..device.floor_char_boundary(MAX_NAME)];
+        if let Some(node) = names.list.get(node as usize) {
+            Arc::make_mut(&mut names.devices).insert(node.clone(), device.into());
+        }
+    }
+
+    pub fn add_queue_use(&self, tid: i32, used: &QueueUse) {
+        let mut state = self.state();
+        let worker = state.workers.iter().find(|worker| worker.info.tid == tid);
+        if let Some(id) = worker.map(|worker| worker.info.id) {
+            state.running().for_each(|run| run.add_queue_use(id, used));
         }
     }
 
@@ -210,12 +227,8 @@ impl State {
             let has_index = index.is_none_or(|index| index == worker.info.index);
             worker.info.tid == tid && has_index && worker.unclaimed.is_some()
         })?;
-        if worker.info.name != name {
-            worker.info.name = name.into();
-            self.runs
-                .values_mut()
-                .for_each(|run| run.rename(&worker.info));
-        }
+        worker.info.name = name.into();
+        (self.runs.values_mut()).for_each(|run| run.note_attach(&worker.info));
         Some((worker.info.id, worker.unclaimed.take()?))
     }
 

@@ -101,7 +101,7 @@ impl Controller {
 
 impl State {
     fn source_and_view<S: Source>(&self, run: &Run) -> Option<(Arc<S>, View)> {
-        Some((downcast(&run.source)?, run.view(&self.names.list)))
+        Some((downcast(&run.source)?, run.view(&self.names)))
     }
 
     fn users(&self, kind: TypeId) -> impl Iterator<Item = (Owner, &String)> {

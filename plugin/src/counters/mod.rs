@@ -10,6 +10,7 @@ mod sampled;
 mod totals;
 mod traced;
 mod trial;
+mod watchpoint;
 
 pub(crate) use failure::{Failure, descriptors_to_spare, reserve_descriptors};
 pub(crate) use group::{Encoder, Group};
@@ -22,3 +23,4 @@ pub(crate) use totals::Totals;
 pub(crate) use traced::{ThreadTrace, TracePlan, Traced, TracepointHold};
 pub use trial::find_faults;
 pub(crate) use trial::{Proven, prove};
+pub use watchpoint::Watchpoint;

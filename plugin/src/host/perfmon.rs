@@ -9,6 +9,7 @@ use crate::commands::Session;
 use crate::controller::Controller;
 use crate::error::Error;
 use crate::machine::Machine;
+use crate::snapshot::QueueUse;
 use crate::socket::Server;
 use crate::sys::thread::lock;
 use crate::sys::{fork, seccomp};
@@ -79,6 +80,22 @@ impl Perfmon {
     pub fn remove_thread(&self, tid: i32) {
         if !self.controller.is_forked() {
             self.controller.remove_threads(|added| added == tid);
+        }
+    }
+
+    /// Names the device behind a node, such as a port's. Tables show it beside the node.
+    #[doc(hidden)]
+    pub fn name_device(&self, node: NodeId, device: &str) {
+        if !self.controller.is_forked() {
+            self.controller.name_device(node.into(), device);
+        }
+    }
+
+    /// Adds to what the worker with this thread has put in a queue or taken from it.
+    #[doc(hidden)]
+    pub fn add_queue_use(&self, tid: i32, used: &QueueUse) {
+        if !self.controller.is_forked() {
+            self.controller.add_queue_use(tid, used);
         }
     }
 

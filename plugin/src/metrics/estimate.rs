@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::doubt::Doubt;
 use super::source::Source;
 use super::zero::ZeroRules;
 use super::{Remark, Subject};
@@ -90,7 +91,7 @@ pub(super) struct Estimator {
     pub kind: Kind,
     pub has_even_weights: bool,
     seconds: f64,
-    ticks_per_second: f64,
+    pub ticks_per_second: f64,
     is_raw: bool,
     reads_by_call: bool,
     includes_kernel: bool,
@@ -252,6 +253,21 @@ impl Estimator {
                     _ => 1.0,
                 }));
             }
+            Source::Variable(Variable::BusyShare) => {
+                let clock = Source::Variable(Variable::BusyTime);
+                let mut time = self.of_node(&clock, instance, node, left_out)?;
+                let shares = instance.time_shares.as_ref();
+                time.value *= shares.map_or(1.0 / instance.seconds, |shares| shares.of_a_second);
+                return Ok(time);
+            }
+            _ if node.is_in_doubt => {
+                return Err(unavailable(
+                    "one of its threads cannot tell its work from its waiting",
+                ));
+            }
+            _ if let Some(doubt) = Doubt::of_node(instance, node, self.ticks_per_second) => {
+                return Err(unavailable(&doubt.text()));
+            }
             Source::Variable(Variable::BusyTime) if node.calls == 0 => {
                 return Ok(Estimate::exact(0.0));
             }
@@ -260,7 +276,12 @@ impl Estimator {
         };
         let is_kept = |part| matches!(part, Part::Replicate(number) if Some(number) != left_out);
         let pool = self.pool(source, node, is_kept);
-        if pool.samples == 0 || pool.weighted_packets <= 0.0 {
+        // Some nodes work without packets, and their samples then stand for calls.
+        let (all, seen, seen_weighted) = match node.packets {
+            0 => (node.calls as f64, pool.samples as f64, pool.weight),
+            packets => (packets as f64, pool.packets, pool.weighted_packets),
+        };
+        if pool.samples == 0 || seen_weighted <= 0.0 {
             return Err(instance
                 .problem
                 .as_deref()
@@ -276,8 +297,7 @@ impl Estimator {
         {
             return Err(Remark::Stuck);
         }
-        let packets = node.packets as f64;
-        if node.merged.is_some_and(|it| it.lost > MOST_LOST * packets) {
+        if (node.merged).is_some_and(|merged| merged.lost > MOST_LOST * all) {
             return Err(Remark::WorkerNotCounted);
         }
         let less_own = |time: Option<(f64, f64)>| {
@@ -288,7 +308,7 @@ impl Estimator {
             Some(Variable::CallTimeP99) => less_own(node.times.quantile_and_error(0.99)),
             Some(Variable::CallTimeMax) => less_own(Some((node.times.longest as f64, 0.0))),
             _ => Some((
-                (pool.count - pool.own) * (packets / pool.weighted_packets),
+                (pool.count - pool.own) * (all / seen_weighted),
                 0.0,
             )),
         };
@@ -298,9 +318,9 @@ impl Estimator {
         if left_out.is_some() {
             return Ok(Estimate::exact(net.max(0.0) / unit));
         }
-        let coverage = (pool.packets / packets).min(1.0);
+        let coverage = (seen / all).min(1.0);
         // In a sum, each group's samples have been scaled to the packets of the workers that have any.
-        let scaled = pool.weighted_packets / f64::from(pool.groups.count_ones()) / packets;
+        let scaled = seen_weighted / f64::from(pool.groups.count_ones()) / all;
         let unsampled = node.merged.map_or(0.0, |_| 1.0 - scaled.max(coverage));
         let sees_reads = self.reads_by_call
             && matches!(source, Source::Event { sees_kernel, .. } if *sees_kernel || self.includes_kernel);
@@ -349,6 +369,13 @@ impl Estimator {
         })
     }
 
+    /// The seconds of the hook's own that are in a sample of this node's calls.
+    pub fn own_time_of_a_call(&self, node: &Node) -> f64 {
+        let clock = Source::Variable(Variable::BusyTime);
+        let calls = self.pool(&clock, node, |part| matches!(part, Part::Replicate(_)));
+        calls.own / calls.weight.max(1.0) / self.ticks_per_second
+    }
+
     /// In seconds.
     pub fn longest_empty_poll(&self, node: &Node) -> Option<f64> {
         let clock = Source::Variable(Variable::BusyTime);
@@ -369,6 +396,11 @@ impl Estimator {
                     return Err(Remark::NotForThisRow);
                 }
                 Variable::WorkerTime => instance.seconds,
+                Variable::BusyShare => {
+                    let shares = instance.time_shares.as_ref().ok_or(Remark::NoSamples)?;
+                    let seconds: f64 = all.iter().map(|instance| instance.seconds).sum();
+                    shares.busy.clone().map_err(Remark::Unavailable)? * instance.seconds / seconds
+                }
                 // It adds no packets to a sum, but nothing tells its work from its waiting.
                 _ if instance.has_no_hook && (all.len() == 1 || variable.needs_clock()) => {
                     return Err(unavailable(

@@ -2,6 +2,7 @@
 
 mod bound;
 mod calculator;
+mod doubt;
 mod estimate;
 mod progress;
 mod remark;
@@ -19,6 +20,8 @@ use crate::plan::{Compiler, Parts, Plan};
 use crate::snapshot::{Header, Instance, Node};
 pub use calculator::FEW_SAMPLES;
 use calculator::{Calculator, Compiled, compile};
+#[doc(hidden)]
+pub use doubt::Doubt;
 use estimate::Estimator;
 #[doc(hidden)]
 pub use progress::Progress;

@@ -35,12 +35,14 @@ pub(super) fn measure_nothing(hook: &Hook, form: Form) -> Option<(u64, [u64; MAX
         let before = table.read(scratch, kind, Part::Empty);
         let before = before.map_or([0; _], |(_, values)| values);
         let (deadline, samples) = (meter.deadline.replace(u64::MAX), meter.samples.get());
-        let given = hook.given.load(Relaxed);
+        let (given, is_busy) = (hook.given.load(Relaxed), hook.is_busy.load(Relaxed));
         hook.given.store(0, Relaxed);
+        hook.is_busy.store(false, Relaxed);
         let started = ticks();
         empty_dispatch(hook, slot, form, config.needs.is_traced());
         let time = ticks().wrapping_sub(started);
         hook.given.store(given, Relaxed);
+        hook.is_busy.store(is_busy, Relaxed);
         meter.deadline.set(deadline);
         meter.samples.set(samples);
         meter.failure.set(None);

@@ -31,6 +31,8 @@ impl NodeStatsTable {
         instance.add_nodes(nodes.collect());
 
         let log = &self.log;
+        let in_parts = (log.node_in_parts.load(Relaxed) as usize).checked_sub(1);
+        instance.rounds = log.rounds.read(in_parts.and_then(|id| names.get(id)));
         instance.misuse.add(&Misuse {
             unknown_nodes: log.unknown_nodes.load(Relaxed),
             unfinished: log.unfinished.load(Relaxed),
@@ -122,6 +124,7 @@ impl NodeStatsTable {
         let (seen, values) = self.read(id, kind, part)?;
         match part {
             Part::Empty => node.empty_polls += seen.samples,
+            Part::Replicate(_) if self.log.node_in_parts.load(Relaxed) == u64::from(id) + 1 => {}
             Part::Replicate(_) => {
                 node.calls += seen.samples;
                 node.packets += seen.packets;

@@ -1,19 +1,19 @@
 //! The part of a worker that `perfmon.h` knows, and the path of a dispatch that is not measured.
 //!
-//! This file and the header's inline path are the only places that count a dispatch.
+//! This file, `parts` and the header's inline path are the only places that count a dispatch.
 
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize, compiler_fence};
 
 use super::branch::{self, Next};
 use super::mailbox::{Signals, State};
 use super::meter::Meter;
+use super::parts::Parts;
 use super::slot::{Outcome, Slot};
 use super::spans::Span;
 use super::tracer::{Tracer, Tracing};
-use crate::sys::cpu::rare_path;
 
 /// One of a node's arguments, which the hook only passes on.
 pub(super) type Argument = *mut c_void;
@@ -55,7 +55,7 @@ impl<F: Copy> Entry<F> {
 }
 
 /// A worker as the C ABI sees it. The fields up to `call` are laid out as in `perfmon.h`, and the
-/// next three as in `ffi/vpp/traced.h`.
+/// next four as in `ffi/vpp/traced.h`.
 ///
 /// All zeros is an idle hook, which is what the child of a fork finds. Its memory is never unmapped
 /// nor given to another worker, so a stale pointer to it is harmless.
@@ -76,6 +76,8 @@ pub struct Hook {
     pub(super) call: Entry<Call>,
     /// The packets that the next call is given, or 0 if its packets are those that it returns.
     pub(super) given: AtomicU32,
+    /// The dispatch that is ending is no empty poll, whatever its packets.
+    pub(super) is_busy: AtomicBool,
     /// Ends a traced call that VPP's wrapper has begun. Returns its packets.
     pub(super) end_call: Entry<extern "C" fn(&Hook, Option<&Slot>, usize) -> usize>,
     pub(super) tracer: Tracer,
@@ -87,6 +89,7 @@ pub struct Hook {
     /// The measuring routine's end. It is `end` too, unless dispatches are traced.
     pub(super) sample_end: Entry<End>,
     pub(super) meter: Meter,
+    pub(super) parts: Parts,
 }
 
 // The VPP plugin relies on these.
@@ -155,81 +158,15 @@ impl Hook {
         (self.meter.is_own() && !self.is_idle()).then(|| self.tracer.tracing())
     }
 
-    /// Ends the open dispatch and begins the next, if neither is measured and the hook's tracing is
-    /// this constant. It calls nothing, so its caller need save no register. If it returns false,
-    /// [`Self::switch`] must follow.
-    ///
-    /// # Safety
-    /// The caller is the thread that attached.
-    #[inline(always)]
-    pub unsafe fn try_switch(&self, tracing: Tracing, outcome: Outcome, node: u32) -> bool {
-        match tracing {
-            Tracing::Off => self.try_switch_untraced(outcome, node),
-            _ => self.try_switch_traced(tracing, outcome, node),
-        }
-    }
-
-    #[inline(always)]
-    fn try_switch_untraced(&self, outcome: Outcome, node: u32) -> bool {
-        compiler_fence(SeqCst);
-        let state = self.signals.state.load(Relaxed);
-        if node >= self.signals.limit.load(Relaxed) {
-            return false;
-        }
-        if state <= State::Ready.word() {
-            rare_path();
-            return false;
-        }
-        // SAFETY: the state is `Counting`, and the node is below the limit.
-        let (last, next) = unsafe { (Slot::at(state as usize), self.slot(node)) };
-        // A countdown that has run out stays so for the begin that follows.
-        if branch::runs_out(&next.countdown) {
-            return false;
-        }
-        last.count(outcome);
-        self.signals.set(State::Counting(next.address()));
-        true
-    }
-
-    /// For the owner. Under a watch it reads the clock once, and not twice.
-    #[inline(always)]
-    fn try_switch_traced(&self, tracing: Tracing, outcome: Outcome, node: u32) -> bool {
-        compiler_fence(SeqCst);
-        let state = self.tracer.untraced_state.get();
-        let has_slot = node < self.signals.traced_limit.load(Relaxed);
-        if !has_slot || !self.signals.is(State::Traced) || state <= State::Ready.word() {
-            rare_path();
-            return false;
-        }
-        // SAFETY: the untraced state is `Counting`, and the node is below the traced limit.
-        let (last, next) = unsafe { (Slot::at(state as usize), self.slot(node)) };
-        if !(self.tracer).try_switch(tracing, outcome, node, || {
-            !branch::runs_out(&next.countdown)
-        }) {
-            rare_path();
-            return false;
-        }
-        last.count(outcome);
-        self.tracer.untraced_state.set(next.address() as isize);
-        true
-    }
-
-    /// An end and a begin.
-    #[inline(always)]
-    pub fn switch(&self, outcome: Outcome, node: u32) {
-        self.end_with(outcome);
-        self.begin(node);
-    }
-
     /// [`Self::end`] for a dispatch that may have done work though it had no packets.
     #[inline(always)]
     pub fn end_with(&self, outcome: Outcome) {
         let (packets, is_busy) = (outcome.packets(), !outcome.is_empty_poll());
-        self.meter.is_busy.set(is_busy);
+        self.is_busy.store(is_busy, Relaxed);
         let state = self.signals.state.load(Relaxed);
         // SAFETY: as in `end`.
         unsafe { self.end_from(state, packets, is_busy, &self.end) };
-        self.meter.is_busy.set(false);
+        self.is_busy.store(false, Relaxed);
     }
 
     /// A whole dispatch in a slot. If it is not measured, the hook's state stays as it is meanwhile.
@@ -252,6 +189,19 @@ impl Hook {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn is_empty_poll(&self, packets: u64) -> bool {
+        packets == 0 && {
+            std::hint::cold_path();
+            !self.is_busy.load(Relaxed)
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn outcome(&self, packets: u32) -> Outcome {
+        Outcome::new(packets, !self.is_empty_poll(packets.into()))
+    }
+
     /// The packets of a call that has returned this.
     #[inline(always)]
     pub(super) fn packets_of(&self, returned: usize) -> u32 {
@@ -261,7 +211,7 @@ impl Hook {
 
     #[inline(always)]
     pub(super) fn count_call(&self, slot: &Slot, returned: usize) -> usize {
-        slot.count(Outcome::of(self.packets_of(returned)));
+        slot.count(self.outcome(self.packets_of(returned)));
         returned
     }
 
@@ -273,8 +223,11 @@ impl Hook {
         unsafe { Slot::at(self.slots.load(Relaxed) + node as usize * size_of::<Slot>()) }
     }
 
-    /// Forgets the open dispatch, if there is one.
+    /// Forgets the open dispatch and any suspended sample.
     pub fn cancel(&self) {
+        if self.meter.is_own() {
+            self.parts.slot.set(0);
+        }
         if self.is_in_dispatch() {
             self.signals.set(State::Ready);
         }
@@ -354,7 +307,7 @@ impl Hook {
     }
 
     #[inline(always)]
-    fn open_span(&self, untraced_state: isize, span: Span) {
+    pub(super) fn open_span(&self, untraced_state: isize, span: Span) {
         self.tracer.untraced_state.set(untraced_state);
         self.signals.set(State::Traced);
         self.tracer.enter(&self.meter, span, false);
@@ -379,8 +332,8 @@ impl Hook {
     #[cold]
     #[inline(never)]
     extern "C" fn end_traced_slowly(&self, packets: u32) {
-        let (meter, outcome) = (&self.meter, self.meter.outcome(packets));
-        let (untraced, is_busy) = (self.tracer.untraced_state.get(), meter.is_busy.get());
+        let (meter, outcome) = (&self.meter, self.outcome(packets));
+        let (untraced, is_busy) = (self.tracer.untraced_state.get(), !outcome.is_empty_poll());
         // A sample that only calibrates has no node.
         let has_node = self.tracer.span.load(Relaxed) != Span::GAP.0;
         self.leave_span(outcome);
@@ -392,7 +345,7 @@ impl Hook {
     }
 
     #[inline(always)]
-    fn leave_span(&self, outcome: Outcome) {
+    pub(super) fn leave_span(&self, outcome: Outcome) {
         let is_empty_poll = outcome.is_empty_poll();
         (self.tracer).enter(&self.meter, Span::GAP.idle_if(is_empty_poll), is_empty_poll);
     }
@@ -426,7 +379,8 @@ impl Hook {
         if self.is_idle() {
             return returned;
         }
-        let outcome = Outcome::new(self.packets_of(returned), slot.is_none());
+        let is_busy = slot.is_none() || self.is_busy.load(Relaxed);
+        let outcome = Outcome::new(self.packets_of(returned), is_busy);
         self.leave_span(outcome);
         if let Some(slot) = slot {
             slot.count(outcome);

@@ -12,7 +12,7 @@ use super::config::{HeldConfig, WorkerConfig};
 use super::gaps;
 use super::hook::{Argument, Begin, Call, End, Hook, NodeFunction};
 use super::mailbox::State;
-use super::meter::{Cached, Meter, Reader, Uncached};
+use super::meter::{Cached, Counts, Meter, Reader, Uncached};
 use super::slot::{
     FAST_EVENTS, FIRST_BUCKET, LONGEST_CALL, LONGEST_POLL, MAX_VALUES, SampleKind, Slot, WEIGHTS,
     part_words, place_of,
@@ -30,14 +30,26 @@ const WEIGHTED: u8 = 1;
 /// The same with the clock too, inside the counters' span. The meter says whether to drain.
 const CLOCKED: u8 = 2;
 
-type Entries = (Begin, End, Call);
+type Entries = (Begin, End, Call, Option<&'static PartRoutine>);
+
+/// The routine's steps one by one, for a sample that comes in several parts.
+pub(super) struct PartRoutine {
+    pub start: unsafe fn(&Meter) -> Option<()>,
+    pub stop: unsafe fn(&Meter, &Slot) -> Result<(Counts, u64), DropReason>,
+    pub record: unsafe fn(&Hook, &Slot, packets: u64, counts: &[u64], time: u64),
+}
 
 struct Routine<R, const STYLE: u8>(PhantomData<R>);
 
 /// Each function's safety rests on [`arm`] having installed this routine for the hook's meter.
 impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
     const READS_CLOCK: bool = STYLE == CLOCKED || !R::HAS_EVENTS;
-    const ENTRIES: Entries = (Self::begin, Self::end, Self::call);
+    const ENTRIES: Entries = (Self::begin, Self::end, Self::call, Some(&Self::PARTS));
+    const PARTS: PartRoutine = PartRoutine {
+        start: Self::read_start,
+        stop: Self::stop_part,
+        record: Self::record,
+    };
 
     #[inline(always)]
     fn drain(meter: &Meter) {
@@ -63,8 +75,14 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
         if state == State::Measuring {
             meter.slot.set(slot.address());
         }
-        Self::drain(meter);
         // SAFETY: this is the owner, and the meter is armed.
+        unsafe { Self::read_start(meter) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_start(meter: &Meter) -> Option<()> {
+        Self::drain(meter);
+        // SAFETY: passed on from the caller.
         unsafe { R::start(meter) }?;
         if Self::READS_CLOCK {
             meter.began.set(ticks());
@@ -72,16 +90,33 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
         Some(())
     }
 
+    /// The clock's part of t1.
+    #[inline(always)]
+    fn read_time(meter: &Meter) -> u64 {
+        Self::drain(meter);
+        match Self::READS_CLOCK {
+            true => ticks().wrapping_sub(meter.began.get()),
+            false => 0,
+        }
+    }
+
+    unsafe fn stop_part(meter: &Meter, slot: &Slot) -> Result<(Counts, u64), DropReason> {
+        let time = Self::read_time(meter);
+        // SAFETY: as in `start`.
+        let counts = match unsafe { R::stop(meter) } {
+            Some(counts) if time as i64 >= 0 => counts.as_ref().iter().copied().collect(),
+            _ => (meter.with_config(|config| carry(meter, config, slot, time)))
+                .unwrap_or(Err(DropReason::Unreadable))?,
+        };
+        Ok((counts, time))
+    }
+
     /// Takes t1, and records the sample. `start` has succeeded for this slot. It passes on what
     /// the node has `returned`, so that its caller can jump here.
     #[inline(always)]
     unsafe fn stop(hook: &Hook, slot: &Slot, packets: u64, returned: usize) -> usize {
         let meter = &hook.meter;
-        Self::drain(meter);
-        let time = match Self::READS_CLOCK {
-            true => ticks().wrapping_sub(meter.began.get()),
-            false => 0,
-        };
+        let time = Self::read_time(meter);
         // SAFETY: as in `start`, which also checked the slot.
         unsafe {
             match R::stop(meter) {
@@ -121,7 +156,7 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
         let add_poll_time = || has_histogram().then(|| note_longest(LONGEST_POLL));
         if STYLE == PLAIN {
             let values = if R::HAS_EVENTS { counts } else { &[time] };
-            if meter.is_empty_poll(packets) {
+            if hook.is_empty_poll(packets) {
                 slot.plain(Part::Empty).record(0, values);
                 add_poll_time();
                 // Keeps the two branches from being merged, which would lengthen both.
@@ -145,7 +180,7 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
         let values = &values[..WEIGHTS + counts.len() + usize::from(Self::READS_CLOCK)];
         let size = part_words(counts.len());
         let sums = |part| Measured(words(meter.group_start.get() + place_of(part) * size, size));
-        if meter.is_empty_poll(packets) {
+        if hook.is_empty_poll(packets) {
             sums(Part::Empty).record(0, values);
             add_poll_time();
         } else {
@@ -171,23 +206,11 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
     ) -> usize {
         let meter = &hook.meter;
         meter.with_config(|config| {
-            let carried = match meter.failure.take() {
-                Some(reason) => Err(reason),
-                None if (time as i64) < 0 => Err(DropReason::Moved),
-                None => meter.carry(config),
-            };
-            let counts = carried.and_then(|mut counts| {
-                // A sample in the scratch slot is there to find what carrying adds.
-                if config.table.node_of(slot).is_some() {
-                    (config.table.calibration).deduct_carrying(meter.kind.get(), &mut counts)?;
-                }
-                Ok(counts)
-            });
-            match counts {
+            match carry(meter, config, slot, time) {
                 // SAFETY: passed on from the caller, and there is a count for each event.
                 Ok(counts) => unsafe { Self::record(hook, slot, packets, &counts, time) },
                 Err(reason) => {
-                    slot.count(meter.outcome(packets as u32));
+                    slot.count(hook.outcome(packets as u32));
                     drop_sample(meter, config, slot, reason);
                 }
             }
@@ -246,6 +269,26 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
             )
         }
     }
+}
+
+/// The counts of a sample whose t1 has failed, if its pages' offsets can give them.
+#[inline(always)]
+fn carry(
+    meter: &Meter,
+    config: &WorkerConfig,
+    slot: &Slot,
+    time: u64,
+) -> Result<Counts, DropReason> {
+    let mut counts = match meter.failure.take() {
+        Some(reason) => Err(reason),
+        None if (time as i64) < 0 => Err(DropReason::Moved),
+        None => meter.carry(config),
+    }?;
+    // A sample in the scratch slot is there to find what carrying adds.
+    if config.table.node_of(slot).is_some() {
+        (config.table.calibration).deduct_carrying(meter.kind.get(), &mut counts)?;
+    }
+    Ok(counts)
 }
 
 /// Gives up a sample, and sets the countdown to the next.
@@ -308,10 +351,11 @@ extern "C" fn end_interrupted_call(hook: &Hook, slot: &Slot, returned: usize) ->
     hook.count_call(slot, returned)
 }
 
-fn install(hook: &Hook, (begin, end, call): Entries) {
+fn install(hook: &Hook, (begin, end, call, parts): Entries) {
     let is_traced = hook.meter.with_config(|config| config.needs.is_traced());
     hook.begin.set(begin);
     hook.call.set(call);
+    hook.parts.installed.set(parts);
     hook.sample_end.set(end);
     hook.end.set(match is_traced {
         Some(true) => Hook::end_traced,
@@ -320,11 +364,12 @@ fn install(hook: &Hook, (begin, end, call): Entries) {
 }
 
 /// While the meter is not armed, every sample has to be prepared.
-const UNARMED: Entries = (prepare_and_begin, end_without_begin, prepare_and_call);
+const UNARMED: Entries = (prepare_and_begin, end_without_begin, prepare_and_call, None);
 
 /// Gives the meter another config. For its owner, between two dispatches.
 pub(super) fn load(hook: &Hook, config: HeldConfig) {
     hook.meter.load(config);
+    hook.parts.slot.set(0);
     hook.tracer.load(&hook.meter);
     install(hook, UNARMED);
 }

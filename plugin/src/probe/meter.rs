@@ -10,7 +10,7 @@ use arrayvec::ArrayVec;
 use super::config::{HeldConfig, WorkerConfig};
 use super::gaps;
 use super::rotation::Rotation;
-use super::slot::{Outcome, SampleKind, Slot};
+use super::slot::{SampleKind, Slot};
 use crate::counters::{DropReason, Group, Pair};
 use crate::plan::MAX_GROUP;
 use crate::snapshot::{Part, REPLICATES, Resolution};
@@ -39,8 +39,6 @@ pub(super) struct Meter {
     pub began: Cell<u64>,
     /// Why the last reading failed, unless it was only that a lock had changed.
     pub failure: Cell<Option<DropReason>>,
-    /// The dispatch that is ending is no empty poll, whatever its packets.
-    pub is_busy: Cell<bool>,
     pub kind: Cell<SampleKind>,
     pub is_fenced: Cell<bool>,
     /// With no buckets if there is no histogram.
@@ -107,19 +105,6 @@ impl Meter {
     #[inline(always)]
     pub fn has_key(&self, slot: &Slot) -> bool {
         self.key() == slot.key.load(Relaxed)
-    }
-
-    #[inline(always)]
-    pub fn is_empty_poll(&self, packets: u64) -> bool {
-        packets == 0 && {
-            std::hint::cold_path();
-            !self.is_busy.get()
-        }
-    }
-
-    #[inline(always)]
-    pub fn outcome(&self, packets: u32) -> Outcome {
-        Outcome::new(packets, !self.is_empty_poll(packets.into()))
     }
 
     /// The generation grows above bit 48, where a thread's address has only zeros. So no two

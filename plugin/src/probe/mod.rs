@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | Each dispatch | Count down to the next sample; add calls and packets | `hook`, in the host's code |
 //! | Each dispatch, if a source needs it | Tie the kernel's records to the node; notice a stall | `tracer`, `spans`, `recent`, `stalls` |
+//! | Each burst or round, in an adapter | Join the parts of a call; add up the busy time | `parts`, `rounds` |
 //! | Each sample | Read, check, record, and draw the next gap | `measure`, `meter`, `gaps` |
 //! | Every few milliseconds | Budget, rotation and calibration | `upkeep`, `sampler`, `empty` |
 //! | Each command | Take up a new config | `control`, `mailbox`, `attachment` |
@@ -29,8 +30,11 @@ mod mailbox;
 mod measure;
 #[allow(unsafe_code)]
 mod meter;
+#[allow(unsafe_code)]
+mod parts;
 mod recent;
 mod rotation;
+mod rounds;
 mod sampler;
 #[allow(unsafe_code)]
 mod slot;
@@ -47,6 +51,7 @@ pub(crate) use attachment::{Attachment, Unclaimed};
 pub(crate) use config::{Needs, WorkerConfig};
 pub(crate) use control::{SentConfig, WorkerControl};
 pub use hook::Hook;
+pub use parts::Switch;
 pub(crate) use rotation::{Reads, Rotation};
 pub use slot::Outcome;
 pub(crate) use spans::{CurrentSpan, Span, SpanLog};

@@ -48,6 +48,8 @@ pub(super) struct Recent {
     after_the_most: Cell<u64>,
     /// The numbers that follow the last two idle gaps.
     after_idle: [Cell<u64>; 2],
+    /// A node whose long dispatches are no stalls just now.
+    pub excused: Cell<Option<u32>>,
 }
 
 impl Recent {
@@ -170,7 +172,8 @@ impl Recent {
         let length = latest.ended.saturating_sub(latest.began);
         let mut marks = Marks::empty();
         marks.set(Marks::LONG_GAP, gap > log.threshold);
-        marks.set(Marks::LONG, length > log.threshold);
+        let is_excused = self.excused.get() == Some(latest.node);
+        marks.set(Marks::LONG, length > log.threshold && !is_excused);
         if !marks.is_empty() {
             if marks.contains(Marks::LONG_GAP) || latest.outcome.is_empty_poll() {
                 let polls_on =

@@ -23,6 +23,9 @@ const AIM: f64 = 0.6;
 const REVIEW_MILLISECONDS: f64 = 6.0;
 /// Debt doubles the time between samples up to this many times.
 const MAX_DOUBLINGS: f64 = 16.0;
+/// The budget of up to this long can be saved. Without that, a worker that mostly sleeps would run
+/// into debt within each burst of work, and hardly measure the calls at its end.
+const SAVED_MILLISECONDS: f64 = 20.0;
 
 /// The ticks from one time to another. The clocks of two CPUs may differ, so it may be 0.
 pub(super) fn between(earlier: u64, later: u64) -> f64 {
@@ -40,7 +43,7 @@ pub(super) struct Sampler {
     millisecond: f64,
     /// What a sample takes, lately.
     pub cost: f64,
-    /// Time spent beyond the share.
+    /// Time spent beyond the share. Below 0 it is what has been saved.
     debt: f64,
     last_settled: u64,
     /// The time from one sample of a busy node to the next, and that when all were last reviewed.
@@ -91,8 +94,9 @@ impl Sampler {
         }
         let elapsed = between(std::mem::replace(&mut self.last_settled, now), now);
         let doubling = self.doubling_debt();
-        self.debt = (self.debt - self.share * elapsed).clamp(0.0, MAX_DOUBLINGS * doubling);
-        self.interval = self.cost / self.share * (self.debt / doubling).exp2();
+        let most_saved = self.share * SAVED_MILLISECONDS * self.millisecond;
+        self.debt = (self.debt - self.share * elapsed).clamp(-most_saved, MAX_DOUBLINGS * doubling);
+        self.interval = self.cost / self.share * (self.debt.max(0.0) / doubling).exp2();
         let has_shifted = !(0.75..1.33).contains(&(self.interval / self.announced_interval));
         if has_shifted {
             self.announced_interval = self.interval;

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 use crossbeam::utils::CachePadded;
 
 use super::calibration::Calibration;
+use super::rounds::RoundLog;
 use super::slot::{Layout, MAX_VALUES, SampleKind, Slot, Slots, WEIGHTS};
 use super::sums::{Measured, Seen};
 use crate::snapshot::Part;
@@ -30,6 +31,10 @@ pub(super) struct Log {
     pub spent_ticks: AtomicU64,
     /// The part of that which only kept calls and packets exact, and so is outside the budget.
     pub checkpoint_ticks: AtomicU64,
+    /// 0, or one more than the node whose calls come in parts. Those are counted as they begin, so
+    /// their samples are no further calls.
+    pub node_in_parts: AtomicU64,
+    pub rounds: RoundLog,
 }
 
 #[derive(Debug)]

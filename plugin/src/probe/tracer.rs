@@ -252,6 +252,10 @@ impl Tracer {
         self.timing.set(Timing::Own);
     }
 
+    pub fn excuse(&self, node: Option<u32>) {
+        self.recent.excused.set(node);
+    }
+
     /// The gap in progress is for want of work.
     pub fn idle(&self, meter: &Meter) {
         if self.is_timing() && !self.recent.has_ended() {

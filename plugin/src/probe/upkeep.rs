@@ -184,7 +184,9 @@ impl Upkeep {
     pub fn between_dispatches(&mut self, hook: &Hook, config: &WorkerConfig) {
         let started = ticks();
         if let Some(rotation) = config.rotation() {
-            let is_turning = self.is_turn_due && !self.needs_calibration(hook, config);
+            // The parts of a sample must all be of one group.
+            let is_free = !self.needs_calibration(hook, config) && !hook.has_suspended_sample();
+            let is_turning = self.is_turn_due && is_free;
             if is_turning {
                 rotation.turn(&mut self.random);
                 measure::arm(hook);

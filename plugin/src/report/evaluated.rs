@@ -22,6 +22,7 @@ pub struct Report {
     pub rows: Vec<Row>,
     /// For each instance.
     pub(super) times: Vec<Option<WorkerTime>>,
+    pub(super) packet_rates: Vec<Option<f64>>,
 }
 
 impl Report {
@@ -48,6 +49,18 @@ impl Report {
     pub fn worker_times(&self) -> impl Iterator<Item = (&Instance, &WorkerTime)> {
         let all = self.instances.iter().zip(&self.times);
         all.filter_map(|(instance, time)| Some((instance, time.as_ref()?)))
+    }
+
+    /// Each instance, with its time if that was measured and its packets a second if they are known.
+    #[doc(hidden)]
+    pub fn loads(&self) -> impl Iterator<Item = (&Instance, Option<&WorkerTime>, Option<f64>)> {
+        let all = self.instances.iter().zip(&self.times);
+        (all.zip(&self.packet_rates)).map(|((worker, time), &rate)| (worker, time.as_ref(), rate))
+    }
+
+    /// The device behind a row's node, if its host has named one.
+    pub fn device(&self, row: &Row) -> Option<&str> {
+        Some(self.header.devices.get(row.node.as_ref()?)?)
     }
 
     /// An instance's name, with its kind of core if there are several.

@@ -87,13 +87,7 @@ fn document<'a>(report: &'a Report, notes: &'a [String]) -> impl Serialize + 'a 
             })
         })
     };
-    let instances = move || {
-        let instances = report.instances.iter().enumerate();
-        instances.map(|(at, instance)| {
-            let time = report.times.get(at).and_then(Option::as_ref);
-            json_instance(report, instance, time)
-        })
-    };
+    let instances = move || report.loads().map(|load| json_instance(report, load));
     Document {
         format: FORMAT,
         bundle: &header.bundle,
@@ -114,7 +108,10 @@ fn document<'a>(report: &'a Report, notes: &'a [String]) -> impl Serialize + 'a 
     }
 }
 
-fn json_instance(report: &Report, instance: &Instance, time: Option<&WorkerTime>) -> Value {
+fn json_instance(
+    report: &Report,
+    (instance, time, packet_rate): (&Instance, Option<&WorkerTime>, Option<f64>),
+) -> Value {
     let core = report.header.plans[instance.plan].core.to_string();
     let mut object = json!({
         "name": instance.name,
@@ -127,7 +124,24 @@ fn json_instance(report: &Report, instance: &Instance, time: Option<&WorkerTime>
         "misuse": instance.misuse,
         "problem": instance.problem,
     });
+    if instance.is_worker {
+        object["packets_per_second"] = json!(packet_rate);
+    }
+    if !instance.queues.is_empty() {
+        let queues = instance.queues.iter().map(|queue| {
+            json!({
+                "name": queue.name,
+                "role": queue.role,
+                "threads": queue.threads,
+                "packets": queue.packets,
+                "full_percent": queue.full_percent(),
+            })
+        });
+        object["queues"] = queues.collect();
+    }
     if let Some(time) = time {
+        object["in_calls_percent"] = json!(time.in_calls_percent());
+        object["time_reason"] = json!(time.shares().busy.err());
         let names = ["busy_percent", "empty_poll_percent", "between_percent"];
         for (at, name) in names.into_iter().enumerate() {
             object[name] = json!(time.percentages().map(|shares| shares[at]));
@@ -159,6 +173,9 @@ impl Serialize for JsonRow<'_> {
         }
         if let Some(node) = &row.node {
             map.serialize_entry("node", node)?;
+        }
+        if let Some(device) = report.device(row) {
+            map.serialize_entry("device", device)?;
         }
         map.serialize_entry("calls", &instance.is_worker.then_some(row.calls))?;
         map.serialize_entry("packets", &instance.is_worker.then_some(row.packets))?;

@@ -23,6 +23,8 @@ pub use evaluated::Report;
 pub use query::{Format, Query};
 pub use row::{Detail, Row};
 pub use table::format_value;
+#[doc(hidden)]
+pub use time::packet_rate;
 
 use crate::bundle::Column;
 use crate::error::Error;
@@ -84,6 +86,7 @@ impl Report {
             instances: Vec::new(),
             rows: Vec::new(),
             times: Vec::new(),
+            packet_rates: Vec::new(),
         })
     }
 
@@ -133,9 +136,9 @@ impl Report {
         notes.lines(self)
     }
 
-    /// Those of the notes that give the workers' shares of time.
+    /// Those of the notes that give the workers' time and packets.
     #[doc(hidden)]
-    pub fn time_notes(&self) -> Vec<String> {
-        notes::times(self).collect()
+    pub fn load_notes(&self) -> Vec<String> {
+        notes::loads(self).collect()
     }
 }

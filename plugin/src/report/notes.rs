@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::table::percent;
+use super::time::packet_rate;
 use super::{Report, Row};
 use crate::bundle::Kind;
 use crate::error::Error;
@@ -86,7 +87,8 @@ impl Notes {
             .instances
             .iter()
             .flat_map(troubles)
-            .chain(times(report));
+            .chain(queues(report))
+            .chain(loads(report));
         let lengths = remarks.chain(troubles.map(|trouble| trouble.len()));
         lengths.map(|length| Size::block(2 * length + 96)).sum()
     }
@@ -134,7 +136,8 @@ fn lines(report: &Report, seen: &Notes) -> Vec<String> {
     notes.extend(drops(&seen.drops));
     notes.extend(report.instances.iter().flat_map(troubles));
     notes.extend(remarks(report, seen));
-    notes.extend(times(report));
+    notes.extend(queues(report));
+    notes.extend(loads(report));
     notes
 }
 
@@ -213,11 +216,24 @@ fn drops(drops: &Drops) -> Option<String> {
     ))
 }
 
-pub(super) fn times(report: &Report) -> impl Iterator<Item = String> {
-    let times = report
-        .worker_times()
-        .filter(|_| report.header.notes_worker_times);
-    times.map(|(worker, time)| format!("{}: {}", report.label(worker), time.note()))
+fn queues(report: &Report) -> impl Iterator<Item = String> {
+    report.instances.iter().flat_map(|worker| {
+        let used = worker.queues.iter().filter(|queue| queue.packets > 0);
+        used.map(move |queue| format!("{worker} {}.", queue.summary(worker.seconds)))
+    })
+}
+
+pub(super) fn loads(report: &Report) -> impl Iterator<Item = String> {
+    let loads = || report.loads().filter(|_| report.header.notes_worker_times);
+    let rates = loads().filter_map(|(worker, _, rate)| {
+        let rate = packet_rate(rate.filter(|&rate| rate > 0.0)?);
+        Some(format!("{} {rate}", report.label(worker)))
+    });
+    let rates = Some(some_of(rates)).filter(|rates| !rates.is_empty());
+    let times = loads()
+        .filter_map(|(worker, time, _)| Some(format!("{}: {}", report.label(worker), time?.note())));
+    let rates = rates.map(|rates| format!("Packets a second: {rates}."));
+    rates.into_iter().chain(times)
 }
 
 fn troubles(instance: &Instance) -> impl Iterator<Item = String> {

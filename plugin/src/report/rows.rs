@@ -91,7 +91,15 @@ pub(super) fn fill<'a>(
                 "a row follows a plan that the run does not have",
             ));
         }
-        let time = filler.plans[instance.plan].0.worker_time(&instance);
+        let evaluator = &filler.plans[instance.plan].0;
+        let time = evaluator.worker_time(&instance);
+        instance.time_shares = time.as_ref().map(WorkerTime::shares);
+        if query.merged {
+            let is_in_doubt = |node: &Node| evaluator.doubt_of(&instance, node).is_some();
+            if let Some(place) = instance.nodes.iter().position(is_in_doubt) {
+                instance.nodes[place].is_in_doubt = true;
+            }
+        }
         if kind != Kind::Node {
             filler.plans[instance.plan].0.drop_nodes(&mut instance);
             // It may wait for its sum, as a copy too.
@@ -120,13 +128,17 @@ pub(super) fn fill<'a>(
             (false, _) => {}
         }
     }
-    for ((is_worker, _), sum) in sums {
+    for ((is_worker, _), mut sum) in sums {
         let name = if is_worker && kind == Kind::System {
             "workers"
         } else {
             "all"
         };
-        filler.add(&sum.parts, WorkerTime::sum(sum.times), Some(name))?;
+        let time = WorkerTime::sum(sum.times);
+        if let ([merged], Kind::Node) = (&mut sum.parts[..], kind) {
+            merged.time_shares = time.as_ref().map(WorkerTime::shares);
+        }
+        filler.add(&sum.parts, time, Some(name))?;
     }
     for (instance, time) in after_sums {
         filler.add(&[instance], time, None)?;
@@ -177,7 +189,7 @@ impl Filler<'_> {
         };
         if sum_name.is_none() {
             (label.index, label.place) = (first.index, first.place.clone());
-            label.problem = first.problem.clone();
+            (label.problem, label.queues) = (first.problem.clone(), first.queues.clone());
         }
         for part in parts {
             label.seconds += part.seconds;
@@ -190,6 +202,16 @@ impl Filler<'_> {
         self.report.instances.push(label);
         self.memory.grow(&mut self.report.times)?;
         self.report.times.push(time);
+        let rate = match sum_name {
+            None => first.packets_per_second(),
+            Some(_) => {
+                let packets: f64 = parts.iter().map(|part| part.packets() as f64).sum();
+                let seconds = self.report.header.seconds;
+                (first.is_worker && seconds > 0.0).then(|| packets / seconds)
+            }
+        };
+        self.memory.grow(&mut self.report.packet_rates)?;
+        self.report.packet_rates.push(rate);
 
         if self.report.header.kind != Kind::Node {
             let mut row = self.evaluate(first.plan, Subject::Whole(parts));

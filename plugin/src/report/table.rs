@@ -201,7 +201,8 @@ impl Layout for Table {
         out.push([LAST_CELL])?;
         out.move_to_front(rows_end);
 
-        let mut widths = vec![0; 1 + report.columns.len()];
+        // The last is for a device's name, which has no header.
+        let mut widths = vec![0; 2 + report.columns.len()];
         for line in out.bytes_mut().split_inclusive(ends_line) {
             for (width, cell) in widths.iter_mut().zip(cells(line).into_iter().flatten()) {
                 *width = width_of(cell).max(*width);
@@ -211,7 +212,7 @@ impl Layout for Table {
             widths[0] += INDENT;
         }
         let title = printable(&report.header.title);
-        let width: usize = widths.iter().map(|width| width + 1).sum();
+        let width: usize = widths.iter().rev().skip(1).map(|width| width + 1).sum();
         let margin = " ".repeat(width.saturating_sub(title.width()) / 2);
         pad(out, &widths, format!("{margin}{title}\n").as_bytes())?;
         write_footer(report, notes, out)
@@ -244,6 +245,9 @@ fn write_cells(out: &mut String, report: &Report, row: &Row, line: Line) {
             Line::Bounds => write_value(out, column, detail.and_then(|d| d.error_bounds[index])),
             Line::Coverage => out.push_str(&percent(detail.and_then(|d| d.coverage[index]))),
         }
+    }
+    if let (Line::Values, Some(device)) = (line, report.device(row)) {
+        let _ = write!(out, "{} ({})", char::from(NEXT_CELL), printable(device));
     }
     out.push(LAST_CELL.into());
 }

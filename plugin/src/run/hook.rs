@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::lifetime::Run;
-use super::preemption;
+use super::scheduling::{self, Times};
 use crate::error::{Code, Error};
 use crate::memory;
 use crate::probe::{Needs, NodeStatsTable, SentConfig, Unclaimed, WorkerConfig, WorkerControl};
@@ -34,8 +34,8 @@ pub(crate) struct HookPlan {
 pub(crate) struct MappedPlan {
     plan: HookPlan,
     table: NodeStatsTable,
-    /// The worker's waits for a CPU so far, if the clock is to be read.
-    waited: Option<u64>,
+    /// The worker's times so far, if the clock is to be read.
+    times: Option<Times>,
 }
 
 impl WorkerEntry {
@@ -99,7 +99,7 @@ impl WorkerEntry {
         MappedPlan {
             plan,
             table,
-            waited,
+            times,
         }: MappedPlan,
         runs: impl Iterator<Item = &'a mut Run>,
         names: &NodeNames,
@@ -120,8 +120,8 @@ impl WorkerEntry {
             if let (Some(config), true) = (&*sent, reads_counts) {
                 row.add_table(config, Arc::downgrade(&sent), is_lending);
             }
-            if let (Some(waited), true) = (waited, row.needs().clock) {
-                row.preemption.start(plan.tid, waited);
+            if let (Some(times), true) = (times, row.needs().clock) {
+                row.scheduling.start(plan.tid, times);
             }
             row.stopwatch.start(now);
             row.table_problem = None;
@@ -147,11 +147,11 @@ impl HookPlan {
         let last = (*self.last).as_ref();
         let table = memory::leaving_some(|| self.needs.map_table(self.capacity, last));
         let table = table.map_err(|error| no_room_for_table(self.capacity, &error))?;
-        let waited = self.needs.clock.then(|| preemption::waited(self.tid));
+        let times = self.needs.clock.then(|| scheduling::times_of(self.tid));
         Ok(MappedPlan {
             plan: self,
             table,
-            waited: waited.flatten(),
+            times,
         })
     }
 }

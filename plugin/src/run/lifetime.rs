@@ -10,8 +10,8 @@ use super::source::{Events, Source};
 use super::stopwatch::Stopwatch;
 use super::view::View;
 use crate::error::Error;
-use crate::snapshot::{Brevity, Place};
-use crate::workers::{MAX_WORKERS, NameList, WorkerInfo};
+use crate::snapshot::{Brevity, Place, QueueUse};
+use crate::workers::{MAX_WORKERS, NodeNames, WorkerInfo};
 
 /// Workers that have left share a row once there are this many rows, so churn takes no more memory.
 const MAX_ROWS: usize = 2 * MAX_WORKERS;
@@ -107,7 +107,7 @@ impl Run {
         let mut ended = self.allow_counters(false);
         for row in &mut self.rows {
             row.stopwatch.stop(now);
-            ended.extend(row.preemption.stop());
+            ended.extend(row.scheduling.stop());
         }
         ended
     }
@@ -202,10 +202,22 @@ impl Run {
         row.want_events(self.may_count);
     }
 
-    /// A thread that was added has attached, under this name.
-    pub fn rename(&mut self, worker: &WorkerInfo) {
+    /// A thread that was added has attached, perhaps under another name.
+    pub fn note_attach(&mut self, worker: &WorkerInfo) {
+        let is_running = self.is_running();
         if let Some(row) = self.row_of(worker.id) {
-            Arc::make_mut(&mut row.past).name.clone_from(&worker.name);
+            let past = Arc::make_mut(&mut row.past);
+            past.name.clone_from(&worker.name);
+            if is_running && past.nodes.is_empty() {
+                past.seconds_before_hook = row.stopwatch.elapsed(Instant::now()).as_secs_f64();
+            }
+        }
+    }
+
+    /// Adds to what a worker has put in a queue or taken from it.
+    pub fn add_queue_use(&mut self, worker: u64, used: &QueueUse) {
+        if let Some(row) = self.row_of(worker) {
+            used.add_to(&mut row.queues);
         }
     }
 
@@ -214,7 +226,7 @@ impl Run {
         let Some(row) = self.row_of(worker) else {
             return Vec::new();
         };
-        let events = [row.want_events(false), row.preemption.stop()];
+        let events = [row.want_events(false), row.scheduling.stop()];
         row.depart(place);
         events.into_iter().flatten().collect()
     }
@@ -276,7 +288,7 @@ impl Run {
         self.rows.iter_mut().for_each(|row| row.take_sum(finished));
     }
 
-    pub fn view(&self, names: &NameList) -> View {
+    pub fn view(&self, names: &NodeNames) -> View {
         let now = Instant::now();
         let mut rows: Vec<_> = self.rows.iter().map(|row| row.view(now)).collect();
         rows.sort_by_key(|row| row.past.index.unwrap_or(u32::MAX));
@@ -290,7 +302,8 @@ impl Run {
             notes: (self.problem.iter())
                 .map(|problem| format!("The counters did not open again after a loan: {problem}."))
                 .collect(),
-            names: names.clone(),
+            names: names.list.clone(),
+            devices: names.devices.clone(),
             rows,
         }
     }

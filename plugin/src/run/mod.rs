@@ -8,8 +8,8 @@
 mod events;
 mod hook;
 mod lifetime;
-mod preemption;
 mod row;
+mod scheduling;
 mod source;
 mod stopwatch;
 mod table;

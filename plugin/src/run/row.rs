@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use super::events::EventState;
-use super::preemption::Preemption;
+use super::scheduling::Scheduling;
 use super::source::{Collector, Events};
 use super::stopwatch::Stopwatch;
 use super::table::TablePart;
@@ -13,7 +13,7 @@ use super::view::{History, RowView};
 use crate::error::Error;
 use crate::memory::Size;
 use crate::probe::{Needs, WorkerConfig};
-use crate::snapshot::{Brevity, Instance, Place};
+use crate::snapshot::{Brevity, Instance, Place, QueueUse};
 use crate::workers::WorkerInfo;
 
 /// An attached worker's row keeps this many finished tables as they are, which costs no heap.
@@ -30,7 +30,9 @@ pub(super) struct Row {
     pub version: u64,
     /// The time for which its hook has counted for this run.
     pub stopwatch: Stopwatch,
-    pub preemption: Preemption,
+    pub scheduling: Scheduling,
+    /// What its host has told of its queues.
+    pub queues: Vec<QueueUse>,
     /// Why its events did not open.
     problem: Option<String>,
     /// Why its hook has no table, and so counts nothing.
@@ -66,7 +68,8 @@ impl Row {
             events: EventState::Off,
             version: new_version(),
             stopwatch: Stopwatch::default(),
-            preemption: Preemption::default(),
+            scheduling: Scheduling::default(),
+            queues: Vec::new(),
             problem: None,
             table_problem: None,
             tables: Vec::new(),
@@ -151,7 +154,7 @@ impl Row {
         let (forgotten, past) = (self.view(now), &self.past);
         self.past = blank(&past.name, past.index, past.plan, past.has_no_hook);
         (self.stopwatch, self.version) = (Stopwatch::default(), new_version());
-        (self.history, self.preemption) = Default::default();
+        (self.history, self.scheduling, self.queues) = Default::default();
         self.tables.clear();
         forgotten
     }
@@ -165,7 +168,8 @@ impl Row {
             history: self.history,
             collector: self.collector.clone(),
             tables: self.tables.clone(),
-            preemption: self.preemption.clone(),
+            scheduling: self.scheduling.clone(),
+            queues: self.queues.clone(),
         }
     }
 

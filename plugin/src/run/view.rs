@@ -3,11 +3,11 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::preemption::Preemption;
+use super::scheduling::Scheduling;
 use super::source::{Collector, Source};
 use super::table::TablePart;
 use crate::memory::Size;
-use crate::snapshot::{Brevity, Histogram, Instance, Node};
+use crate::snapshot::{Brevity, Devices, Histogram, Instance, Node, QueueUse};
 use crate::workers::NameList;
 
 #[derive(Clone)]
@@ -23,6 +23,7 @@ pub(crate) struct View {
     /// What its reader should know, whatever the source.
     pub notes: Vec<String>,
     pub names: NameList,
+    pub devices: Arc<Devices>,
     /// In the order of their numbers.
     pub rows: Vec<RowView>,
 }
@@ -53,7 +54,8 @@ pub(crate) struct RowView {
     pub(super) seconds: f64,
     pub(super) collector: Arc<dyn Collector>,
     pub(super) tables: Vec<TablePart>,
-    pub(super) preemption: Preemption,
+    pub(super) scheduling: Scheduling,
+    pub(super) queues: Vec<QueueUse>,
 }
 
 impl RowView {
@@ -76,9 +78,8 @@ impl RowView {
             part.add_to(&mut instance, names, brevity);
         }
         instance.seconds += self.seconds;
-        if let Some(seconds) = self.preemption.seconds() {
-            *instance.preempted_seconds.get_or_insert(0.0) += seconds;
-        }
+        self.scheduling.add_to(&mut instance);
+        (self.queues.iter()).for_each(|queue| queue.add_to(&mut instance.queues));
         instance.has_no_hook &= instance.nodes.is_empty();
         if self.history.has_gap && !instance.readings.is_empty() {
             let problem = "its calls went uncounted for a time, for want of memory: `perfmon clear` starts afresh";

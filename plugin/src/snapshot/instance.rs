@@ -3,11 +3,13 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::Node;
 use super::node::is_zero;
+use super::rounds::{QueueUse, Role, Rounds};
 use super::sign::Sign;
 use crate::memory::Size;
 use crate::text::printable;
@@ -87,6 +89,15 @@ pub struct Place {
     pub smt_siblings: Vec<u32>,
 }
 
+/// How a worker's time divides, once an evaluator has worked that out.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct TimeShares {
+    /// From 0 to 1, or why that is not known.
+    pub busy: Result<f64, Arc<str>>,
+    /// The share that each second of a node's busy time stands for.
+    pub of_a_second: f64,
+}
+
 /// The totals of one worker, CPU, socket or uncore box.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -118,6 +129,20 @@ pub struct Instance {
     /// How long a worker was ready to run but had no CPU, if the clock was read and the kernel says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preempted_seconds: Option<f64>,
+    /// How long it had a CPU, likewise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu_seconds: Option<f64>,
+    /// The part of its `seconds` before a thread that was added first called the hook.
+    #[serde(default, skip_serializing_if = "is_no_time")]
+    pub seconds_before_hook: f64,
+    /// Its time by rounds, if its host tells of those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rounds: Option<Rounds>,
+    /// The queues that it feeds and drains.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub queues: Vec<QueueUse>,
+    #[serde(skip)]
+    pub(crate) time_shares: Option<TimeShares>,
     /// The nodes that it dispatched.
     pub nodes: Vec<Node>,
     /// Those instead, on their way to a client or a file.
@@ -135,7 +160,38 @@ pub struct Instance {
     pub(crate) node_sums: Option<usize>,
 }
 
+fn is_no_time(seconds: &f64) -> bool {
+    *seconds == 0.0
+}
+
 impl Instance {
+    /// Its time, without what a thread did before its first dispatch.
+    pub fn dispatching_seconds(&self) -> f64 {
+        (self.seconds - self.seconds_before_hook).max(0.0)
+    }
+
+    /// A packet passes many nodes, so these are those of the node that handled the most.
+    pub fn packets(&self) -> u64 {
+        (self.nodes.iter().map(|node| node.packets).max()).unwrap_or(0)
+    }
+
+    /// Those for each second. A thread without nodes has those of the queues that it alone drains,
+    /// or else feeds.
+    pub fn packets_per_second(&self) -> Option<f64> {
+        let through = |role| {
+            let mut queues = (self.queues.iter()).filter(|queue| queue.role == role).peekable();
+            queues.peek()?;
+            let own = queues.map(|queue| (queue.threads == 1).then_some(queue.packets as f64));
+            Some(own.sum::<Option<f64>>())
+        };
+        let packets = match self.has_no_hook {
+            true => through(Role::Consumer).or_else(|| through(Role::Producer))??,
+            false => self.packets() as f64,
+        };
+        let seconds = self.dispatching_seconds();
+        (self.is_worker && seconds > 0.0).then(|| packets / seconds)
+    }
+
     /// Whether both stand for the same worker, CPU, socket or box.
     pub fn is_the_same_as(&self, other: &Self) -> bool {
         (self.index, self.is_worker, self.plan) == (other.index, other.is_worker, other.plan)
@@ -169,6 +225,7 @@ impl Instance {
     pub(crate) fn merge(&mut self, mut other: Self) {
         other.nodes.iter_mut().for_each(Node::prepare_to_merge);
         let nodes = std::mem::take(&mut other.nodes);
+        (other.rounds, other.queues) = (None, Vec::new());
         self.add(&other);
         self.combine_nodes(nodes.into_iter().map(Cow::Owned), Sign::Plus);
     }
@@ -179,6 +236,7 @@ impl Instance {
         // The constant is for its place, and for its lists' own blocks.
         Size::new(2 * size_of::<Self>() + 64, 3)
             + Size::of_texts([&self.name].into_iter().chain(&self.problem))
+            + Size::of_list(&self.queues)
             + self.readings.iter().map(reading).sum()
             + self.nodes.iter().map(Node::size).sum()
     }
@@ -197,6 +255,16 @@ impl Instance {
         sign.real(&mut self.unmeasured_ticks, other.unmeasured_ticks);
         if let Some(seconds) = other.preempted_seconds {
             sign.real(self.preempted_seconds.get_or_insert(0.0), seconds);
+        }
+        if let Some(seconds) = other.cpu_seconds {
+            sign.real(self.cpu_seconds.get_or_insert(0.0), seconds);
+        }
+        sign.real(&mut self.seconds_before_hook, other.seconds_before_hook);
+        if let Some(rounds) = &other.rounds {
+            self.rounds.get_or_insert_default().combine(rounds, sign);
+        }
+        for queue in &other.queues {
+            queue.combine_into(&mut self.queues, sign);
         }
         self.misuse.combine(&other.misuse, sign);
         self.combine_nodes(other.nodes.iter().map(Cow::Borrowed), sign);

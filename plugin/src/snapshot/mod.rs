@@ -10,12 +10,14 @@ mod merge;
 mod node;
 mod packed;
 mod read_method;
+mod rounds;
 #[doc(hidden)]
 pub mod samples;
 mod sign;
 #[doc(hidden)]
 pub mod stalls;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -23,6 +25,7 @@ use serde::{Deserialize, Serialize};
 
 pub use histogram::Histogram;
 pub(crate) use histogram::{BUCKETS, Resolution};
+pub(crate) use instance::TimeShares;
 pub use instance::{Instance, Misuse, Place, Reading};
 #[doc(hidden)]
 pub use interval::Intervals;
@@ -30,6 +33,7 @@ pub(crate) use merge::stand_for;
 pub use node::{BATCH_CLASSES, Drops, Node, Part, REPLICATES, Tally, batch_class};
 #[doc(hidden)]
 pub use read_method::ReadMethod;
+pub use rounds::{Guess, HiddenInput, QueueUse, Role, Rounds};
 
 use crate::bundle::Kind;
 use crate::plan::Plan;
@@ -58,6 +62,9 @@ impl fmt::Display for Sampling {
         }
     }
 }
+
+/// Names of nodes, each with a name of a device.
+pub type Devices = BTreeMap<Arc<str>, Arc<str>>;
 
 /// What is true of a whole run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -108,6 +115,9 @@ pub struct Header {
     pub ticks_per_second: f64,
     /// One for each kind of core.
     pub plans: Vec<Arc<Plan>>,
+    /// The device behind each node that has one, by the node's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub devices: Arc<Devices>,
     /// What the user should know about the run.
     pub notes: Vec<String>,
 }

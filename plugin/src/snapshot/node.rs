@@ -145,6 +145,9 @@ pub struct Node {
     /// if they are the most so far.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub(crate) longest_empty_poll: u64,
+    /// Set in a sum of workers, if one of them could not tell this node's work from its waiting.
+    #[serde(skip)]
+    pub(crate) is_in_doubt: bool,
     /// Set in a sum of workers.
     #[serde(skip)]
     pub(crate) merged: Option<Merged>,
@@ -229,6 +232,7 @@ impl Node {
         sign.whole(&mut self.empty_polls, other.empty_polls);
         sign.whole(&mut self.uncounted_packets, other.uncounted_packets);
         sign.whole(&mut self.uncounted_polls, other.uncounted_polls);
+        self.is_in_doubt |= other.is_in_doubt;
         self.drops.combine(&other.drops, sign);
         self.times.combine(&other.times, sign);
         if self.longest_empty_poll <= other.longest_empty_poll {

@@ -183,6 +183,7 @@ fn read_node(bytes: &mut &[u8]) -> postcard::Result<Node> {
         tallies,
         times: Histogram::new(buckets, head.longest[0]),
         longest_empty_poll: head.longest[1],
+        is_in_doubt: false,
         merged: None,
     })
 }

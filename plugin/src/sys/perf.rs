@@ -63,18 +63,11 @@ pub(crate) struct Descriptor(pub(super) File);
 
 impl Descriptor {
     pub fn open(what: &Attributes, target: Target, leader: Option<&Self>) -> io::Result<Self> {
-        seccomp::check(Calls::PERF_EVENTS)?;
         let mut attr = bindings::perf_event_attr::default();
-        attr.size = size_of_val(&attr) as u32;
         attr.type_ = what.type_id;
         attr.config = what.config[0];
         attr.__bindgen_anon_3.config1 = what.config[1];
         attr.__bindgen_anon_4.config2 = what.config[2];
-        attr.read_format = u64::from(
-            bindings::PERF_FORMAT_GROUP
-                | bindings::PERF_FORMAT_TOTAL_TIME_ENABLED
-                | bindings::PERF_FORMAT_TOTAL_TIME_RUNNING,
-        );
         attr.set_disabled(leader.is_none().into());
         attr.set_exclude_user(what.exclude_user.into());
         attr.set_exclude_kernel(what.exclude_kernel.into());
@@ -117,6 +110,39 @@ impl Descriptor {
             attr.set_exclude_callchain_kernel(1);
             attr.sample_max_stack = 1;
         }
+        Self::open_raw(attr, target, leader)
+    }
+
+    /// A watchpoint on a 32-bit word, which the kernel switches off at the thread's first write.
+    pub fn watch_one_write(tid: i32, address: usize) -> io::Result<Self> {
+        let mut attr = bindings::perf_event_attr {
+            type_: bindings::PERF_TYPE_BREAKPOINT,
+            bp_type: bindings::HW_BREAKPOINT_W,
+            ..Default::default()
+        };
+        attr.__bindgen_anon_1.sample_period = 1;
+        attr.__bindgen_anon_3.bp_addr = address as u64;
+        attr.__bindgen_anon_4.bp_len = bindings::HW_BREAKPOINT_LEN_4.into();
+        attr.set_disabled(1);
+        attr.set_exclude_kernel(1);
+        attr.set_exclude_hv(1);
+        let event = Self::open_raw(attr, Target::Thread(tid), None)?;
+        // SAFETY: the descriptor is open, and the request takes no pointer.
+        checked(unsafe { ioctls::REFRESH(event.0.as_raw_fd(), 1) }).map(|_| event)
+    }
+
+    fn open_raw(
+        mut attr: bindings::perf_event_attr,
+        target: Target,
+        leader: Option<&Self>,
+    ) -> io::Result<Self> {
+        seccomp::check(Calls::PERF_EVENTS)?;
+        attr.size = size_of_val(&attr) as u32;
+        attr.read_format = u64::from(
+            bindings::PERF_FORMAT_GROUP
+                | bindings::PERF_FORMAT_TOTAL_TIME_ENABLED
+                | bindings::PERF_FORMAT_TOTAL_TIME_RUNNING,
+        );
         let (pid, cpu) = match target {
             Target::Thread(tid) => (tid, -1),
             Target::Cpu(cpu) => (-1, cpu as i32),

@@ -204,6 +204,7 @@ fn make_in_vain(calls: Calls) {
             ioctls::ENABLE(-1, 0);
             ioctls::DISABLE(-1, 0);
             ioctls::RESET(-1, 0);
+            ioctls::REFRESH(-1, 1);
             ioctls::ID(-1, null_mut());
             ioctls::SET_OUTPUT(-1, 0);
             ioctls::PERIOD(-1, 0);

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::thread::JoinHandleExt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use super::checked;
 use super::limits::Placeholder;
@@ -33,7 +34,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// The calling thread's id in the kernel.
-pub(crate) fn id() -> i32 {
+pub fn id() -> i32 {
     // SAFETY: it takes no pointer.
     unsafe { libc::syscall(libc::SYS_gettid) as i32 }
 }
@@ -42,6 +43,19 @@ pub(crate) fn id() -> i32 {
 pub(crate) fn exists(tid: i32) -> bool {
     // SAFETY: it takes no pointer, and signal 0 is never sent.
     tid > 0 && unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), tid, 0) } == 0
+}
+
+/// How long a thread of this process has had a CPU. Unlike `/proc`, it does not wait for a tick.
+pub fn cpu_time(tid: i32) -> Option<Duration> {
+    // As `pthread_getcpuclockid` makes it: the scheduler's clock, of one thread.
+    let clock = !tid << 3 | 6;
+    // SAFETY: all zeros is a valid time, and the kernel writes one.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        checked(libc::clock_gettime(clock, &mut time)).ok()?;
+        time
+    };
+    Some(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
 /// Tells live threads apart without a system call.

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use crate::snapshot::Devices;
+
 /// The names by id. A report keeps its own reference, so it needs no lock and no copy.
 pub(crate) type NameList = Arc<Vec<Arc<str>>>;
 
@@ -12,6 +14,7 @@ pub(crate) struct NodeNames {
     pub list: NameList,
     /// The length of the list, for the workers.
     pub count: Arc<AtomicU32>,
+    pub devices: Arc<Devices>,
     ids: HashMap<Arc<str>, u32>,
 }
 

@@ -159,10 +159,6 @@ fn rare_slow_calls_count_if_one_node_has_them_all() {
             }),
         ],
     );
-    // The rule needs 30 such calls measured, which samples do not promise.
-    run(host
-        .perfmon()
-        .args("start bundle runtime every 1".split(' ')));
     let text = run(host.perfmon().args(["diagnose", "--seconds", "3"]));
     assert_has(
         &text,

@@ -127,6 +127,7 @@ impl Setup {
             is_guest: self.cores.machine.hypervisor.is_some(),
             ticks_per_second: crate::clock::ticks_per_second(),
             plans: self.plans().cloned().collect(),
+            devices: Arc::default(),
             notes: self.notes.clone(),
         }
     }

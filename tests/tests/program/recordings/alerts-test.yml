@@ -10,6 +10,8 @@ tests:
       - {series: 'perfmon_running{instance="b"}', values: 1+0x120}
       - {series: 'perfmon_worker_seconds_total{instance="a",worker="w"}', values: 0+60x120}
       - {series: 'perfmon_node_busy_seconds_total{instance="a",worker="w",node="n"}', values: 0+30x90 2758+58x30}
+      - {series: 'perfmon_worker_time_seconds_total{instance="a",worker="w",state="busy"}', values: 0+30x90 2758+58x30}
+      - {series: 'perfmon_worker_time_seconds_total{instance="b",worker="w",state="empty_poll"}', values: 0+58x120}
       - {series: 'perfmon_node_timed_packets_total{instance="a",worker="w",node="n"}', values: 0+6000000x120}
       - {series: 'perfmon_node_packets_total{instance="a",worker="w",node="n"}', values: 0+6000000x120}
       - {series: 'perfmon_node_calls_total{instance="a",worker="w",node="n"}', values: 0+60000x120}

@@ -1,0 +1,55 @@
+//! Which queue a burst is for, and what users call it.
+
+use crate::bindings::Pool;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Family {
+    Port,
+    Event,
+    Crypto,
+    Vhost,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Device {
+    pub family: Family,
+    pub number: u16,
+}
+
+impl Device {
+    pub fn new(family: Family, number: u16) -> Self {
+        Self { family, number }
+    }
+
+    /// As a stub's binding has it.
+    pub fn key(self) -> u32 {
+        (self.family as u32) << 16 | u32::from(self.number)
+    }
+
+    pub fn from_key(key: u32) -> Self {
+        let families = [Family::Port, Family::Event, Family::Crypto, Family::Vhost];
+        Self::new(families[(key >> 16) as usize % families.len()], key as u16)
+    }
+}
+
+/// One direction of a device's queue, or of an event device's port.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Queue {
+    pub device: Device,
+    pub pool: Pool,
+    pub number: u16,
+}
+
+impl Queue {
+    pub fn node_name(self) -> String {
+        let (device, number, is_send) = (self.device.number, self.number, self.pool == Pool::Tx);
+        let transfer = if is_send { "tx" } else { "rx" };
+        let operation = if is_send { "enqueue" } else { "dequeue" };
+        match self.device.family {
+            Family::Port => format!("{transfer}-p{device}q{number}"),
+            Family::Vhost => format!("{transfer}-vhost{device}q{number}"),
+            Family::Event => format!("{operation}-event{device}p{number}"),
+            Family::Crypto => format!("{operation}-crypto{device}q{number}"),
+        }
+    }
+}

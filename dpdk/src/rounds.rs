@@ -1,0 +1,310 @@
+//! Tells from a thread's bursts when it works, and gives that work to `application`.
+//!
+//! A burst that brings packets begins a call of `application`. That lasts until another brings
+//! more, or until each queue has been polled in vain, and the bursts in between are left out of it:
+//!
+//! ```text
+//!   | rx-p0q0 | application | rx-p1q0 | application | tx-p1q0 | application | rx-p0q0 | application |
+//!       32       a call of 32    empty    the same call    32     the same call   empty     an empty poll
+//!   |<------------------------------------ working ------------------------------->|<------ waiting
+//! ```
+//!
+//! A thread that is working reads no clock. One that waits has the time for it.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use perfmon_plugin::internal::clock::ticks;
+use perfmon_plugin::internal::snapshot::HiddenInput;
+use perfmon_plugin::internal::{Hook, Outcome};
+
+/// A loop that only waits goes from one poll to the next within this. A longer step may be work.
+const LONGEST_STEP: Duration = Duration::from_nanos(500);
+/// A longer poll was preempted, or slept.
+const LONGEST_POLL: Duration = Duration::from_micros(200);
+/// A thread that made no burst for this long had stopped forwarding. One that had no packets for
+/// this long has freed those that it did not send.
+const PAUSE: Duration = Duration::from_millis(100);
+/// More than any thread holds. The rest of what it received and did not send, it has dropped.
+const MOST_IN_HAND: u64 = 1 << 16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// Its polls find nothing.
+    Waiting,
+    /// A call of `application` is under way.
+    Working,
+    /// It sends packets that no burst has brought, and may wait for them in between.
+    Sending,
+}
+
+/// A burst, before it is made.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub is_send: bool,
+    /// Whether it is a send that has packets.
+    pub is_offering: bool,
+}
+
+#[repr(C)]
+pub struct Rounds {
+    pub hook: &'static Hook,
+    pub application: u32,
+    phase: Cell<Phase>,
+    /// The polls in vain that will end the call, and those of a whole round.
+    polls_left: Cell<u32>,
+    pub queues_polled: Cell<u32>,
+    /// Received and not yet sent. What is sent beyond those, the application has made itself.
+    packets_in_hand: Cell<u64>,
+    /// What the call came to, for a profile and a watch.
+    call: Cell<Outcome>,
+    /// Whether a dispatch of `application` is open.
+    is_open: Cell<bool>,
+    /// The time up to this tick is in `spent`, or has been told.
+    since: Cell<u64>,
+    /// The ticks of working, waiting and sending that the hook has not been told of.
+    spent: [Cell<u64>; 3],
+    last_empty_poll: Cell<u64>,
+    last_work: Cell<u64>,
+    /// [`LONGEST_STEP`], [`LONGEST_POLL`] and [`PAUSE`], in ticks.
+    longest_step: u64,
+    longest_poll: u64,
+    pause: u64,
+}
+
+impl Rounds {
+    pub fn new(hook: &'static Hook, application: u32, ticks_per_second: f64) -> Self {
+        let in_ticks = |time: Duration| (time.as_secs_f64() * ticks_per_second) as u64;
+        Self {
+            hook,
+            application,
+            phase: Cell::new(Phase::Waiting),
+            polls_left: Cell::new(1),
+            queues_polled: Cell::new(1),
+            packets_in_hand: Cell::new(0),
+            call: Cell::default(),
+            is_open: Cell::new(false),
+            since: Cell::new(0),
+            spent: Default::default(),
+            last_empty_poll: Cell::new(0),
+            last_work: Cell::new(0),
+            longest_step: in_ticks(LONGEST_STEP),
+            longest_poll: in_ticks(LONGEST_POLL),
+            pause: in_ticks(PAUSE),
+        }
+    }
+
+    /// Whether its next burst may try the quick way, with the three methods below.
+    pub fn is_quick(&self) -> bool {
+        self.phase.get() != Phase::Waiting && !self.hook.has_suspended_sample()
+    }
+
+    #[inline(always)]
+    pub fn call(&self) -> Outcome {
+        self.call.get()
+    }
+
+    /// After a burst that brought packets. If it returns false, nothing has changed.
+    #[inline(always)]
+    pub fn try_new_call(&self, moved: u16, switch: impl FnOnce() -> bool) -> bool {
+        if self.phase.get() != Phase::Working || !switch() {
+            return false;
+        }
+        self.take(moved);
+        true
+    }
+
+    /// The same after a poll in vain, or a send.
+    #[inline(always)]
+    pub fn try_same_call(&self, is_send: bool, moved: u16, switch: impl FnOnce() -> bool) -> bool {
+        if is_send {
+            let Some(left) = self.packets_in_hand.get().checked_sub(moved.into()) else {
+                return false;
+            };
+            moved != 0 && switch() && {
+                self.packets_in_hand.set(left);
+                true
+            }
+        } else {
+            self.polls_left.get() > 1 && switch() && {
+                self.polls_left.update(|polls| polls - 1);
+                true
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn take(&self, packets: u16) {
+        (self.packets_in_hand).update(|in_hand| in_hand.wrapping_add(packets.into()));
+        self.polls_left.set(self.queues_polled.get());
+        self.call.set(Outcome::new(packets.into(), true));
+    }
+
+    /// Ends what `application` has open, before any burst.
+    pub fn end_application(&self, request: Request) {
+        let was_open = self.is_open.replace(false);
+        if self.phase.get() != Phase::Waiting {
+            return self.hook.suspend(self.call.get());
+        }
+        let step = self.lap();
+        if !was_open {
+            return;
+        }
+        let is_long = step > self.longest_step;
+        if !request.is_offering {
+            self.spend(Phase::Waiting, if is_long { 0 } else { step });
+            return self.hook.end(0);
+        }
+        self.begin_to_send();
+        self.spend(self.phase.get(), step);
+        // It has worked on packets that it had kept, and not just flushed them.
+        if is_long && self.phase.get() == Phase::Working {
+            self.hook.count_call_in_parts(self.application, 0);
+            return self.hook.suspend(self.call.get());
+        }
+        self.hook.end(0);
+    }
+
+    /// Ends a burst's dispatch, and goes on with `application`.
+    pub fn end_burst(&self, request: Request, moved: u16) {
+        (self.hook).end_with(Outcome::new(moved.into(), request.is_offering));
+        self.is_open.set(true);
+        match (request.is_send, moved != 0 || request.is_offering) {
+            (false, true) => {
+                self.enter(Phase::Working);
+                self.take(moved);
+                self.begin_call(moved.into());
+            }
+            (true, true) => self.after_send(moved),
+            (_, false) if self.phase.get() == Phase::Waiting => self.go_on_waiting(),
+            (false, false) if self.polls_left.get() <= 1 => self.begin_to_wait(),
+            (is_send, false) => {
+                self.polls_left.update(|polls| polls - u32::from(!is_send));
+                self.hook.resume(self.application);
+            }
+        }
+    }
+
+    fn after_send(&self, moved: u16) {
+        if self.phase.get() == Phase::Waiting {
+            self.begin_to_send();
+        }
+        let in_hand = self.packets_in_hand.get();
+        let made = u64::from(moved).saturating_sub(in_hand) as u32;
+        self.packets_in_hand.set(in_hand.saturating_sub(moved.into()));
+        if self.phase.get() == Phase::Sending {
+            return self.begin_call(made);
+        }
+        if made != 0 {
+            self.hook.add_packets(self.application, made);
+        }
+        self.hook.resume(self.application);
+    }
+
+    fn begin_call(&self, packets: u32) {
+        self.hook.finish_call();
+        self.hook.count_call_in_parts(self.application, packets);
+        self.hook.begin(self.application);
+    }
+
+    fn begin_to_send(&self) {
+        self.enter(match self.packets_in_hand.get() {
+            0 => Phase::Sending,
+            _ => Phase::Working,
+        });
+        self.polls_left.set(1);
+        self.call.set(Outcome::new(0, true));
+    }
+
+    /// The poll that has shown this was not timed, and is taken to have lasted as long as the last.
+    fn begin_to_wait(&self) {
+        self.hook.finish_call();
+        self.hook.begin(self.application);
+        let time = self.lap();
+        let poll = self.last_empty_poll.get().min(time);
+        self.spend(self.phase.get(), time - poll);
+        self.spend(Phase::Waiting, poll);
+        self.last_work.set(self.since.get());
+        self.set_phase(Phase::Waiting);
+    }
+
+    /// The clock is read last, so that the hook's own time does not make the next step look long.
+    fn go_on_waiting(&self) {
+        self.hook.begin(self.application);
+        let poll = self.lap().min(self.longest_poll);
+        // An interrupt must not be taken from the next round of work.
+        (self.last_empty_poll).update(|last| poll.min(last + last / 8 + 8));
+        self.spend(Phase::Waiting, poll);
+    }
+
+    /// The burst that is under way belongs to the new phase.
+    fn enter(&self, phase: Phase) {
+        if ![Phase::Waiting, phase].contains(&self.phase.get()) {
+            self.spend(self.phase.get(), self.lap());
+        }
+        self.set_phase(phase);
+    }
+
+    fn set_phase(&self, phase: Phase) {
+        let last = self.phase.replace(phase);
+        if (last == Phase::Sending) != (phase == Phase::Sending) {
+            (self.hook).excuse_node((phase == Phase::Sending).then_some(self.application));
+        }
+    }
+
+    /// The ticks since the last lap. The clocks of two CPUs may differ, so it may be 0.
+    fn lap(&self) -> u64 {
+        let now = ticks();
+        now.saturating_sub(self.since.replace(now))
+    }
+
+    fn spend(&self, phase: Phase, ticks: u64) {
+        let place = match phase {
+            Phase::Working => 0,
+            Phase::Waiting => 1,
+            Phase::Sending => 2,
+        };
+        self.spent[place].update(|spent| spent + ticks);
+    }
+
+    /// For the first burst of an epoch, before [`Self::end_application`]. `has_polled` says whether
+    /// the thread has lately tried to receive.
+    pub fn end_epoch(&self, has_polled: bool) {
+        let in_hand = self.packets_in_hand.get().min(MOST_IN_HAND);
+        self.packets_in_hand.set(in_hand);
+        if self.phase.get() == Phase::Waiting {
+            if self.since.get().saturating_sub(self.last_work.get()) > self.pause {
+                self.packets_in_hand.set(0);
+            }
+            return;
+        }
+        let time = self.lap();
+        if time > self.pause && in_hand == 0 {
+            self.hook.suspend(Outcome::of(0));
+            return self.forget_call();
+        }
+        if !has_polled && in_hand == 0 {
+            self.set_phase(Phase::Sending);
+        }
+        self.spend(self.phase.get(), time);
+    }
+
+    /// Tells the hook how its time has been spent.
+    pub fn tell(&self, hidden_input: Option<HiddenInput>) {
+        let spent = self.spent.each_ref().map(Cell::take);
+        self.hook.add_guess(self.application, spent, hidden_input);
+    }
+
+    fn forget_call(&self) {
+        self.hook.cancel();
+        self.is_open.set(false);
+        self.set_phase(Phase::Waiting);
+    }
+
+    /// What was open belongs to a run that has ended.
+    pub fn restart(&self) {
+        self.forget_call();
+        self.packets_in_hand.set(0);
+        self.spent.iter().for_each(|spent| spent.set(0));
+    }
+}

@@ -1,0 +1,110 @@
+//! When a thread's work cannot be told from its waiting.
+
+use std::sync::Arc;
+
+use crate::snapshot::{HiddenInput, Instance, Node, Role};
+
+/// A share of time that is in doubt by less than this is still shown.
+const MOST_UNEXPLAINED: f64 = 0.05;
+/// A hypervisor's turns look like sleeps, so these must take more.
+const MOST_ASLEEP_WHILE_BUSY: f64 = 0.1;
+/// An adapter tells of its rounds up to this many seconds late.
+const LAG: f64 = 0.012;
+/// A queue that brings less than this part of a thread's packets only carries messages.
+const LEAST_OF_THE_PACKETS: u64 = 100;
+
+/// Why a thread has no busy share.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    /// None of its dispatches was seen.
+    NoHook,
+    /// It takes packets from this ring.
+    Ring(Arc<str>),
+    /// It may get packets unseen.
+    Hidden(HiddenInput),
+    /// It sends packets that no burst has brought.
+    Sends,
+    /// It runs for long between empty polls.
+    RunsElsewhere,
+    /// It sleeps in rounds that have packets.
+    Sleeps,
+}
+
+impl Doubt {
+    /// The reason, and what would show the figure.
+    pub fn text(&self) -> String {
+        const HOOK: &str = "call perfmon's hook in its loop, or see `perfmon profile`";
+        let (reason, remedy) = match self {
+            Self::NoHook => ("no dispatch of it was seen".into(), HOOK),
+            Self::Ring(name) => (format!("it polls the ring {name} with no call to wrap"), HOOK),
+            Self::Hidden(HiddenInput::StaticVhost) => (
+                "vhost-user is linked into the program, with no call to wrap".into(),
+                "link DPDK as shared libraries, or see `perfmon profile`",
+            ),
+            Self::Hidden(HiddenInput::UnknownRing) => (
+                "a ring has traffic, and no hardware watchpoint could be had to find its threads"
+                    .into(),
+                "`perfmon doctor` says how to allow perf events",
+            ),
+            Self::Hidden(HiddenInput::WaitingBurst) => {
+                ("it has its event device wait for events".into(), HOOK)
+            }
+            Self::Sends => (
+                "it sends packets that it makes, or takes from a ring".into(),
+                HOOK,
+            ),
+            Self::RunsElsewhere => (
+                "between empty polls it runs other code, or naps very often".into(),
+                HOOK,
+            ),
+            Self::Sleeps => ("it is off its CPU with packets in hand".into(), HOOK),
+        };
+        format!("its work cannot be told from its waiting, since {reason}: {remedy}")
+    }
+
+    /// The reason, if this thread has no busy share.
+    pub(super) fn of(worker: &Instance, ticks_per_second: f64) -> Option<Self> {
+        let rounds = worker.rounds.as_ref();
+        let guess = rounds.and_then(|rounds| rounds.guess.as_ref());
+        if guess.is_none() && !worker.has_no_hook {
+            return None;
+        }
+        let least = worker.packets() / LEAST_OF_THE_PACKETS;
+        let mut drained = (worker.queues.iter()).filter(|queue| queue.role == Role::Consumer);
+        if let Some(ring) = drained.find(|queue| !queue.is_of_a_port && queue.packets > least) {
+            return Some(Self::Ring(ring.name.clone()));
+        }
+        let Some((rounds, guess)) = rounds.zip(guess) else {
+            return Some(Self::NoHook);
+        };
+        if let Some(hidden) = guess.hidden_input {
+            return Some(Self::Hidden(hidden));
+        }
+        let [busy, waiting, sending] = [rounds.busy_ticks, guess.waiting_ticks, guess.sending_ticks]
+            .map(|ticks| ticks as f64 / ticks_per_second);
+        let wall = worker.dispatching_seconds();
+        let is_much = |seconds: f64, share: f64| seconds > share * wall + LAG;
+        let Some(on_cpu) = worker.cpu_seconds else {
+            return is_much(sending, MOST_UNEXPLAINED).then_some(Self::Sends);
+        };
+        let awake = on_cpu + worker.preempted_seconds.unwrap_or(0.0);
+        // Its busy time includes its waits for a CPU, and its polls do not.
+        let explained = busy * on_cpu / awake.max(f64::MIN_POSITIVE) + waiting;
+        let unexplained = on_cpu - explained - worker.seconds_before_hook;
+        if is_much(unexplained, MOST_UNEXPLAINED) {
+            return Some(match 2.0 * sending > unexplained {
+                true => Self::Sends,
+                false => Self::RunsElsewhere,
+            });
+        }
+        is_much(busy - awake, MOST_ASLEEP_WHILE_BUSY).then_some(Self::Sleeps)
+    }
+
+    /// The reason, if this node stands for the time between bursts and that may include waits.
+    pub(super) fn of_node(worker: &Instance, node: &Node, ticks_per_second: f64) -> Option<Self> {
+        let rounds = worker.rounds.as_ref()?;
+        let guess = (rounds.guess.as_ref()).filter(|guess| guess.node == node.name)?;
+        let sends_much = guess.sending_ticks as f64 > MOST_UNEXPLAINED * rounds.busy_ticks as f64;
+        Self::of(worker, ticks_per_second).or(sends_much.then_some(Self::Sends))
+    }
+}
