@@ -6,8 +6,8 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::mem::transmute;
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use perfmon_plugin::internal::{Outcome, Switch, Tracing};
 
@@ -90,9 +90,16 @@ impl<const IS_SEND: bool> Burst for DeviceBurst<IS_SEND> {
     unsafe fn queue(self, dpdk: &Dpdk) -> Option<Queue> {
         // SAFETY: passed on from the caller.
         unsafe {
-            let (device, pool) = (Device::from_key(binding(self.stub).key.load(Relaxed)), Self::POOL);
+            let (device, pool) = (
+                Device::from_key(binding(self.stub).key.load(Relaxed)),
+                Self::POOL,
+            );
             let number = dpdk.devices.queue_number(device, pool, self.arguments[0])?;
-            Some(Queue { device, pool, number })
+            Some(Queue {
+                device,
+                pool,
+                number,
+            })
         }
     }
 
@@ -102,8 +109,15 @@ impl<const IS_SEND: bool> Burst for DeviceBurst<IS_SEND> {
         if IS_SEND || device.family != Family::Event {
             return false;
         }
-        let (offset, stub) = (dpdk.eal.release.events.dequeue_burst, dpdk.stubs.address_of(self.stub));
-        let timeout = if dpdk.devices.has_at(device, offset, stub) { 3 } else { 2 };
+        let (offset, stub) = (
+            dpdk.eal.release.events.dequeue_burst,
+            dpdk.stubs.address_of(self.stub),
+        );
+        let timeout = if dpdk.devices.has_at(device, offset, stub) {
+            3
+        } else {
+            2
+        };
         self.arguments[timeout] != 0
     }
 }
@@ -242,14 +256,17 @@ unsafe fn make<B: Burst>(burst: B, tracing: Tracing) -> u16 {
         };
         local.state.set(IN_A_CALL);
         let (rounds, hook) = (&thread.rounds, thread.hook());
-        if added != 0 || !hook.try_switch(tracing, Switch::Suspend, rounds.call(), entry.get().node) {
+        if added != 0 || !hook.try_switch(tracing, Switch::Suspend, rounds.call(), entry.get().node)
+        {
             std::hint::cold_path();
             return make_carefully(burst, thread, entry);
         }
         let moved = burst.call(entry.get().function);
         let switch = |switch| {
             let outcome = Outcome::of(moved.into());
-            thread.hook().try_switch(tracing, switch, outcome, rounds.application)
+            thread
+                .hook()
+                .try_switch(tracing, switch, outcome, rounds.application)
         };
         let has_switched = match B::IS_SEND || moved == 0 {
             true => rounds.try_same_call(B::IS_SEND, moved, || switch(Switch::Resume)),
@@ -297,12 +314,20 @@ unsafe fn make_slowly<B: Burst>(burst: B) -> u16 {
             thread.rounds.restart();
             return None;
         }
-        thread.begin_slow_burst(epoch, last_state != 0 && last_state & AFTER_A_NODE == 0, burst.request());
+        thread.begin_slow_burst(
+            epoch,
+            last_state != 0 && last_state & AFTER_A_NODE == 0,
+            burst.request(),
+        );
         // SAFETY: this is that burst.
         let node = unsafe {
             let dpdk = thread.host.dpdk;
-            thread.waits_in_bursts.update(|waits| waits || burst.may_wait(dpdk));
-            burst.queue(dpdk).and_then(|queue| thread.find_node(queue, address))
+            thread
+                .waits_in_bursts
+                .update(|waits| waits || burst.may_wait(dpdk));
+            burst
+                .queue(dpdk)
+                .and_then(|queue| thread.find_node(queue, address))
         };
         thread.cache(stub, function, address, node.unwrap_or(NO_KEY));
         thread.hook().sync();
@@ -310,7 +335,10 @@ unsafe fn make_slowly<B: Burst>(burst: B) -> u16 {
         Some((thread, node.unwrap_or(NO_KEY)))
     });
     if let Some((thread, node)) = found {
-        thread.hook().tracing().inspect(|&tracing| choose_handlers(tracing));
+        thread
+            .hook()
+            .tracing()
+            .inspect(|&tracing| choose_handlers(tracing));
         thread.hook().begin(node);
     }
     // SAFETY: as in `make`.

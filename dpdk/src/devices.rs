@@ -47,10 +47,15 @@ impl Devices {
     pub fn find(eal: &Eal) -> Result<Self, String> {
         let changed = |what| format!("its {what} are not laid out as in DPDK {}", eal.name);
         let (release, mut tables) = (eal.release, Vec::new());
-        let bursts = [(Pool::Rx, release.burst), (Pool::Tx, PORT_TX + release.burst)];
+        let bursts = [
+            (Pool::Rx, release.burst),
+            (Pool::Tx, PORT_TX + release.burst),
+        ];
         let queues = [release.queues, PORT_TX + release.queues];
         if let Some(table) = Table::find(Family::Port, c"rte_eth_fp_ops", PORT_SIZE, queues) {
-            let table = table.with_functions(bursts).and_then(Table::checked_as_ports);
+            let table = table
+                .with_functions(bursts)
+                .and_then(Table::checked_as_ports);
             tables.push(table.ok_or_else(|| changed("ports"))?);
         }
         let Some(line) = eal.cache_line else {
@@ -85,7 +90,8 @@ impl Devices {
             (0..table.count).flat_map(move |number| {
                 let device = Device::new(table.family, number as u16);
                 let functions = table.functions.iter();
-                functions.map(move |function| (device, function, table.word(number, function.offset)))
+                functions
+                    .map(move |function| (device, function, table.word(number, function.offset)))
             })
         })
     }
@@ -142,7 +148,9 @@ impl Devices {
         // SAFETY: a port and an event device have room for the most queues that any may have. A
         // crypto device has only its own, but the burst took this one from there.
         let is_it = |&number: &usize| unsafe { &*queues.add(number) }.load(Relaxed) == queue;
-        (0..table.max_queues).find(is_it).map(|number| number as u16)
+        (0..table.max_queues)
+            .find(is_it)
+            .map(|number| number as u16)
     }
 }
 
@@ -162,13 +170,18 @@ impl Table {
         })
     }
 
-    /// Stopped devices all have the same placeholder for a function.
+    /// Stopped devices all have the same placeholder for a function. An event device has none
+    /// until it is first configured.
     fn with_functions(mut self, places: impl IntoIterator<Item = (Pool, usize)>) -> Option<Self> {
         let last = self.count.checked_sub(1)?;
         for (pool, offset) in places {
             let [placeholder, other] =
                 [last, last.saturating_sub(1)].map(|entry| self.word(entry, offset).load(Relaxed));
-            if placeholder != other || !loader::is_loaded(placeholder) {
+            let is_plausible = match self.family {
+                Family::Event => placeholder == 0 || loader::is_loaded(placeholder),
+                _ => loader::is_loaded(placeholder),
+            };
+            if placeholder != other || !is_plausible {
                 return None;
             }
             self.functions.push(Function {
@@ -183,7 +196,8 @@ impl Table {
     /// A stopped port has two placeholders, and one array of queues and one of callbacks for both.
     fn checked_as_ports(mut self) -> Option<Self> {
         let shared = |port, after: usize| {
-            let [rx, tx] = (self.queues).map(|offset| self.word(port, offset + after).load(Relaxed));
+            let [rx, tx] =
+                (self.queues).map(|offset| self.word(port, offset + after).load(Relaxed));
             (rx == tx && loader::is_loaded(rx)).then_some(rx)
         };
         if self.functions[0].placeholder == self.functions[1].placeholder {
@@ -202,6 +216,8 @@ impl Table {
     fn word(&self, entry: usize, offset: usize) -> &AtomicUsize {
         assert!(entry < self.count && offset < self.entry_size);
         // SAFETY: it is an aligned word of the table, which is static.
-        unsafe { &*std::ptr::with_exposed_provenance(self.address + entry * self.entry_size + offset) }
+        unsafe {
+            &*std::ptr::with_exposed_provenance(self.address + entry * self.entry_size + offset)
+        }
     }
 }

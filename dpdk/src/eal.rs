@@ -7,7 +7,9 @@ use std::os::unix::net::UnixDatagram;
 use std::ptr::null_mut;
 use std::{fs, io};
 
-use crate::layout::{RELEASES, Release, SMALLEST_RING_LINES, ZONE_ADDRESS, ZONE_LENGTH, ZONE_NAME_SIZE};
+use crate::layout::{
+    RELEASES, Release, SMALLEST_RING_LINES, ZONE_ADDRESS, ZONE_LENGTH, ZONE_NAME_SIZE,
+};
 use crate::loader::{self, function};
 
 type ZoneVisitor = unsafe extern "C" fn(zone: *const u8, context: *mut c_void);
@@ -57,7 +59,10 @@ impl Eal {
     /// Finds the functions of this version of DPDK, or says why it cannot be measured.
     pub fn find(version: &str) -> Result<Self, String> {
         let (release, name) = Release::of(version).ok_or_else(|| {
-            let known = RELEASES.each_ref().map(|release| release.names.join(", ")).join(", ");
+            let known = RELEASES
+                .each_ref()
+                .map(|release| release.names.join(", "))
+                .join(", ");
             format!("it has {version}, and perfmon knows only {known}")
         })?;
         let hidden = "it hides some of DPDK's functions; link it with --export-dynamic";
@@ -69,7 +74,8 @@ impl Eal {
         unsafe {
             let mut cpus = std::mem::zeroed();
             libc::sched_getaffinity(0, size_of_val(&cpus), &mut cpus);
-            let ring_size = function::<extern "C" fn(c_uint, c_uint) -> isize>(c"rte_ring_get_memsize_elem");
+            let ring_size =
+                function::<extern "C" fn(c_uint, c_uint) -> isize>(c"rte_ring_get_memsize_elem");
             Some(Self {
                 release,
                 name,
@@ -144,7 +150,10 @@ impl Eal {
     /// # Safety
     /// EAL has started, and has not cleaned up.
     pub unsafe fn each_zone<F: FnMut(&[u8], usize, usize)>(&self, mut visit: F) {
-        unsafe extern "C" fn call<F: FnMut(&[u8], usize, usize)>(zone: *const u8, visit: *mut c_void) {
+        unsafe extern "C" fn call<F: FnMut(&[u8], usize, usize)>(
+            zone: *const u8,
+            visit: *mut c_void,
+        ) {
             // SAFETY: DPDK passes a memzone, and our closure.
             unsafe {
                 let field = |offset| zone.add(offset).cast::<usize>().read();

@@ -71,8 +71,10 @@ impl Graph {
         let ring = zone.read::<usize>(GRAPH_RING)?.checked_sub(zone.address)?;
         let head = zone.read::<i32>(GRAPH_HEAD)? as isize * size_of::<u32>() as isize;
         // In the mcore model, a graph on an lcore with no source node has no such list.
-        let has_sources =
-            head == 0 || self.node(zone.read(ring.checked_add_signed(head)?)?).is_some();
+        let has_sources = head == 0
+            || self
+                .node(zone.read(ring.checked_add_signed(head)?)?)
+                .is_some();
         Some(has_sources && count > 0 && self.nodes().count() == count as usize)
     }
 

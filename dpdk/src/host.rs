@@ -216,8 +216,11 @@ impl Host {
         if has_looked {
             rings.give_to_threads(perfmon, &self.driver_queues, pollers);
         }
-        let unknown_ring = rings.has_unknown_consumer().then_some(HiddenInput::UnknownRing);
-        let static_vhost = (pollers.has_static_vhost() && !self.has_vhost_port.load(Relaxed)).then_some(HiddenInput::StaticVhost);
+        let unknown_ring = rings
+            .has_unknown_consumer()
+            .then_some(HiddenInput::UnknownRing);
+        let static_vhost = (pollers.has_static_vhost() && !self.has_vhost_port.load(Relaxed))
+            .then_some(HiddenInput::StaticVhost);
         self.hidden_input.store(static_vhost.or(unknown_ring));
     }
 

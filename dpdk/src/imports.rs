@@ -48,10 +48,16 @@ impl Import {
             if is_wanted(file.path) {
                 // SAFETY: the loader describes a file that is mapped, and has relocated it.
                 let imports = unsafe { Self::in_file(&file, name) };
-                found.extend(imports.into_iter().map(|import| (file.path.to_owned(), import)));
+                found.extend(
+                    imports
+                        .into_iter()
+                        .map(|import| (file.path.to_owned(), import)),
+                );
             }
         });
-        let kept = found.into_iter().filter(|(path, _)| loader::keep_loaded(path));
+        let kept = found
+            .into_iter()
+            .filter(|(path, _)| loader::keep_loaded(path));
         kept.map(|(_, import)| import).collect()
     }
 
@@ -62,30 +68,42 @@ impl Import {
         // SAFETY: passed on from the caller. Each table is where the dynamic section says.
         unsafe {
             let entries = dynamic.start as *const [u64; 2];
-            let entries = std::slice::from_raw_parts(entries, dynamic.len() / size_of::<[u64; 2]>());
+            let entries =
+                std::slice::from_raw_parts(entries, dynamic.len() / size_of::<[u64; 2]>());
             let value = |tag| {
                 let mut entries = entries.iter().take_while(|entry| entry[0] != 0);
-                entries.find(|entry| entry[0] == tag).map(|entry| entry[1] as usize)
+                entries
+                    .find(|entry| entry[0] == tag)
+                    .map(|entry| entry[1] as usize)
             };
             // The C library makes these absolute, unless the section is read-only.
-            let address = |tag| value(tag).map(|at| if at < file.base { at + file.base } else { at });
+            let address =
+                |tag| value(tag).map(|at| if at < file.base { at + file.base } else { at });
             let Some((symbols, names)) = address(DT_SYMTAB).zip(address(DT_STRTAB)) else {
                 return Vec::new();
             };
             let tables = [(DT_JMPREL, DT_PLTRELSZ), (DT_RELA, DT_RELASZ)].into_iter();
             let tables = tables.filter_map(|(start, size)| {
                 let (start, count) = (address(start)?, value(size)? / size_of::<Relocation>());
-                Some(std::slice::from_raw_parts(start as *const Relocation, count))
+                Some(std::slice::from_raw_parts(
+                    start as *const Relocation,
+                    count,
+                ))
             });
             let is_it = |relocation: &&Relocation| {
-                let (symbol, kind) = (relocation.symbol_and_kind >> 32, relocation.symbol_and_kind as u32);
+                let (symbol, kind) = (
+                    relocation.symbol_and_kind >> 32,
+                    relocation.symbol_and_kind as u32,
+                );
                 IMPORT_KINDS.contains(&kind.into()) && {
                     let symbol = &*(symbols as *const libc::Elf64_Sym).add(symbol as usize);
                     CStr::from_ptr((names + symbol.st_name as usize) as *const c_char) == name
                 }
             };
             let relocations = tables.flatten().filter(is_it);
-            relocations.map(|relocation| Self::at(file, file.base + relocation.offset)).collect()
+            relocations
+                .map(|relocation| Self::at(file, file.base + relocation.offset))
+                .collect()
         }
     }
 
@@ -93,7 +111,8 @@ impl Import {
     fn at(file: &File, address: usize) -> Self {
         let page_of = |address: usize| address / page_size() * page_size();
         let mut protected = file.ranges(libc::PT_GNU_RELRO);
-        let is_protected = protected.any(|range| (page_of(range.start)..page_of(range.end)).contains(&address));
+        let is_protected =
+            protected.any(|range| (page_of(range.start)..page_of(range.end)).contains(&address));
         Self {
             address,
             protected_page: is_protected.then(|| page_of(address)),
@@ -113,7 +132,8 @@ impl Import {
     pub fn set(&self, function: usize) -> bool {
         let protect = |access| {
             // SAFETY: the page holds only data, and stays readable.
-            let protect = |page| unsafe { libc::mprotect(page as *mut _, page_size(), access) } == 0;
+            let protect =
+                |page| unsafe { libc::mprotect(page as *mut _, page_size(), access) } == 0;
             self.protected_page.is_none_or(protect)
         };
         let old = self.get();

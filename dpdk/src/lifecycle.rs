@@ -13,7 +13,7 @@ use std::sync::{MutexGuard, Once, OnceLock};
 use crate::dpdk::Dpdk;
 use crate::eal::{self, Eal};
 use crate::host::Host;
-use crate::output::say_not_measured;
+use crate::output::{say_not_measured, say_of_program};
 use crate::scanner::{EPOCH, PROCESS_OFFSET, Scanner};
 use crate::settings::{self, Settings};
 use crate::{bursts, lcores, loader, stubs};
@@ -35,8 +35,8 @@ static ON_LOAD: extern "C" fn() = {
             // SAFETY: the program has not begun, or else it is in EAL's start.
             let is_first = unsafe { settings::claim_first() };
             if !join_dpdk() && is_first {
-                say_not_measured(
-                    "it has no DPDK so far, or hides it (link with --export-dynamic). \
+                say_of_program(
+                    "has no DPDK so far, or hides it (link with --export-dynamic). \
                      A DPDK that it loads or starts will be measured",
                 );
             }

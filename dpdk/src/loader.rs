@@ -158,7 +158,10 @@ pub fn is_loaded(address: usize) -> bool {
 pub fn touch_own_pages() {
     each_file(|file| {
         if file.is_this_library() {
-            for address in file.ranges(libc::PT_LOAD).flat_map(|range| range.step_by(4096)) {
+            for address in file
+                .ranges(libc::PT_LOAD)
+                .flat_map(|range| range.step_by(4096))
+            {
                 // SAFETY: each of our segments can be read.
                 unsafe { (address as *const u8).read_volatile() };
             }
@@ -172,9 +175,13 @@ pub fn has_perfmon() -> bool {
     const NOTE: &[u8] = b"\x08\0\0\0\0\0\0\0\x01\0\0\0perfmon\0";
     let mut is_found = false;
     each_file(|file| {
-        for range in file.ranges(libc::PT_NOTE).filter(|_| !file.is_this_library()) {
+        for range in file
+            .ranges(libc::PT_NOTE)
+            .filter(|_| !file.is_this_library())
+        {
             // SAFETY: a file's notes are mapped with it.
-            let bytes = unsafe { std::slice::from_raw_parts(range.start as *const u8, range.len()) };
+            let bytes =
+                unsafe { std::slice::from_raw_parts(range.start as *const u8, range.len()) };
             is_found |= bytes.windows(NOTE.len()).any(|window| window == NOTE);
         }
     });

@@ -50,10 +50,7 @@ unsafe fn measure_node(
 ) -> u16 {
     // SAFETY: passed on from the caller, whose own hook it is. The scanner found `process` there.
     unsafe {
-        let (id, function) = (
-            binding(stub).key.load(Relaxed),
-            function_of(stub),
-        );
+        let (id, function) = (binding(stub).key.load(Relaxed), function_of(stub));
         thread.hook().begin(id);
         let returned = function(graph, node, objects, count);
         // Only a source is given nothing. Any other node has handled what it was given.

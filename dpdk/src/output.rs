@@ -16,7 +16,11 @@ pub fn say(message: impl Display) {
 }
 
 pub fn say_not_measured(reason: impl Display) {
+    say_of_program(format_args!("is not measured: {reason}"));
+}
+
+pub fn say_of_program(words: impl Display) {
     let program = std::env::current_exe().unwrap_or_default();
     let name = program.file_name().unwrap_or("this program".as_ref());
-    say(format_args!("{} is not measured: {reason}", name.display()));
+    say(format_args!("{} {words}", name.display()));
 }

@@ -43,7 +43,10 @@ impl Pollers {
             return;
         }
         let earlier = std::mem::take(&mut self.tasks);
-        let period = self.last_listed.replace(Instant::now()).map(|listed| listed.elapsed());
+        let period = self
+            .last_listed
+            .replace(Instant::now())
+            .map(|listed| listed.elapsed());
         for (tid, mut task) in list() {
             if let Some((before, period)) = earlier.get(&tid).zip(period) {
                 task.lately = task.cpu_time.saturating_sub(before.cpu_time);
@@ -65,24 +68,43 @@ impl Pollers {
             }
         }
         tasks.sort_by_key(|(_, task)| std::cmp::Reverse(task.lately));
-        tasks.into_iter().map(|(tid, task)| (tid, task.name)).collect()
+        tasks
+            .into_iter()
+            .map(|(tid, task)| (tid, task.name))
+            .collect()
     }
 
     /// Whether the program serves vhost-user with functions that cannot be wrapped.
     pub fn has_static_vhost(&self) -> bool {
         let serves = |task: &Task| vhost::THREAD_NAMES.contains(&task.name.as_str());
-        self.dpdk.vhost.as_ref().is_some_and(|vhost| vhost.is_static) && self.tasks.values().any(serves)
+        self.dpdk
+            .vhost
+            .as_ref()
+            .is_some_and(|vhost| vhost.is_static)
+            && self.tasks.values().any(serves)
     }
 }
 
 fn list() -> impl Iterator<Item = (i32, Task)> {
-    let entries = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    let entries = fs::read_dir("/proc/self/task")
+        .into_iter()
+        .flatten()
+        .flatten();
     entries.filter_map(|entry| {
         let tid = entry.file_name().to_str()?.parse().ok()?;
         let name = fs::read(entry.path().join("comm")).ok()?;
-        let name = String::from_utf8_lossy(&name).trim_end_matches('\n').to_owned();
+        let name = String::from_utf8_lossy(&name)
+            .trim_end_matches('\n')
+            .to_owned();
         let cpu_time = cpu_time(tid).filter(|_| !name.starts_with("perfmon-"))?;
         let lately = cpu_time;
-        Some((tid, Task { name, cpu_time, lately }))
+        Some((
+            tid,
+            Task {
+                name,
+                cpu_time,
+                lately,
+            },
+        ))
     })
 }

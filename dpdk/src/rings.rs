@@ -19,7 +19,7 @@ use crate::dpdk::Dpdk;
 use crate::graphs::Zone;
 use crate::layout::{RING_CAPACITY, ring_tails};
 use crate::pollers::Pollers;
-use crate::queue::Queue;
+use crate::queue::{Family, Queue};
 
 /// Each look takes two cache lines of each ring from its threads.
 const PERIOD: Duration = Duration::from_millis(3);
@@ -34,6 +34,9 @@ const MOST_WATCHPOINTS: usize = 128;
 const QUEUE_HEAD: usize = 256;
 const ROLES: [Role; 2] = [Role::Producer, Role::Consumer];
 
+/// An event device's port has rings for both directions.
+const EITHER_SIDE: usize = 2;
+
 /// What the queues of devices point to, each with its place in [`ROLES`] and the thread that uses it.
 #[derive(Default)]
 pub struct DriverQueues(Mutex<BTreeSet<(usize, usize, i32)>>);
@@ -44,7 +47,10 @@ impl DriverQueues {
     pub unsafe fn note(&self, tid: i32, queue: Queue, address: usize) {
         let end = (address + QUEUE_HEAD).min((address + 1).next_multiple_of(4096));
         let words = (address.next_multiple_of(size_of::<usize>())..end).step_by(size_of::<usize>());
-        let side = usize::from(queue.pool == Pool::Rx);
+        let side = match queue.device.family {
+            Family::Event => EITHER_SIDE,
+            _ => usize::from(queue.pool == Pool::Rx),
+        };
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         for word in words.filter(|_| address >= 4096) {
             // SAFETY: it is an aligned word in the same page as the queue.
@@ -66,7 +72,7 @@ impl DriverQueues {
 
 struct Ring {
     name: Arc<str>,
-    /// None until EAL has been asked. An event device's own rings have such memzones too.
+    /// None until EAL has been asked. A memzone may have such a name and be no ring.
     is_listed: Option<bool>,
     ends: [End; 2],
     /// The last look that saw it.
@@ -155,7 +161,11 @@ impl Rings {
         let eal = self.dpdk.eal;
         let visit = |name: &[u8], address, length| {
             let name = name.strip_prefix(ZONE_PREFIX);
-            let is_for_packets = |name: &&[u8]| !NOT_FOR_PACKETS.iter().any(|prefix| name.starts_with(prefix));
+            let is_for_packets = |name: &&[u8]| {
+                !NOT_FOR_PACKETS
+                    .iter()
+                    .any(|prefix| name.starts_with(prefix))
+            };
             if let Some(name) = name.filter(is_for_packets) {
                 // SAFETY: the zone is not used past the visit.
                 self.read(name, address, unsafe { Zone::new(address, length) }, line);
@@ -195,7 +205,10 @@ impl Rings {
         };
         let ring = self.rings.entry(address).or_insert_with(new);
         // Another ring has its place, or it has been reset.
-        let goes_back = |(end, now): (&End, u32)| end.tail.is_some_and(|last| (now.wrapping_sub(last) as i32) < 0);
+        let goes_back = |(end, now): (&End, u32)| {
+            end.tail
+                .is_some_and(|last| (now.wrapping_sub(last) as i32) < 0)
+        };
         if *ring.name != *name || ring.ends.iter().zip([produced, consumed]).any(goes_back) {
             *ring = new();
         }
@@ -209,7 +222,12 @@ impl Rings {
     }
 
     /// Gives the traffic so far to the threads that are known, and searches for the others.
-    pub fn give_to_threads(&mut self, perfmon: &Perfmon, drivers: &DriverQueues, pollers: &Pollers) {
+    pub fn give_to_threads(
+        &mut self,
+        perfmon: &Perfmon,
+        drivers: &DriverQueues,
+        pollers: &Pollers,
+    ) {
         self.end_search_if_done(perfmon);
         let mut unknown = Vec::new();
         let listed = (self.rings.iter_mut()).filter(|(_, ring)| ring.is_listed == Some(true));
@@ -217,13 +235,14 @@ impl Rings {
             for (side, end) in ring.ends.iter_mut().enumerate() {
                 let in_drivers = drivers.threads(address, side);
                 let is_of_a_port = !in_drivers.is_empty();
-                let Some(threads) = (is_of_a_port.then_some(&in_drivers)).or(end.threads.as_ref()) else {
+                let Some(threads) = (is_of_a_port.then_some(&in_drivers)).or(end.threads.as_ref())
+                else {
                     if end.packets > 0 && !end.is_unwatchable {
                         unknown.push((address, side));
                     }
                     continue;
                 };
-                let used = QueueUse {
+                let mut used = QueueUse {
                     name: ring.name.clone(),
                     role: ROLES[side],
                     is_of_a_port,
@@ -232,7 +251,11 @@ impl Rings {
                     looks: std::mem::take(&mut end.looks),
                     full_looks: std::mem::take(&mut end.full_looks),
                 };
-                threads.iter().for_each(|&tid| perfmon.add_queue_use(tid, &used));
+                let in_event_ports = drivers.threads(address, EITHER_SIDE);
+                for tid in threads {
+                    used.is_of_a_port = is_of_a_port || in_event_ports.contains(tid);
+                    perfmon.add_queue_use(*tid, &used);
+                }
             }
         }
         if self.search.is_none() && !unknown.is_empty() {
@@ -251,10 +274,13 @@ impl Rings {
         let tails = ring_tails(self.dpdk.eal.cache_line.unwrap_or_default());
         let mut ends = Vec::new();
         for &(ring, side) in unknown.iter().take(at_once) {
-            let armed = threads.iter().map(|&(tid, _)| match Watchpoint::arm(tid, ring + tails[side]) {
-                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(None),
-                armed => armed.map(Some),
-            });
+            let armed =
+                threads
+                    .iter()
+                    .map(|&(tid, _)| match Watchpoint::arm(tid, ring + tails[side]) {
+                        Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(None),
+                        armed => armed.map(Some),
+                    });
             match armed.collect::<Result<Vec<_>, _>>() {
                 Ok(watchpoints) if !watchpoints.is_empty() => ends.push(WatchedEnd {
                     ring,
@@ -292,7 +318,8 @@ impl Rings {
                 return true;
             }
             let threads = search.threads.iter().zip(&watched.watchpoints);
-            let found = threads.filter(|(_, watchpoint)| watchpoint.as_ref().is_some_and(Watchpoint::was_hit));
+            let found = threads
+                .filter(|(_, watchpoint)| watchpoint.as_ref().is_some_and(Watchpoint::was_hit));
             let found: Vec<_> = found.map(|(thread, _)| thread).collect();
             if !has_moved && found.is_empty() {
                 return age < LONGEST_SEARCH;

@@ -191,7 +191,8 @@ impl Rounds {
         }
         let in_hand = self.packets_in_hand.get();
         let made = u64::from(moved).saturating_sub(in_hand) as u32;
-        self.packets_in_hand.set(in_hand.saturating_sub(moved.into()));
+        self.packets_in_hand
+            .set(in_hand.saturating_sub(moved.into()));
         if self.phase.get() == Phase::Sending {
             return self.begin_call(made);
         }

@@ -48,12 +48,17 @@ impl Vhost {
     }
 
     fn each(&self) -> impl Iterator<Item = (&Import, usize)> {
-        (0..2).flat_map(|direction| self.imports[direction].iter().map(move |import| (import, direction)))
+        (0..2).flat_map(|direction| {
+            self.imports[direction]
+                .iter()
+                .map(move |import| (import, direction))
+        })
     }
 
     /// Returns false if a pointer could not be written.
     pub fn wrap(&self) -> bool {
-        self.each().all(|(import, direction)| import.set(self.stubs[direction]))
+        self.each()
+            .all(|(import, direction)| import.set(self.stubs[direction]))
     }
 
     pub fn unwrap(&self) {

@@ -142,7 +142,11 @@ impl Thread {
         let place = match queues.iter().position(|known| known.queue == queue) {
             Some(place) => place,
             None => {
-                let node = self.host.perfmon.upgrade()?.register_node(&queue.node_name());
+                let node = self
+                    .host
+                    .perfmon
+                    .upgrade()?
+                    .register_node(&queue.node_name());
                 queues.push(KnownQueue {
                     queue,
                     // The table counts the calls of a node that could not be registered.
@@ -168,7 +172,11 @@ impl Thread {
             let name = unsafe { self.host.dpdk.name_of(queue.device) };
             if let Some(name) = name.filter(|name| known.device_name.as_ref() != Some(name)) {
                 self.host.perfmon.upgrade()?.name_device(node.into(), &name);
-                if !is_vhost && ["net_vhost", "eth_vhost"].iter().any(|driver| name.starts_with(driver)) {
+                if !is_vhost
+                    && ["net_vhost", "eth_vhost"]
+                        .iter()
+                        .any(|driver| name.starts_with(driver))
+                {
                     self.host.has_vhost_port.store(true, Relaxed);
                 }
                 known.device_name = Some(name);
@@ -187,7 +195,9 @@ impl Thread {
 
     fn count_polled(&self, queues: &[KnownQueue]) -> u32 {
         let polled = queues.iter().filter(|known| known.queue.pool == Pool::Rx);
-        polled.filter(|known| self.is_recent(known.last_used)).count() as u32
+        polled
+            .filter(|known| self.is_recent(known.last_used))
+            .count() as u32
     }
 
     /// Ends what is open, where the epoch may have changed since the thread's last call.
@@ -197,7 +207,8 @@ impl Thread {
         if !is_continued || Epoch::has_restarted(last_epoch, epoch) {
             self.rounds.restart();
         } else if last_epoch != epoch {
-            self.rounds.end_epoch(self.count_polled(&self.queues.borrow()) != 0);
+            self.rounds
+                .end_epoch(self.count_polled(&self.queues.borrow()) != 0);
         }
         self.rounds.end_application(request);
         if last_epoch != epoch {
@@ -209,7 +220,10 @@ impl Thread {
 
     /// Tells the hook of its time so far.
     pub fn tell(&self) {
-        let waits = self.waits_in_bursts.take().then_some(HiddenInput::WaitingBurst);
+        let waits = self
+            .waits_in_bursts
+            .take()
+            .then_some(HiddenInput::WaitingBurst);
         self.rounds.tell(waits.or(self.host.hidden_input.load()));
     }
 }

@@ -6,7 +6,9 @@
 #define RTE_CACHE_LINE_SIZE CACHE_LINE
 #endif
 
+#include <rte_cryptodev.h>
 #include <rte_ethdev.h>
+#include <rte_eventdev.h>
 #include <rte_graph_worker.h>
 #include <rte_memzone.h>
 #include <rte_version.h>
@@ -24,6 +26,21 @@ int main(void)
     FIELD(eth_fp_ops, rxq.data);
     FIELD(eth_fp_ops, rxq.clbk);
     FIELD(eth_fp_ops, txq.data);
+    SHOW("event_fp_ops", sizeof(struct rte_event_fp_ops));
+    FIELD(event_fp_ops, data);
+    FIELD(event_fp_ops, dequeue_burst);
+#define EVENT(field) offsetof(struct rte_event_fp_ops, field)
+    printf("\"enqueues\": [%zu, %zu, %zu, %zu, %zu, %zu],\n", EVENT(enqueue_burst), EVENT(enqueue_new_burst),
+           EVENT(enqueue_forward_burst), EVENT(txa_enqueue), EVENT(txa_enqueue_same_dest), EVENT(ca_enqueue));
+    SHOW("crypto_fp_ops", sizeof(struct rte_crypto_fp_ops));
+    FIELD(crypto_fp_ops, enqueue_burst);
+    FIELD(crypto_fp_ops, dequeue_burst);
+    FIELD(crypto_fp_ops, qp.data);
+    SHOW("ring", sizeof(struct rte_ring));
+    FIELD(ring, capacity);
+    FIELD(ring, prod.tail);
+    FIELD(ring, cons.tail);
+    SHOW("zone's name", RTE_MEMZONE_NAMESIZE);
     FIELD(memzone, addr);
     FIELD(memzone, len);
     FIELD(graph, head);

@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <rte_eal.h>
 #include <rte_ethdev.h>
+#include <rte_ip.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -14,7 +15,7 @@
 #define CHECK(condition) \
     ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), _exit(EXIT_FAILURE)))
 
-enum { BURST = 32, FRAME = 64, FLOWS = 16 };
+enum { BURST = 32, FRAME = 64, FLOWS = 16, NAPPING_RATE = 200000 };
 
 static struct rte_mempool *pool;
 static uint64_t sent, refused;
@@ -24,7 +25,9 @@ static void fill(__rte_unused struct rte_mempool *own, __rte_unused void *contex
 {
     const uint8_t frame[FRAME] = {2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2, 8, 0, 0x45, 0, 0, 50, 0, 0, 0, 0, 64, 17, 0, 0,
                                   192, 0, 2, 1, 198, 18, 1, (uint8_t)(index % FLOWS), 0, 9, 0, 9, 0, 30};
-    memcpy(rte_pktmbuf_mtod((struct rte_mbuf *)object, void *), frame, FRAME);
+    uint8_t *packet = memcpy(rte_pktmbuf_mtod((struct rte_mbuf *)object, void *), frame, FRAME);
+    struct rte_ipv4_hdr *header = (struct rte_ipv4_hdr *)(packet + RTE_ETHER_HDR_LEN);
+    header->hdr_checksum = rte_ipv4_cksum(header);
 }
 
 static void start_ports(void)
@@ -69,7 +72,9 @@ static void send_at(double rate)
     const double each = rte_get_tsc_hz() / rate;
     double next = rte_rdtsc();
     while (!poll(&(struct pollfd){.events = POLLIN}, 1, rate > 0 ? 0 : 1)) {
-        for (int round = 0; round < 1000; round++) {
+        /* At a low rate it leaves its CPU to others. */
+        const bool naps = rate <= NAPPING_RATE;
+        for (int round = 0; round < (naps ? 4 : 1000); round++) {
             const double now = rte_rdtsc();
             if (rate > 0 && now >= next + BURST * each) {
                 send_packets(BURST);
@@ -77,6 +82,8 @@ static void send_at(double rate)
             }
             drain();
         }
+        if (naps)
+            usleep(200);
     }
 }
 

@@ -10,6 +10,7 @@ pub mod local;
 pub mod model;
 pub mod preloaded;
 pub mod product;
+pub mod scenarios;
 pub mod scripted;
 pub mod stalling;
 pub mod terminal;

@@ -86,6 +86,7 @@ impl Vpp {
                  plugin default {{ disable }}
                  plugin perfmon_rs_plugin.so {{ enable }}
                  plugin bufmon_plugin.so {{ enable }}
+                 plugin memif_plugin.so {{ enable }}
              }}
              {section}\n",
             name = shared_memory_prefix(&folder),

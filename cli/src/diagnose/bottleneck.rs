@@ -44,7 +44,10 @@ pub fn behind_full_queues(ranking: &Ranking) -> Vec<Finding> {
     }
     let findings = slow.into_iter().map(|(queue, workers)| {
         let names = Vec::from_iter(workers.iter().map(|worker| worker.totals.name.as_str()));
-        let (first, verb) = (&workers[0].totals, if names.len() == 1 { "is" } else { "are" });
+        let (first, verb) = (
+            &workers[0].totals,
+            if names.len() == 1 { "is" } else { "are" },
+        );
         let feeds = |worker: &&Worker| {
             let mut queues = worker.totals.queues.iter();
             queues.any(|fed| fed.role == Role::Producer && fed.name == queue.name)
@@ -54,7 +57,9 @@ pub fn behind_full_queues(ranking: &Ranking) -> Vec<Finding> {
         let mut evidence = vec![format!("{} {}", first.name, queue.summary(first.seconds))];
         if !feeders.is_empty() {
             let feeders = feeders.join(", ");
-            evidence.push(format!("what {feeders} cannot put in that ring waits, or is dropped"));
+            evidence.push(format!(
+                "what {feeders} cannot put in that ring waits, or is dropped"
+            ));
         }
         Finding {
             claim: format!("{} {verb} the bottleneck", names.join(", ")),
@@ -71,9 +76,15 @@ pub fn behind_full_queues(ranking: &Ranking) -> Vec<Finding> {
 
 /// A line on the workers that never wait. That alone is no fault, since batches grow with the load.
 pub fn without_spare_time(ranking: &Ranking) -> Option<String> {
-    let busy = ranking.packet_workers().filter(|worker| worker.busy() >= Some(ALWAYS_BUSY));
+    let busy = ranking
+        .packet_workers()
+        .filter(|worker| worker.busy() >= Some(ALWAYS_BUSY));
     let mut busy = Vec::from_iter(busy);
-    busy.sort_by(|a, b| b.busy().partial_cmp(&a.busy()).unwrap_or(std::cmp::Ordering::Equal));
+    busy.sort_by(|a, b| {
+        b.busy()
+            .partial_cmp(&a.busy())
+            .unwrap_or(std::cmp::Ordering::Equal)
+    });
     let (busiest, others) = busy.split_first()?;
     let mut line = format!(
         "The likeliest bottleneck is {}, which hardly ever waits for packets",

@@ -157,7 +157,7 @@ fn mispredicts(survey: &mut Survey, node: &str) -> Option<Finding> {
 /// A node that dwarfs the others, for no cause that was seen.
 fn dominance(ranking: &Ranking, survey: &mut Survey, node: &Cost) -> Option<Finding> {
     let next = ranking.nodes.get(1)?;
-    let dwarfs = node.share > 0.5 && node.share >= 2.0 * next.share;
+    let dwarfs = ranking.left_out.is_none() && node.share > 0.5 && node.share >= 2.0 * next.share;
     if !dwarfs || node.ns_per_packet() < COSTLY_NS || node.has_short_calls() {
         return None;
     }

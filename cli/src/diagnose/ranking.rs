@@ -107,7 +107,8 @@ impl Tail {
         });
         Some(Self {
             seconds: (seconds - count as f64 * usual).max(0.0),
-            has_many_slow_calls: count >= FEW_SAMPLES && seconds > SLOW_FACTOR * usual * count as f64,
+            has_many_slow_calls: count >= FEW_SAMPLES
+                && seconds > SLOW_FACTOR * usual * count as f64,
         })
     }
 }
@@ -117,6 +118,8 @@ pub struct Ranking {
     pub nodes: Vec<Cost>,
     pub workers: Vec<Worker>,
     pub seconds: f64,
+    /// A node whose work cannot be told from its waiting, on some worker.
+    pub left_out: Option<Arc<str>>,
 }
 
 impl Ranking {
@@ -126,17 +129,20 @@ impl Ranking {
         let plan = header.plans.first().context("the host's run has no plan")?;
         let evaluator = Evaluator::new(header, plan, false);
         let (mut nodes, mut workers) = (BTreeMap::<_, Cost>::new(), Vec::new());
+        let mut left_out = None;
         for worker in &snapshot.instances {
             let mut costliest = (0.0, None);
             for node in worker.nodes.iter().filter(|node| node.calls > 0) {
                 if evaluator.doubt_of(worker, node).is_some() {
+                    left_out = Some(node.name.clone());
                     continue;
                 }
                 let whole = evaluator.variable(Variable::BusyTime, Subject::Node(worker, node));
                 let seconds = evaluator.usual_busy_time(worker, node).unwrap_or(0.0);
                 let usual = evaluator.usual_call(node).unwrap_or(0.0);
                 let watched = stalls.filter(|_| node.measured() < node.calls);
-                let watched = watched.and_then(|stalls| Tail::from_watch(stalls, worker, node, usual));
+                let watched =
+                    watched.and_then(|stalls| Tail::from_watch(stalls, worker, node, usual));
                 let tail = watched.unwrap_or_else(|| {
                     let beyond = whole.map_or(0.0, |whole| whole - seconds);
                     Tail::from_samples(node, beyond, usual, header.ticks_per_second)
@@ -170,6 +176,7 @@ impl Ranking {
             nodes,
             workers,
             seconds: header.seconds,
+            left_out,
         })
     }
 
@@ -200,7 +207,10 @@ impl Ranking {
         let count = self.packet_workers().count();
         let shares = Option::<Vec<_>>::from_iter(self.packet_workers().map(Worker::busy));
         let busy = match shares.filter(|_| count > 0) {
-            Some(shares) => format!(", {:.0}% busy", 100.0 * shares.iter().sum::<f64>() / count as f64),
+            Some(shares) => format!(
+                ", {:.0}% busy",
+                100.0 * shares.iter().sum::<f64>() / count as f64
+            ),
             None => String::new(),
         };
         let mut out = format!(
@@ -238,6 +248,12 @@ impl Ranking {
             let share: f64 = rest.iter().map(|node| 100.0 * node.share).sum();
             let _ = writeln!(out, "  and {} more, with {share:.1}% in all", rest.len());
         }
+        if let Some(node) = self.left_out.as_deref().map(printable) {
+            let _ = writeln!(
+                out,
+                "  {node} is left out where its work cannot be told from its waiting"
+            );
+        }
         let counted: f64 = self.nodes.iter().map(|node| node.seconds).sum();
         let left_out = self.outlying_seconds();
         self.write_workers(&mut out);
@@ -257,7 +273,11 @@ impl Ranking {
     /// The busiest first.
     fn write_workers(&self, out: &mut String) {
         let mut workers: Vec<_> = self.workers.iter().collect();
-        let rank = |worker: &Worker| worker.busy().unwrap_or(f64::from(u8::from(worker.is_unseen())));
+        let rank = |worker: &Worker| {
+            worker
+                .busy()
+                .unwrap_or(f64::from(u8::from(worker.is_unseen())))
+        };
         workers.sort_by(|a, b| rank(b).total_cmp(&rank(a)));
         out.push('\n');
         for Worker { totals, time, .. } in workers.iter().take(MOST_WORKERS) {

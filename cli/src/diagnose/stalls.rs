@@ -4,7 +4,7 @@ use perfmon_plugin::internal::report::stalls::{explanation, place, remedy};
 use perfmon_plugin::internal::snapshot::stalls::{Cause, Stalls, Sum};
 
 use super::finding::Finding;
-use super::ranking::{Ranking, Worker};
+use super::ranking::Ranking;
 
 /// One stall may be a first touch of our own code, or any other accident.
 const LEAST_STALLS: u64 = 2;
@@ -74,7 +74,11 @@ fn has_the_longest(stalls: &Stalls, sum: &Sum, ranking: &Ranking) -> bool {
     let longest = kept.iter().take_while(|it| it.node == sum.node).count();
     let node = (ranking.nodes.iter()).find(|it| Some(&it.name) == sum.node.as_ref());
     // All the time outside calls may be this node's polls, or the gaps.
-    let busy = (ranking.workers.iter().filter_map(Worker::busy)).fold(1.0, f64::min);
+    let busy = ranking
+        .workers
+        .iter()
+        .map(|worker| worker.busy().unwrap_or(0.0));
+    let busy = busy.fold(1.0, f64::min);
     let share = node.map_or(0.0, |it| it.share) * busy + (1.0 - busy);
     longest as u64 >= LEAST_IN_A_NODE && share.powi(longest as i32) < CHANCE
 }
@@ -167,6 +171,7 @@ mod tests {
             nodes: nodes.into(),
             workers: Vec::new(),
             seconds: 1.0,
+            left_out: None,
         };
         let findings = findings(&stalls, &ranking).into_iter().flatten();
         findings.map(|it| it.claim).collect()
@@ -184,6 +189,7 @@ mod tests {
             nodes: vec![node],
             workers: Vec::new(),
             seconds: 1.0,
+            left_out: None,
         };
         for (longest, stands_out) in [(5, false), (20, true)] {
             let all = (0..100).map(|rank| Stall {

@@ -67,7 +67,11 @@ fn fullest(worker: &Worker) -> Option<&Node> {
 
 /// A worker whose share is not known is taken for neither busy nor idle.
 fn with_shares<'a>(workers: &[&'a Worker]) -> Vec<(&'a Worker, f64)> {
-    Vec::from_iter(workers.iter().filter_map(|&worker| Some((worker, worker.busy()?))))
+    Vec::from_iter(
+        workers
+            .iter()
+            .filter_map(|&worker| Some((worker, worker.busy()?))),
+    )
 }
 
 fn load((worker, busy): (&Worker, f64)) -> String {
@@ -114,12 +118,11 @@ fn uneven(workers: &[&Worker]) -> Option<Finding> {
 fn small_batches(workers: &[&Worker]) -> Option<Finding> {
     let busy = with_shares(workers).into_iter().filter(|&(worker, busy)| {
         let is_never_idle = input(worker).is_some_and(|node| node.empty_polls < node.calls / 10);
-        busy
-            >= if is_never_idle {
-                BUSY_IF_NEVER_IDLE
-            } else {
-                BUSY
-            }
+        busy >= if is_never_idle {
+            BUSY_IF_NEVER_IDLE
+        } else {
+            BUSY
+        }
     });
     let evidence = busy.filter_map(|(worker, busy)| {
         let node = fullest(worker).filter(|node| node.calls >= FEW_SAMPLES)?;

@@ -30,7 +30,8 @@ pub struct Unpriced {
 impl Unpriced {
     pub fn add(&mut self, side: usize, total: &Snapshot) {
         let plans = total.header.plans.iter();
-        let evaluators = Vec::from_iter(plans.map(|plan| Evaluator::new(&total.header, plan, false)));
+        let evaluators =
+            Vec::from_iter(plans.map(|plan| Evaluator::new(&total.header, plan, false)));
         for worker in &total.instances {
             let has_times = cost::has_times(&total.header.plans[worker.plan]);
             let clock = has_times.then(|| &evaluators[worker.plan]);
@@ -39,8 +40,11 @@ impl Unpriced {
                 self.uncounted_workers.insert(worker.name.as_str().into());
             }
             let evaluator = &evaluators[worker.plan];
-            let has_ring = worker.has_no_hook && worker.queues.iter().any(|queue| queue.packets > 0);
-            if has_ring || (worker.nodes.iter()).any(|node| evaluator.doubt_of(worker, node).is_some()) {
+            let has_ring =
+                worker.has_no_hook && worker.queues.iter().any(|queue| queue.packets > 0);
+            if has_ring
+                || (worker.nodes.iter()).any(|node| evaluator.doubt_of(worker, node).is_some())
+            {
                 self.unclear_workers.insert(worker.name.as_str().into());
             }
             for node in &worker.nodes {

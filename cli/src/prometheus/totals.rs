@@ -248,7 +248,11 @@ impl Totals {
             let labels = [("worker", &*worker.name), ("node", &*node.name)];
             for (place, (now, before)) in now.iter().zip(before).enumerate() {
                 let Ok(now) = *now else { continue };
-                let share = if place == 0 && now.value > before.value { share_of_time } else { 1.0 };
+                let share = if place == 0 && now.value > before.value {
+                    share_of_time
+                } else {
+                    1.0
+                };
                 let value = share * (now.value - before.value);
                 let packets = share * (now.packets - before.packets);
                 (before.value, before.packets) = (before.value + value, before.packets + packets);
@@ -261,8 +265,8 @@ impl Totals {
                     self.add(Family::EventPackets, &labels, packets);
                 }
             }
-            let is_open = (now.iter())
-                .any(|now| now.map_or_else(|may_come| may_come, |now| !now.is_final));
+            let is_open =
+                (now.iter()).any(|now| now.map_or_else(|may_come| may_come, |now| !now.is_final));
             if !is_open {
                 added.remove(&node.name);
             }
@@ -278,9 +282,14 @@ impl Totals {
         let shares = time.as_ref().and_then(WorkerTime::percentages);
         for (state, percent) in STATES.into_iter().zip(shares.into_iter().flatten()) {
             let labels = [("worker", &*worker.name), ("state", state)];
-            self.add(Family::WorkerTime, &labels, percent / 100.0 * worker.seconds);
+            self.add(
+                Family::WorkerTime,
+                &labels,
+                percent / 100.0 * worker.seconds,
+            );
         }
-        let needs_more = time.is_some_and(|time| time.doubt.is_none() && (shares.is_none() || time.is_rough()));
+        let needs_more =
+            time.is_some_and(|time| time.doubt.is_none() && (shares.is_none() || time.is_rough()));
         if !needs_more || undivided.seconds > LONGEST_UNDIVIDED {
             *undivided = Instance::default();
         }

@@ -177,7 +177,9 @@ pub(super) fn total(total: &Snapshot) -> Result<()> {
         "it passes the limit of {MAX_INSTANCES} workers, CPUs and boxes"
     );
     ensure!(
-        instances.iter().all(|worker| worker.queues.len() <= MAX_QUEUES),
+        instances
+            .iter()
+            .all(|worker| worker.queues.len() <= MAX_QUEUES),
         "a worker passes the limit of {MAX_QUEUES} queues"
     );
     let rows: usize = instances.iter().map(|it| it.nodes.len() + 1).sum();

@@ -81,7 +81,8 @@ pub fn draw(frame: &mut Frame, view: &mut View) {
 /// Where the time of the busiest workers goes, in at most `height` lines.
 fn workers(view: &View, height: usize) -> Vec<Line<'static>> {
     let loads = view.report.loads();
-    let mut times = Vec::from_iter(loads.filter(|(_, time, rate)| time.is_some() || rate.is_some()));
+    let mut times =
+        Vec::from_iter(loads.filter(|(_, time, rate)| time.is_some() || rate.is_some()));
     let rank = |(_, time, rate): &(_, Option<&WorkerTime>, Option<f64>)| {
         let busy = time.and_then(WorkerTime::percentages);
         (busy.map_or(0.0, |[busy, ..]| busy), rate.unwrap_or(0.0))

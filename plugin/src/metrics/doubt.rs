@@ -18,6 +18,8 @@ const LEAST_OF_THE_PACKETS: u64 = 100;
 pub enum Doubt {
     /// None of its dispatches was seen.
     NoHook,
+    /// The same, and it has hardly run.
+    Asleep,
     /// It takes packets from this ring.
     Ring(Arc<str>),
     /// It may get packets unseen.
@@ -35,8 +37,12 @@ impl Doubt {
     pub fn text(&self) -> String {
         const HOOK: &str = "call perfmon's hook in its loop, or see `perfmon profile`";
         let (reason, remedy) = match self {
+            Self::Asleep => return "it made no dispatch, and hardly ran".into(),
             Self::NoHook => ("no dispatch of it was seen".into(), HOOK),
-            Self::Ring(name) => (format!("it polls the ring {name} with no call to wrap"), HOOK),
+            Self::Ring(name) => (
+                format!("it polls the ring {name} with no call to wrap"),
+                HOOK,
+            ),
             Self::Hidden(HiddenInput::StaticVhost) => (
                 "vhost-user is linked into the program, with no call to wrap".into(),
                 "link DPDK as shared libraries, or see `perfmon profile`",
@@ -75,13 +81,20 @@ impl Doubt {
             return Some(Self::Ring(ring.name.clone()));
         }
         let Some((rounds, guess)) = rounds.zip(guess) else {
-            return Some(Self::NoHook);
+            let has_slept =
+                (worker.cpu_seconds).is_some_and(|ran| ran < MOST_UNEXPLAINED * worker.seconds);
+            return Some(if has_slept {
+                Self::Asleep
+            } else {
+                Self::NoHook
+            });
         };
         if let Some(hidden) = guess.hidden_input {
             return Some(Self::Hidden(hidden));
         }
-        let [busy, waiting, sending] = [rounds.busy_ticks, guess.waiting_ticks, guess.sending_ticks]
-            .map(|ticks| ticks as f64 / ticks_per_second);
+        let [busy, waiting, sending] =
+            [rounds.busy_ticks, guess.waiting_ticks, guess.sending_ticks]
+                .map(|ticks| ticks as f64 / ticks_per_second);
         let wall = worker.dispatching_seconds();
         let is_much = |seconds: f64, share: f64| seconds > share * wall + LAG;
         let Some(on_cpu) = worker.cpu_seconds else {

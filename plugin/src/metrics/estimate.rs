@@ -307,10 +307,7 @@ impl Estimator {
             Some(Variable::CallTimeP50) => less_own(node.times.quantile_and_error(0.5)),
             Some(Variable::CallTimeP99) => less_own(node.times.quantile_and_error(0.99)),
             Some(Variable::CallTimeMax) => less_own(Some((node.times.longest as f64, 0.0))),
-            _ => Some((
-                (pool.count - pool.own) * (all / seen_weighted),
-                0.0,
-            )),
+            _ => Some(((pool.count - pool.own) * (all / seen_weighted), 0.0)),
         };
         let (net, bucket_error) = net.ok_or(Remark::NoSamples)?;
         let unit = variable.map_or(1.0, |_| self.ticks_per_second);

@@ -205,9 +205,10 @@ impl Evaluator {
             return None;
         }
         let (seen, rate) = (self.sampled(worker), self.estimator.ticks_per_second);
-        let longest_polls = worker.nodes.iter().filter_map(|node| {
-            Some((self.estimator.longest_empty_poll(node)?, node.name.clone()))
-        });
+        let longest_polls = worker
+            .nodes
+            .iter()
+            .filter_map(|node| Some((self.estimator.longest_empty_poll(node)?, node.name.clone())));
         let mut time = WorkerTime {
             wall: worker.dispatching_seconds(),
             sampled_calls: seen.calls,

@@ -230,8 +230,9 @@ pub(super) fn loads(report: &Report) -> impl Iterator<Item = String> {
         Some(format!("{} {rate}", report.label(worker)))
     });
     let rates = Some(some_of(rates)).filter(|rates| !rates.is_empty());
-    let times = loads()
-        .filter_map(|(worker, time, _)| Some(format!("{}: {}", report.label(worker), time?.note())));
+    let times = loads().filter_map(|(worker, time, _)| {
+        Some(format!("{}: {}", report.label(worker), time?.note()))
+    });
     let rates = rates.map(|rates| format!("Packets a second: {rates}."));
     rates.into_iter().chain(times)
 }

@@ -60,7 +60,8 @@ impl WorkerTime {
     /// The summary, its longest empty poll, and a warning if it lost much time.
     pub(super) fn note(&self) -> String {
         let mut note = self.summary() + ".";
-        if let Some(([busy, _, between], in_calls)) = self.percentages().zip(self.in_calls_percent())
+        if let Some(([busy, _, between], in_calls)) =
+            self.percentages().zip(self.in_calls_percent())
         {
             if self.is_sampled && between >= MUCH_BETWEEN {
                 note += " A rare long dispatch that was not sampled counts as between nodes.";

@@ -96,11 +96,7 @@ impl WorkerEntry {
     /// Hands the new table to the hook, and to each run that it serves.
     pub fn configure<'a>(
         &mut self,
-        MappedPlan {
-            plan,
-            table,
-            times,
-        }: MappedPlan,
+        MappedPlan { plan, table, times }: MappedPlan,
         runs: impl Iterator<Item = &'a mut Run>,
         names: &NodeNames,
     ) {

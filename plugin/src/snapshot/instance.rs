@@ -179,7 +179,9 @@ impl Instance {
     /// or else feeds.
     pub fn packets_per_second(&self) -> Option<f64> {
         let through = |role| {
-            let mut queues = (self.queues.iter()).filter(|queue| queue.role == role).peekable();
+            let mut queues = (self.queues.iter())
+                .filter(|queue| queue.role == role)
+                .peekable();
             queues.peek()?;
             let own = queues.map(|queue| (queue.threads == 1).then_some(queue.packets as f64));
             Some(own.sum::<Option<f64>>())

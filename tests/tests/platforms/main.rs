@@ -7,3 +7,5 @@ mod guest_tickless;
 mod install;
 mod run_lifecycle;
 mod run_programs;
+mod run_threads;
+mod scenarios;

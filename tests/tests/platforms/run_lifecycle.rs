@@ -96,7 +96,9 @@ fn the_table_of_offsets_agrees_with_the_installed_headers() {
         let size = format!("-DCACHE_LINE={cache_line}");
         let program = build("dpdk_layout.c", "dpdk_layout", &[size]);
         let theirs: Value = serde_json::from_str(&run(&mut Command::new(program))).unwrap();
-        let release = Release::of(theirs["version"].as_str().unwrap()).expect("a known release");
+        let (release, _) =
+            Release::of(theirs["version"].as_str().unwrap()).expect("a known release");
+        let (events, tails) = (release.events, ring_tails(cache_line));
         let graph = &release.graphs[place];
         let ours = json!({
             "eth_fp_ops": PORT_SIZE,
@@ -105,6 +107,19 @@ fn the_table_of_offsets_agrees_with_the_installed_headers() {
             "eth_fp_ops.rxq.data": release.queues,
             "eth_fp_ops.rxq.clbk": release.queues + 8,
             "eth_fp_ops.txq.data": PORT_TX + release.queues,
+            "event_fp_ops": events.size.next_multiple_of(cache_line),
+            "event_fp_ops.data": EVENT_PORTS,
+            "event_fp_ops.dequeue_burst": events.dequeue_burst,
+            "enqueues": events.enqueues.last_chunk::<6>(),
+            "crypto_fp_ops": CRYPTO_SIZE.next_multiple_of(cache_line),
+            "crypto_fp_ops.enqueue_burst": CRYPTO_ENQUEUE,
+            "crypto_fp_ops.dequeue_burst": CRYPTO_DEQUEUE,
+            "crypto_fp_ops.qp.data": CRYPTO_QUEUES,
+            "ring": (SMALLEST_RING_LINES - 1) * cache_line,
+            "ring.capacity": RING_CAPACITY,
+            "ring.prod.tail": tails[0],
+            "ring.cons.tail": tails[1],
+            "zone's name": ZONE_NAME_SIZE,
             "memzone.addr": ZONE_ADDRESS,
             "memzone.len": ZONE_LENGTH,
             "graph.head": GRAPH_HEAD,

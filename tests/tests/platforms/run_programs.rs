@@ -1,18 +1,14 @@
 //! `perfmon run` on DPDK's own programs, against their own counts.
 
-use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::path::{Path, PathBuf};
 
 use perfmon_tests::demo::wait_for;
 use perfmon_tests::dpdk;
 use perfmon_tests::preloaded::{Preloaded, Testpmd, first_count, total};
-use perfmon_tests::product::{self, run};
+use perfmon_tests::scenarios::build_example;
 use perfmon_tests::terminal::Terminal;
 use serde_json::Value;
-
-const EXAMPLES: &str = "/usr/share/dpdk/examples";
 
 fn wait_for_packets(program: &Preloaded, node: &str, count: u64) {
     wait_for(node, || {
@@ -147,19 +143,7 @@ fn the_table_comes_at_the_end_and_the_other_commands_work_meanwhile() {
 
 /// Builds one of DPDK's examples from its unchanged files, and runs it on a capture.
 fn example(name: &str, options: &[&str]) -> Preloaded {
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
-    let files = fs::read_dir(Path::new(EXAMPLES).join(name)).unwrap();
-    // The parsers are included by other files.
-    let is_source = |path: &PathBuf| {
-        let path = path.to_str().unwrap();
-        path.ends_with(".c") && !path.ends_with("_parse.c")
-    };
-    let sources: Vec<_> = (files.map(|file| file.unwrap().path()).filter(is_source)).collect();
-    run(dpdk::plain_compiler(&sources, &program)
-        .arg(product::root().join("tests/hosts/dpdk_no_offload.c"))
-        .arg("-Wl,--wrap=rte_eth_dev_configure,--wrap=rte_eth_rx_queue_setup")
-        .args(["-O1", &format!("-I{EXAMPLES}/common")])
-        .args(dpdk::flags("--libs")));
+    let program = build_example(name);
     let mut example = Preloaded::start(&["--bundle", "runtime", "--json", "report"], |folder| {
         let mut host = dpdk::host_with_port(&program, 2, folder);
         host.args(["--", "-p", "1", "--config", "(0,0,1)"]);

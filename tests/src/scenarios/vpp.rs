@@ -1,0 +1,124 @@
+//! VPP, routing from a memif interface.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use perfmon_plugin::internal::clock::ticks_per_second;
+
+use super::{Scenario, Sender, USUAL_RATES};
+use crate::demo::wait_for;
+use crate::preloaded::first_count;
+use crate::vpp::Vpp;
+
+const INPUT: &str = "memif-input";
+
+/// A VPP with one worker.
+pub struct Router {
+    sender: Sender,
+    /// The program.
+    pub vpp: Vpp,
+    began: Instant,
+    /// The input node's clocks for a packet, when it had no time to poll in vain or to sleep.
+    input_clocks: f64,
+}
+
+impl Router {
+    /// `mode` is `polling` or `interrupt`.
+    pub fn start(mode: &str) -> Self {
+        let vpp = Vpp::start(true);
+        let socket = vpp.folder().join("memif");
+        vpp.tell(&format!(
+            "create memif socket id 1 filename {}",
+            socket.display()
+        ));
+        vpp.ask("create interface memif socket-id 1 master hw-addr 02:00:00:00:00:01");
+        vpp.route_through("memif1/0", 2);
+        vpp.tell("ip route add 198.18.0.0/16 via 172.16.1.2 pg0");
+        let mut router = Self {
+            sender: Sender::on_memif(&socket),
+            vpp,
+            began: Instant::now(),
+            input_clocks: 0.0,
+        };
+        router.set_mode("polling");
+        router.sender.set_rate(USUAL_RATES[1]);
+        router.begin_own_busy();
+        std::thread::sleep(Duration::from_millis(500));
+        let input = router.runtime().into_iter().find(|node| node.0 == INPUT);
+        router.input_clocks = input.expect("the input node's line").2;
+        router.sender.set_rate(0.0);
+        router.set_mode(mode);
+        router
+    }
+
+    fn set_mode(&self, mode: &str) {
+        wait_for("the interface's queue", || {
+            self.vpp
+                .ask(&format!("set interface rx-mode memif1/0 {mode}"));
+            let queues = self.vpp.ask("show interface rx-placement");
+            queues
+                .contains(&format!("memif1/0 queue 0 ({mode})"))
+                .then_some(())
+        });
+    }
+
+    /// The worker's nodes, with their packets and their clocks for each.
+    fn runtime(&self) -> Vec<(String, f64, f64)> {
+        let table = self.vpp.ask("show runtime");
+        let lines = table
+            .split_once(self.vpp.forwarder)
+            .expect(&table)
+            .1
+            .lines();
+        let nodes = lines.filter_map(|line| {
+            let [node, .., packets, _, clocks, _] = Vec::from_iter(line.split_whitespace())[..]
+            else {
+                return None;
+            };
+            Some((node.into(), packets.parse().ok()?, clocks.parse().ok()?))
+        });
+        nodes.collect()
+    }
+}
+
+impl Scenario for Router {
+    fn perfmon(&self, words: &str) -> Command {
+        self.vpp.perfmon(words)
+    }
+
+    fn sender(&mut self) -> &mut Sender {
+        &mut self.sender
+    }
+
+    fn input(&self) -> &'static str {
+        INPUT
+    }
+
+    fn own_packets(&mut self) -> Option<u64> {
+        let counters = self.vpp.ask("show interface memif1/0");
+        Some(if counters.contains("rx packets") {
+            first_count(&counters, "rx packets")
+        } else {
+            0
+        })
+    }
+
+    fn begin_own_busy(&mut self) {
+        self.vpp.tell("clear runtime");
+        self.began = Instant::now();
+    }
+
+    /// `show runtime` charges an input node with its empty polls and with the sleep before it. So its
+    /// packets are given what they cost when it had neither.
+    fn own_busy(&mut self) -> Option<f64> {
+        let seconds = self.began.elapsed().as_secs_f64();
+        let clocks = self
+            .runtime()
+            .into_iter()
+            .map(|(node, packets, clocks)| match &*node {
+                INPUT => packets * clocks.min(self.input_clocks),
+                _ => packets * clocks,
+            });
+        Some(100.0 * clocks.sum::<f64>() / ticks_per_second() / seconds)
+    }
+}
