@@ -8,6 +8,7 @@ static u8 **names;
 static void follow(const vlib_node_t *node)
 {
     u8 **name = &names[node->index];
+    shim_tables.is_input[node->index] = node->type == VLIB_NODE_TYPE_INPUT;
     if (node->type == VLIB_NODE_TYPE_PROCESS || vec_is_equal(*name, node->name))
         return;
     vec_reset_length(*name);

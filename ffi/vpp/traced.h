@@ -12,6 +12,7 @@
 struct perfmon_tracer {
     uint32_t given; /* to the next call, or 0 if its packets are those that it returns */
     bool is_busy;   /* the next call works even if it returns none */
+    bool has_silent_poll; /* of a node that never says what it did */
     uintptr_t (*end_call)(perfmon_worker_t *, struct perfmon_slot *, uintptr_t packets);
     const uint64_t *head; /* differs from `seen` when the kernel has written a record */
     uint64_t seen;

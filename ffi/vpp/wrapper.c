@@ -55,16 +55,18 @@ static __attribute__((noinline)) uword dispatch_slowly(vlib_main_t *vm, vlib_nod
     return returned;
 }
 
-/* An input node that has no next node returns 0 whatever it did. If it does not poll, it was
- * woken for a job: session-input, and the cleaners of the ACL and NAT64 plugins. */
-PERFMON_INLINE bool works_without_packets(const vlib_node_runtime_t *node)
+/* A node that has no next node returns 0 whatever it did. If it does not poll, it was woken for a
+ * job: session-input, and the cleaners of the ACL and NAT64 plugins. Pre-input nodes that poll are
+ * VPP's own chores. */
+PERFMON_INLINE bool is_silent(const vlib_node_runtime_t *node)
 {
-    return node->state != VLIB_NODE_STATE_POLLING && node->n_next_nodes == 0;
+    return PERFMON_RARELY(node->n_next_nodes == 0) &&
+           (node->state != VLIB_NODE_STATE_POLLING || (has_id(node) && shim_tables.is_input[node->node_index]));
 }
 
 PERFMON_INLINE bool is_plain_poll(const vlib_main_t *vm, const vlib_node_runtime_t *node)
 {
-    return !PERFMON_RARELY(shim_tables.rounds[vm->thread_index].may_sleep) && !PERFMON_RARELY(works_without_packets(node));
+    return !PERFMON_RARELY(shim_tables.rounds[vm->thread_index].may_sleep) && !is_silent(node);
 }
 
 /* For any other dispatch without a frame. */
@@ -72,7 +74,8 @@ static __attribute__((noinline)) uword dispatch_woken(vlib_main_t *vm, vlib_node
 {
     struct shim_round *round = &shim_tables.rounds[vm->thread_index];
     struct perfmon_tracer *tracer = perfmon_tracer_of(worker_of(vm));
-    const bool is_busy = works_without_packets(node);
+    const bool is_busy = is_silent(node) && node->state != VLIB_NODE_STATE_POLLING;
+    tracer->has_silent_poll |= is_silent(node) && !is_busy;
     const uint64_t began = clib_cpu_time_now();
     tracer->is_busy = is_busy;
     const uword returned = dispatch_slowly(vm, node, NULL);
@@ -87,19 +90,10 @@ static __attribute__((noinline)) uword dispatch_woken(vlib_main_t *vm, vlib_node
     return returned;
 }
 
-static __attribute__((noinline)) uword shim_count_poll(vlib_main_t *vm, vlib_node_runtime_t *node, struct perfmon_slot *slot)
-{
-    const uword packets = node->function(vm, node, NULL);
-    perfmon_count(slot, (uint32_t)packets);
-    return packets;
-}
-
-static uword shim_count(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame)
+PERFMON_INLINE uword count(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame)
 {
     perfmon_worker_t *worker = worker_of(vm);
     uint32_t id;
-    if (PERFMON_RARELY(!frame) && !is_plain_poll(vm, node))
-        return dispatch_woken(vm, node);
     if (!has_id(node) || !perfmon_has_slot(worker, id = id_of(node)))
         return dispatch_slowly(vm, node, frame);
     struct perfmon_slot *slot = (struct perfmon_slot *)(worker->slots + (uintptr_t)id * PERFMON_STRIDE);
@@ -107,46 +101,42 @@ static uword shim_count(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t
         note_given(worker, frame);
         return worker->call(vm, node, frame, worker, slot, (perfmon_node_function_t)node->function);
     }
-    if (PERFMON_RARELY(!frame))
-        return shim_count_poll(vm, node, slot);
-    perfmon_count(slot, frame->n_vectors);
-    return node->function(vm, node, frame);
+    if (frame) {
+        perfmon_count(slot, frame->n_vectors);
+        return node->function(vm, node, frame);
+    }
+    const uword packets = node->function(vm, node, NULL);
+    perfmon_count(slot, (uint32_t)packets);
+    return packets;
 }
 
-PERFMON_INLINE uword trace_poll(vlib_main_t *vm, vlib_node_runtime_t *node, struct perfmon_slot *slot, uint32_t mode)
-{
-    const uword returned = node->function(vm, node, NULL);
-    return perfmon_traced_end(worker_of(vm), slot, mode, returned);
-}
-
-/* `poll` is apart, so that a node with a frame saves no register for it. */
-PERFMON_INLINE uword trace(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame, uint32_t mode,
-                           uword (*poll)(vlib_main_t *, vlib_node_runtime_t *, struct perfmon_slot *))
+PERFMON_INLINE uword trace(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame, uint32_t mode)
 {
     perfmon_worker_t *worker = worker_of(vm);
     struct perfmon_slot *slot;
-    if (PERFMON_RARELY(!frame) && !is_plain_poll(vm, node))
-        return dispatch_woken(vm, node);
     if (!has_id(node) || !(slot = perfmon_traced_begin(worker, id_of(node), mode, vm->cpu_time_last_node_dispatch)))
         return dispatch_slowly(vm, node, frame);
-    if (PERFMON_RARELY(!frame))
-        return poll(vm, node, slot);
+    if (!frame)
+        return perfmon_traced_end(worker, slot, mode, node->function(vm, node, NULL));
     perfmon_traced_count(worker, slot, mode, perfmon_outcome(frame->n_vectors));
     return perfmon_traced_leave(worker, mode, node->function(vm, node, frame));
 }
 
-#define TRACING_WRAPPER(name, mode)                                                                                     \
-    static __attribute__((noinline)) uword name##_poll(vlib_main_t *vm, vlib_node_runtime_t *node, struct perfmon_slot *slot) \
-    {                                                                                                                   \
-        return trace_poll(vm, node, slot, mode);                                                                        \
-    }                                                                                                                   \
-    static uword name(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame)                                  \
-    {                                                                                                                   \
-        return trace(vm, node, frame, mode, name##_poll);                                                               \
+/* A poll is apart, so that a node with a frame saves no register for it. */
+#define WRAPPER(name, dispatch)                                                                    \
+    static __attribute__((noinline)) uword name##_poll(vlib_main_t *vm, vlib_node_runtime_t *node) \
+    {                                                                                              \
+        vlib_frame_t *const frame = NULL;                                                          \
+        return is_plain_poll(vm, node) ? dispatch : dispatch_woken(vm, node);                      \
+    }                                                                                              \
+    static uword name(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame)             \
+    {                                                                                              \
+        return PERFMON_RARELY(!frame) ? name##_poll(vm, node) : dispatch;                          \
     }
 
-TRACING_WRAPPER(shim_watch, PERFMON_TIMES)
-TRACING_WRAPPER(shim_profile, PERFMON_SPANS)
-TRACING_WRAPPER(shim_watch_and_profile, PERFMON_TIMES | PERFMON_SPANS)
+WRAPPER(shim_count, count(vm, node, frame))
+WRAPPER(shim_watch, trace(vm, node, frame, PERFMON_TIMES))
+WRAPPER(shim_profile, trace(vm, node, frame, PERFMON_SPANS))
+WRAPPER(shim_watch_and_profile, trace(vm, node, frame, PERFMON_TIMES | PERFMON_SPANS))
 
 vlib_node_function_t *const shim_wrappers[4] = {shim_count, shim_watch, shim_profile, shim_watch_and_profile};

@@ -31,6 +31,8 @@ extern struct shim_tables {
     uint32_t node_count;
     /* By VPP's node index: perfmon's id. */
     uint32_t node_ids[SHIM_MAX_NODES];
+    /* Likewise: whether it is an input node, and not a pre-input one. */
+    bool is_input[SHIM_MAX_NODES];
     /* By thread index. None is null: a thread that is not measured has an idle one. */
     perfmon_worker_t *workers[SHIM_MAX_THREADS];
     /* Likewise. Each is its thread's own. */

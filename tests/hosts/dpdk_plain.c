@@ -11,6 +11,7 @@
 #include <rte_eal.h>
 #include <rte_ethdev.h>
 #include <rte_graph_worker.h>
+#include <rte_version.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -284,6 +285,29 @@ static int graphs(void)
     return 0;
 }
 
+/* The graph is for an lcore that has no source node, and walks only what others hand it. */
+static int sourceless(void)
+{
+    void *packets[BATCH] = {0};
+#if RTE_VERSION >= RTE_VERSION_NUM(23, 7, 0, 0)
+    CHECK(rte_graph_model_mcore_dispatch_node_lcore_affinity_set("source", 1) == 0);
+    struct rte_graph *graph = make_graph("graph");
+    CHECK(rte_graph_worker_model_set(RTE_GRAPH_MODEL_MCORE_DISPATCH) == 0);
+    CHECK(rte_graph_model_mcore_dispatch_core_bind(graph->id, 0) == 0 && graph->head == 0);
+#else
+    /* This is all that the mcore model of later releases changes. */
+    struct rte_graph *graph = make_graph("graph");
+    graph->head = 0;
+#endif
+    struct rte_node *first = rte_graph_node_get_by_name("graph", "source");
+    WAIT_UNTIL(is_stub(rte_graph_node_get_by_name("graph", "flip")->process));
+    for (int walk = 0; walk < 100; walk++) {
+        rte_node_enqueue(graph, first, 0, packets, BATCH);
+        rte_graph_walk(graph);
+    }
+    return 0;
+}
+
 /* Graphs come and go as fast as they can, under the scans. */
 static int churn(void)
 {
@@ -321,6 +345,7 @@ int main(int argc, char **argv)
         {"children", children},     {"graphs", graphs},           {"churn", churn},
         {"on-demand", on_demand},   {"bursts", hundred_bursts},   {"no-report", without_report},
         {"drop-root", drop_root},   {"first", first_bursts},      {"ended", ended_in_a_burst},
+        {"sourceless", sourceless},
     };
     const char *name = argv[argc - 1];
     CHECK(strcmp(name, "daemon-early") != 0 || daemon(0, 1) == 0);

@@ -190,7 +190,7 @@ int main(int argc, char **argv)
         const char name[] = {(char)('a' + i), 0};
         shim_tables.node_ids[i] = (uint32_t)perfmon_node_register(perfmon, name);
         contexts[i] = (struct context){worker, shim_tables.node_ids[i], node};
-        runtimes[i] = (vlib_node_runtime_t){.function = vpp_node, .node_index = i};
+        runtimes[i] = (vlib_node_runtime_t){.function = vpp_node, .node_index = i, .n_next_nodes = 1};
     }
     printf("three instructions\t%.1f\n", steps_of_pair(known) - steps_of_pair(nothing) + 1);
 

@@ -54,6 +54,23 @@ impl Vpp {
         vpp
     }
 
+    /// With a worker, and also the plugin that this file of `tests/hosts` makes.
+    pub fn with_plugin(source: &str) -> Self {
+        let built = plugin().with_file_name("test_plugin.so");
+        run(Command::new("cc")
+            .args(product::C_FLAGS)
+            .args(["-D_GNU_SOURCE", "-shared", "-fPIC", "-isystem"])
+            .arg(prefix().unwrap().join("include"))
+            .arg(product::root().join("tests/hosts").join(source))
+            .arg("-o")
+            .arg(&built));
+        let section = "plugins { plugin test_plugin.so { enable } }";
+        let mut vpp = Self::spawn(program("vpp"), true, section);
+        vpp.wait_until_ready();
+        fs::remove_file(built).unwrap();
+        vpp
+    }
+
     /// With a main heap of this size, such as `128M`, and no worker.
     pub fn with_heap(size: &str) -> Self {
         let section =

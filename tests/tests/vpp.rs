@@ -504,3 +504,36 @@ fn a_typing_error_stops_vpp_but_a_socket_that_cannot_be_made_does_not() {
     assert!(vpp.ask("show log").contains("make its folder first"));
     vpp.tell("perfmon start bundle runtime");
 }
+
+#[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
+fn a_node_that_works_and_returns_no_packets_is_not_called_idle() {
+    let _alone = alone();
+    let vpp = Vpp::with_plugin("vpp_silent.c");
+    let after = |command: &str, node: &str, field: &str| {
+        vpp.tell(command);
+        vpp.tell("perfmon start bundle runtime");
+        let statistics = wait_for(node, || {
+            let statistics = vpp.statistics();
+            let row = node_row(&statistics, vpp.forwarder, node)?;
+            (row[field].as_u64() > Some(5000)).then_some(statistics)
+        });
+        vpp.tell("perfmon reset");
+        statistics
+    };
+    let woken = after("silent woken", "silent-woken", "calls");
+    let row = node_row(&woken, vpp.forwarder, "silent-woken").unwrap();
+    assert!(
+        row["metrics"]["time_share"].as_f64() > Some(90.0),
+        "{woken}"
+    );
+    assert!(
+        woken["instances"][1]["busy_percent"].as_f64() > Some(90.0),
+        "{woken}"
+    );
+    let polling = after("silent polling", "silent-polling", "empty_polls");
+    assert!(
+        polling["instances"][1]["busy_percent"].is_null(),
+        "{polling}"
+    );
+}

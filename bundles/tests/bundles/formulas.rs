@@ -81,7 +81,13 @@ fn a_zero_divisor_gives_no_value_unless_perf_or_vpp_say_zero() {
     };
     for (bundle, cpu, planner) in offers() {
         for (name, formula) in formulas(planner.definition()) {
-            let expected = if is_zero(bundle, name) { "0" } else { "NaN" };
+            let expected = match name {
+                // The library divides for these, and gives no share where it cannot.
+                "polling_idle" => "100",
+                "time_share" => "0",
+                _ if is_zero(bundle, name) => "0",
+                _ => "NaN",
+            };
             let value = evaluate(&formula, |_| 0.0).to_string();
             assert_eq!(value, expected, "{name} of {bundle} on {cpu}");
         }

@@ -55,6 +55,11 @@ impl Doubt {
             Self::Hidden(HiddenInput::WaitingBurst) => {
                 ("it has its event device wait for events".into(), HOOK)
             }
+            Self::Hidden(HiddenInput::SilentNode) => (
+                "it polls a node that returns 0 whatever it has done, as tls-async-process does"
+                    .into(),
+                "see `perfmon profile`",
+            ),
             Self::Sends => (
                 "it sends packets that it makes, or takes from a ring".into(),
                 HOOK,
@@ -71,6 +76,9 @@ impl Doubt {
     /// The reason, if this thread has no busy share.
     pub(super) fn of(worker: &Instance, ticks_per_second: f64) -> Option<Self> {
         let rounds = worker.rounds.as_ref();
+        if let Some(hidden) = rounds.and_then(|rounds| rounds.hidden_input) {
+            return Some(Self::Hidden(hidden));
+        }
         let guess = rounds.and_then(|rounds| rounds.guess.as_ref());
         if guess.is_none() && !worker.has_no_hook {
             return None;
@@ -89,9 +97,6 @@ impl Doubt {
                 Self::NoHook
             });
         };
-        if let Some(hidden) = guess.hidden_input {
-            return Some(Self::Hidden(hidden));
-        }
         let [busy, waiting, sending] =
             [rounds.busy_ticks, guess.waiting_ticks, guess.sending_ticks]
                 .map(|ticks| ticks as f64 / ticks_per_second);

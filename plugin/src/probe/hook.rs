@@ -2,6 +2,7 @@
 //!
 //! This file, `parts` and the header's inline path are the only places that count a dispatch.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -9,11 +10,12 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize, compiler_
 
 use super::branch::{self, Next};
 use super::mailbox::{Signals, State};
-use super::meter::Meter;
-use super::parts::Parts;
+use super::meter::{Counts, Meter};
 use super::slot::{Outcome, Slot};
 use super::spans::Span;
+use super::suspended::SuspendedSample;
 use super::tracer::{Tracer, Tracing};
+use crate::counters::DropReason;
 
 /// One of a node's arguments, which the hook only passes on.
 pub(super) type Argument = *mut c_void;
@@ -27,6 +29,13 @@ pub(super) type End = unsafe extern "C" fn(&Hook, state: isize, packets: u32);
 /// Does both, and calls the node between them.
 pub(super) type Call =
     unsafe extern "C-unwind" fn(Argument, Argument, Argument, &Hook, &Slot, NodeFunction) -> usize;
+
+/// The measuring routine's steps one by one, for a sample that comes in several parts.
+pub(super) struct PartRoutine {
+    pub start: unsafe fn(&Meter) -> Option<()>,
+    pub stop: unsafe fn(&Meter, &Slot) -> Result<(Counts, u64), DropReason>,
+    pub record: unsafe fn(&Hook, &Slot, packets: u64, counts: &[u64], time: u64),
+}
 
 /// A function that the owner may replace while a thread that wrongly shares its handle calls it.
 #[repr(transparent)]
@@ -55,7 +64,7 @@ impl<F: Copy> Entry<F> {
 }
 
 /// A worker as the C ABI sees it. The fields up to `call` are laid out as in `perfmon.h`, and the
-/// next four as in `ffi/vpp/traced.h`.
+/// next five as in `ffi/vpp/traced.h`.
 ///
 /// All zeros is an idle hook, which is what the child of a fork finds. Its memory is never unmapped
 /// nor given to another worker, so a stale pointer to it is harmless.
@@ -78,6 +87,8 @@ pub struct Hook {
     pub(super) given: AtomicU32,
     /// The dispatch that is ending is no empty poll, whatever its packets.
     pub(super) is_busy: AtomicBool,
+    /// Since the host last told of its rounds, it has polled a node that never says what it did.
+    pub(super) has_silent_poll: AtomicBool,
     /// Ends a traced call that VPP's wrapper has begun. Returns its packets.
     pub(super) end_call: Entry<extern "C" fn(&Hook, Option<&Slot>, usize) -> usize>,
     pub(super) tracer: Tracer,
@@ -89,7 +100,9 @@ pub struct Hook {
     /// The measuring routine's end. It is `end` too, unless dispatches are traced.
     pub(super) sample_end: Entry<End>,
     pub(super) meter: Meter,
-    pub(super) parts: Parts,
+    /// The measuring routine's, if it is armed.
+    pub(super) part_routine: Cell<Option<&'static PartRoutine>>,
+    pub(super) parts: SuspendedSample,
 }
 
 // The VPP plugin relies on these.

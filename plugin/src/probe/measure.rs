@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::config::{HeldConfig, WorkerConfig};
 use super::gaps;
-use super::hook::{Argument, Begin, Call, End, Hook, NodeFunction};
+use super::hook::{Argument, Begin, Call, End, Hook, NodeFunction, PartRoutine};
 use super::mailbox::State;
 use super::meter::{Cached, Counts, Meter, Reader, Uncached};
 use super::slot::{
@@ -31,13 +31,6 @@ const WEIGHTED: u8 = 1;
 const CLOCKED: u8 = 2;
 
 type Entries = (Begin, End, Call, Option<&'static PartRoutine>);
-
-/// The routine's steps one by one, for a sample that comes in several parts.
-pub(super) struct PartRoutine {
-    pub start: unsafe fn(&Meter) -> Option<()>,
-    pub stop: unsafe fn(&Meter, &Slot) -> Result<(Counts, u64), DropReason>,
-    pub record: unsafe fn(&Hook, &Slot, packets: u64, counts: &[u64], time: u64),
-}
 
 struct Routine<R, const STYLE: u8>(PhantomData<R>);
 
@@ -355,7 +348,7 @@ fn install(hook: &Hook, (begin, end, call, parts): Entries) {
     let is_traced = hook.meter.with_config(|config| config.needs.is_traced());
     hook.begin.set(begin);
     hook.call.set(call);
-    hook.parts.installed.set(parts);
+    hook.part_routine.set(parts);
     hook.sample_end.set(end);
     hook.end.set(match is_traced {
         Some(true) => Hook::end_traced,

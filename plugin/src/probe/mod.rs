@@ -34,6 +34,7 @@ mod meter;
 mod parts;
 mod recent;
 mod rotation;
+mod round_log;
 mod rounds;
 mod sampler;
 #[allow(unsafe_code)]
@@ -41,6 +42,7 @@ mod slot;
 mod spans;
 mod stalls;
 mod sums;
+mod suspended;
 mod sync;
 mod table;
 #[allow(unsafe_code)]

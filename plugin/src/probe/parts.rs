@@ -11,31 +11,16 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::compiler_fence;
 
-use super::hook::Hook;
+use super::hook::{Hook, PartRoutine};
 use super::mailbox::State;
-use super::measure::{self, PartRoutine};
+use super::measure;
 use super::meter::Counts;
 use super::slot::{Outcome, SampleKind, Slot};
 use super::spans::Span;
 use super::tracer::Tracing;
 use super::{branch, sums};
 use crate::counters::DropReason;
-use crate::plan::MAX_GROUP;
 use crate::sys::cpu::rare_path;
-
-/// The sample of a call that has not finished. For the meter's owner only.
-#[derive(Default)]
-pub(super) struct Parts {
-    /// The installed routine's, if it is armed.
-    pub installed: Cell<Option<&'static PartRoutine>>,
-    /// The call's slot, or 0 if there is no such sample.
-    pub slot: Cell<usize>,
-    kind: Cell<SampleKind>,
-    packets: Cell<u64>,
-    time: Cell<u64>,
-    events: Cell<usize>,
-    counts: [Cell<u64>; MAX_GROUP],
-}
 
 /// What follows the dispatch that ends.
 #[derive(Clone, Copy)]
@@ -203,7 +188,7 @@ impl Hook {
     /// The routine, if the meter is armed as it was for the earlier parts.
     fn routine_for_parts(&self) -> Option<&'static PartRoutine> {
         let is_same = self.meter.kind.get() == self.parts.kind.get();
-        self.parts.installed.get().filter(|_| is_same)
+        self.part_routine.get().filter(|_| is_same)
     }
 
     fn begin_measured_part(&self) -> bool {
@@ -225,7 +210,7 @@ impl Hook {
 
     fn end_measured_part(&self) {
         let (meter, parts) = (&self.meter, &self.parts);
-        let Some(routine) = parts.installed.get() else {
+        let Some(routine) = self.part_routine.get() else {
             return;
         };
         // SAFETY: only the owner's t0 leaves the hook measuring, and with it the slot.

@@ -1,43 +1,10 @@
 //! What a host tells of its worker's time, round by round. Unlike the samples it leaves nothing out.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::hook::Hook;
 use super::sums;
-use crate::snapshot::{Guess, HiddenInput, Rounds};
-
-/// The part of a table's log that holds it. Times are in ticks.
-#[derive(Debug, Default)]
-pub(super) struct RoundLog {
-    /// Not zero once the host has told anything.
-    is_told: AtomicU64,
-    busy: AtomicU64,
-    waiting: AtomicU64,
-    sending: AtomicU64,
-    /// 0, or one more than a place in [`HiddenInput::ALL`].
-    hidden_input: AtomicU64,
-}
-
-impl RoundLog {
-    /// `guessed_node` is the node that stands for the time between bursts, if there is one.
-    pub fn read(&self, guessed_node: Option<&Arc<str>>) -> Option<Rounds> {
-        if self.is_told.load(Relaxed) == 0 {
-            return None;
-        }
-        let hidden = (self.hidden_input.load(Relaxed) as usize).checked_sub(1);
-        Some(Rounds {
-            busy_ticks: self.busy.load(Relaxed),
-            guess: guessed_node.map(|node| Guess {
-                node: node.clone(),
-                waiting_ticks: self.waiting.load(Relaxed),
-                sending_ticks: self.sending.load(Relaxed),
-                hidden_input: hidden.and_then(|place| HiddenInput::ALL.get(place).copied()),
-            }),
-        })
-    }
-}
+use crate::snapshot::HiddenInput;
 
 impl Hook {
     /// Adds ticks that went on rounds with packets. Returns whether any run wants to know.
@@ -49,12 +16,17 @@ impl Hook {
             let log = &config.table.log.rounds;
             log.is_told.store(1, Relaxed);
             sums::add(&log.busy, ticks);
+            if self.has_silent_poll.load(Relaxed) {
+                self.has_silent_poll.store(false, Relaxed);
+                log.hidden_input
+                    .store(HiddenInput::SilentNode as u64 + 1, Relaxed);
+            }
             config.needs.clock
         });
         is_wanted == Some(true)
     }
 
-    /// The same for an adapter that sees only bursts, with the fields of a [`Guess`].
+    /// The same for an adapter that sees only bursts, with the ticks that it has guessed.
     pub fn add_guess(
         &self,
         node: u32,

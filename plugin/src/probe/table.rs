@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use crossbeam::utils::CachePadded;
 
 use super::calibration::Calibration;
-use super::rounds::RoundLog;
+use super::round_log::RoundLog;
 use super::slot::{Layout, MAX_VALUES, SampleKind, Slot, Slots, WEIGHTS};
 use super::sums::{Measured, Seen};
 use crate::snapshot::Part;

@@ -12,6 +12,9 @@ use super::sign::Sign;
 pub struct Rounds {
     /// In the rounds of its loop that had packets.
     pub busy_ticks: u64,
+    /// A way in which it may get work unseen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hidden_input: Option<HiddenInput>,
     /// Set if the adapter sees only bursts, and infers the rounds from them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub guess: Option<Guess>,
@@ -27,9 +30,6 @@ pub struct Guess {
     pub waiting_ticks: u64,
     /// In sending packets that no burst had brought.
     pub sending_ticks: u64,
-    /// A way in which it may get packets unseen.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub hidden_input: Option<HiddenInput>,
 }
 
 /// Why a thread's empty polls do not show that it waits.
@@ -42,15 +42,23 @@ pub enum HiddenInput {
     UnknownRing,
     /// It asks its driver to wait for packets.
     WaitingBurst,
+    /// It polls a node that returns no packets, whatever it has done.
+    SilentNode,
 }
 
 impl HiddenInput {
-    pub(crate) const ALL: [Self; 3] = [Self::StaticVhost, Self::UnknownRing, Self::WaitingBurst];
+    pub(crate) const ALL: [Self; 4] = [
+        Self::StaticVhost,
+        Self::UnknownRing,
+        Self::WaitingBurst,
+        Self::SilentNode,
+    ];
 }
 
 impl Rounds {
     pub(super) fn combine(&mut self, other: &Self, sign: Sign) {
         sign.whole(&mut self.busy_ticks, other.busy_ticks);
+        self.hidden_input = self.hidden_input.or(other.hidden_input);
         let Some(other) = &other.guess else { return };
         let own = self.guess.get_or_insert_with(|| Guess {
             node: other.node.clone(),
@@ -58,7 +66,6 @@ impl Rounds {
         });
         sign.whole(&mut own.waiting_ticks, other.waiting_ticks);
         sign.whole(&mut own.sending_ticks, other.sending_ticks);
-        own.hidden_input = own.hidden_input.or(other.hidden_input);
     }
 }
 

@@ -171,6 +171,11 @@ fn graphs_are_followed_as_they_are_made_anew_and_as_nodes_replace_their_function
 }
 
 #[test]
+fn a_graph_with_no_source_node_is_measured() {
+    assert_counts(&report(plain(), "sourceless", 0), "flip", [100, 1000, 0]);
+}
+
+#[test]
 fn graphs_that_come_and_go_under_the_scans_run_unharmed() {
     let statistics = report(plain(), "churn", 0);
     assert!(total(&statistics, "flip", "packets") <= 3_000_000);

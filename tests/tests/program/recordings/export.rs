@@ -10,7 +10,7 @@ use perfmon_tests::demo::{Demo, refusal, wait_for};
 use perfmon_tests::local;
 use perfmon_tests::model::{Cpu, Disturbance, INSTRUCTIONS, Machine, Node};
 use perfmon_tests::product::{self, run};
-use perfmon_tests::scripted::spin;
+use perfmon_tests::scripted::{Scripted, Work, spin};
 use tempfile::TempDir;
 
 use super::support::{CYCLES_ON_ZEN, OddHost, Running};
@@ -250,15 +250,43 @@ fn a_workers_busy_time_is_kept_through_looks_that_find_no_sample() {
         }
         now = exporter.scrape(true);
     }
-    // Preemption can only add to the 1.2 s. The looks with a sample alone would give a fifth of it.
-    let busy = now[&of_lookup("busy_seconds", "")];
-    assert!(busy > 1.15, "{busy}");
-    let state = |state| {
-        now[&format!("perfmon_worker_time_seconds_total{{worker=\"w0\",state=\"{state}\"}}")]
-    };
+    // The looks with a sample alone would give a fifth of the packets. Preemption only adds time.
+    let [busy, timed, packets] =
+        ["busy_seconds", "timed_packets", "packets"].map(|name| now[&of_lookup(name, "")]);
     assert!(
-        (state("busy") - busy).abs() < 1e-6 && state("empty_poll") == 0.0 && state("between") > 0.0
+        timed > 0.4 * packets && busy / timed > 95e-6 / 32.0,
+        "{busy} {timed}"
     );
+}
+
+#[test]
+fn a_worker_that_is_often_preempted_is_never_busy_for_more_than_its_time() {
+    let node: Work = |_| {
+        core_affinity::set_for_current(core_affinity::CoreId {
+            id: product::cpus()[0],
+        });
+        spin(5)
+    };
+    let hosts = [(); 3].map(|()| Scripted::start("w0", &[("lookup", node)]));
+    let mut exporter = Exporter::start(hosts[0].perfmon(), &["--bundle", "runtime every 100"]);
+    let names = [
+        "perfmon_worker_seconds_total{worker=\"w0\"}",
+        "perfmon_worker_time_seconds_total{worker=\"w0\",state=\"busy\"}",
+        "perfmon_node_busy_seconds_total{worker=\"w0\",node=\"lookup\"}",
+    ];
+    let mut last = [0.0; 3];
+    for _ in 0..30 {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        let series = exporter.scrape(true);
+        let now = names.map(|name| series.get(name).copied().unwrap_or(0.0));
+        let [all, busy, in_nodes] = [0, 1, 2].map(|place| now[place] - last[place]);
+        assert!(
+            busy.max(in_nodes) <= all + 1e-6,
+            "{busy} and {in_nodes} of {all}"
+        );
+        last = now;
+    }
+    assert!(last[1] > 0.5 * last[0], "{last:?}");
 }
 
 #[test]

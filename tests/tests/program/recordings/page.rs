@@ -79,7 +79,7 @@ fn a_page_replaces_only_another_page() {
 
 #[test]
 fn the_page_divides_each_workers_time() {
-    // The stored table's shares of time add up to 89.6%.
-    let shares = json!(["Busy: 89.6%", "Empty polls: 0.0%", "Between nodes: 10.4%"]);
+    // The stored table's shares of time add up to 89.6%, and the hook took 6.9%.
+    let shares = json!(["Busy: 96.3%", "Empty polls: 0.0%", "Between nodes: 3.7%"]);
     assert_eq!(inspect(&stored())["workers"], shares);
 }
