@@ -3,13 +3,12 @@
 //! While it is working and nothing is measured, a burst goes the quick way, which calls nothing but
 //! the driver. Otherwise it goes the careful way, and the first on each queue in an epoch the slow one.
 
-use std::cell::Cell;
 use std::ffi::c_int;
 use std::mem::transmute;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use perfmon_plugin::internal::{Outcome, Switch, Tracing};
+use perfmon_plugin::internal::Tracing;
 
 use crate::bindings::{NO_KEY, Pool, binding};
 use crate::dpdk::Dpdk;
@@ -18,13 +17,17 @@ use crate::queue::{Device, Family, Queue};
 use crate::rounds::Request;
 use crate::scanner::{EPOCH, PROCESS_OFFSET};
 use crate::vhost;
-use crate::worker::{Cached, Thread};
+use crate::worker::Thread;
+
+/// As they come in registers. They stay there on the way to the careful path.
+type Arguments = [usize; 5];
 
 /// A burst's arguments, and what they mean.
 trait Burst: Copy {
     const IS_SEND: bool;
     const POOL: Pool = if Self::IS_SEND { Pool::Tx } else { Pool::Rx };
 
+    fn new(arguments: Arguments) -> Self;
     /// Two numbers that tell its queue and its function from all others.
     fn key(self) -> (u32, usize);
     /// The packets that it is given, if it is a send.
@@ -64,6 +67,12 @@ type VhostFunction = unsafe extern "C-unwind" fn(usize, usize, usize, usize, usi
 /// The program has called a stub as it would the function that the stub is bound to.
 impl<const IS_SEND: bool> Burst for DeviceBurst<IS_SEND> {
     const IS_SEND: bool = IS_SEND;
+
+    #[inline(always)]
+    fn new([a, b, c, d, stub]: Arguments) -> Self {
+        let (arguments, stub) = ([a, b, c, d], stub as u32);
+        Self { arguments, stub }
+    }
 
     #[inline(always)]
     fn key(self) -> (u32, usize) {
@@ -124,12 +133,17 @@ impl<const IS_SEND: bool> Burst for DeviceBurst<IS_SEND> {
 
 /// One of vhost-user's. It has the device, the ring, a pool if it receives, the packets and their count.
 #[derive(Clone, Copy)]
-struct VhostBurst<const IS_SEND: bool>([usize; 5]);
+struct VhostBurst<const IS_SEND: bool>(Arguments);
 
 /// # Safety
 /// The program has called the stub as it would the library's function.
 impl<const IS_SEND: bool> Burst for VhostBurst<IS_SEND> {
     const IS_SEND: bool = IS_SEND;
+
+    #[inline(always)]
+    fn new(arguments: Arguments) -> Self {
+        Self(arguments)
+    }
 
     #[inline(always)]
     fn key(self) -> (u32, usize) {
@@ -173,20 +187,20 @@ pub fn vhost_stubs() -> [usize; 2] {
         d: usize,
         e: usize,
     ) -> u16 {
-        let burst = VhostBurst::<IS_SEND>([a, b, c, d, e]);
+        let arguments = [a, b, c, d, e];
         // SAFETY: the program calls it as it would the function.
         unsafe {
             match TRACING.load(Relaxed) {
-                0 => make(burst, Tracing::Off),
-                1 => make(burst, Tracing::Spans),
-                _ => make(burst, Tracing::Times),
+                0 => make::<VhostBurst<IS_SEND>>(arguments, Tracing::Off),
+                1 => make::<VhostBurst<IS_SEND>>(arguments, Tracing::Spans),
+                _ => make::<VhostBurst<IS_SEND>>(arguments, Tracing::Times),
             }
         }
     }
     [stub::<false> as *const (), stub::<true> as _].map(|stub| stub.expose_provenance())
 }
 
-type Handler = unsafe extern "C-unwind" fn(usize, usize, usize, usize, u32) -> u16;
+type Handler = unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize) -> u16;
 
 /// To receive and to send. Each handler is right whatever runs, and quick for one kind of tracing.
 static HANDLERS: [AtomicPtr<()>; 2] = [
@@ -218,7 +232,7 @@ pub unsafe extern "C-unwind" fn burst<const IS_SEND: bool>(
     b: usize,
     c: usize,
     d: usize,
-    stub: u32,
+    stub: usize,
 ) -> u16 {
     let handler = HANDLERS[usize::from(IS_SEND)].load(Relaxed);
     // SAFETY: it is a handler, and the program calls a stub as it would the function.
@@ -230,67 +244,74 @@ unsafe extern "C-unwind" fn handler<const IS_SEND: bool, const PLACE: usize>(
     b: usize,
     c: usize,
     d: usize,
-    stub: u32,
+    stub: usize,
 ) -> u16 {
-    let arguments = [a, b, c, d];
     // SAFETY: as in `burst`.
-    unsafe { make(DeviceBurst::<IS_SEND> { arguments, stub }, TRACINGS[PLACE]) }
+    unsafe { make::<DeviceBurst<IS_SEND>>([a, b, c, d, stub], TRACINGS[PLACE]) }
 }
 
 /// # Safety
 /// The program is making this burst.
 #[inline(always)]
-unsafe fn make<B: Burst>(burst: B, tracing: Tracing) -> u16 {
+unsafe fn make<B: Burst>(arguments: Arguments, tracing: Tracing) -> u16 {
+    let (burst, [a, b, c, d, e]) = (B::new(arguments), arguments);
     let (local, (stub, queue)) = (local(), burst.key());
-    // SAFETY: passed on from the caller. In an epoch the thread is set, and the hook is its own.
-    // With nothing added to the epoch, no sample is suspended.
+    // SAFETY: passed on from the caller. In an epoch the thread is set, and with nothing added to
+    // the epoch it is quick.
     unsafe {
-        let added = local.state.get().wrapping_sub(EPOCH.get());
-        if added & !CAREFUL != 0 {
-            std::hint::cold_path();
-            return make_slowly(burst);
-        }
-        let thread = &*local.thread.get();
-        let Some(entry) = thread.cached(stub, queue) else {
-            return make_slowly(burst);
-        };
-        local.state.set(IN_A_CALL);
-        let (rounds, hook) = (&thread.rounds, thread.hook());
-        if added != 0 || !hook.try_switch(tracing, Switch::Suspend, rounds.call(), entry.get().node)
+        if local.state.get() == EPOCH.get()
+            && let thread = &*local.thread.get()
+            && let Some(entry) = thread.cached(stub, queue)
+            && thread.rounds.try_begin_burst(tracing, entry.get().node)
         {
-            std::hint::cold_path();
-            return make_carefully(burst, thread, entry);
+            local.state.set(IN_A_CALL);
+            let moved = burst.call(entry.get().function);
+            if !thread.rounds.try_end_burst(tracing, B::IS_SEND, moved) {
+                return end_carefully::<B>(thread, burst.request().is_offering, moved);
+            }
+            local.state.set(thread.epoch.get());
+            return moved;
         }
-        let moved = burst.call(entry.get().function);
-        let switch = |switch| {
-            let outcome = Outcome::of(moved.into());
-            thread
-                .hook()
-                .try_switch(tracing, switch, outcome, rounds.application)
-        };
-        let has_switched = match B::IS_SEND || moved == 0 {
-            true => rounds.try_same_call(B::IS_SEND, moved, || switch(Switch::Resume)),
-            false => rounds.try_new_call(moved, || switch(Switch::BeginCall)),
-        };
-        if !has_switched {
-            return end_carefully(thread, burst.request(), moved);
-        }
-        local.state.set(thread.epoch.get());
-        moved
+        make_carefully::<B>(a, b, c, d, e)
     }
 }
 
 #[inline(never)]
-unsafe fn make_carefully<B: Burst>(burst: B, thread: &Thread, entry: &Cell<Cached>) -> u16 {
-    thread.rounds.end_application(burst.request());
-    thread.hook().begin(entry.get().node);
+unsafe extern "C-unwind" fn make_carefully<B: Burst>(
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+) -> u16 {
+    let burst = B::new([a, b, c, d, e]);
+    let (local, (stub, queue), request) = (local(), burst.key(), burst.request());
     // SAFETY: as in `make`.
-    let moved = unsafe { burst.call(entry.get().function) };
-    end_carefully(thread, burst.request(), moved)
+    unsafe {
+        if local.state.get() & !CAREFUL == EPOCH.get()
+            && let thread = &*local.thread.get()
+            && let Some(entry) = thread.cached(stub, queue)
+        {
+            local.state.set(IN_A_CALL);
+            thread.rounds.end_application(request);
+            thread.hook().begin(entry.get().node);
+            let moved = burst.call(entry.get().function);
+            return end_carefully::<B>(thread, request.is_offering, moved);
+        }
+        make_slowly(burst)
+    }
 }
 
 #[inline(never)]
-fn end_carefully(thread: &Thread, request: Request, moved: u16) -> u16 {
+extern "C-unwind" fn end_carefully<B: Burst>(
+    thread: &Thread,
+    is_offering: bool,
+    moved: u16,
+) -> u16 {
+    let request = Request {
+        is_send: B::IS_SEND,
+        is_offering,
+    };
     thread.rounds.end_burst(request, moved);
     let added = if thread.rounds.is_quick() { 0 } else { CAREFUL };
     local().state.set(thread.epoch.get() + added);
@@ -344,7 +365,7 @@ unsafe fn make_slowly<B: Burst>(burst: B) -> u16 {
     // SAFETY: as in `make`.
     let moved = unsafe { burst.call(function) };
     match found {
-        Some((thread, _)) => return end_carefully(thread, burst.request(), moved),
+        Some((thread, _)) => return end_carefully::<B>(thread, burst.request().is_offering, moved),
         None => local.state.set(0),
     }
     moved

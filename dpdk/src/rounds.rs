@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use perfmon_plugin::internal::clock::ticks;
 use perfmon_plugin::internal::snapshot::HiddenInput;
-use perfmon_plugin::internal::{Hook, Outcome};
+use perfmon_plugin::internal::{Hook, Outcome, Switch, Tracing};
 
 /// A loop that only waits goes from one poll to the next within this. A longer step may be work.
 const LONGEST_STEP: Duration = Duration::from_nanos(500);
@@ -49,7 +49,7 @@ pub struct Request {
 #[repr(C)]
 pub struct Rounds {
     pub hook: &'static Hook,
-    pub application: u32,
+    application: u32,
     phase: Cell<Phase>,
     /// The polls in vain that will end the call, and those of a whole round.
     polls_left: Cell<u32>,
@@ -94,43 +94,45 @@ impl Rounds {
         }
     }
 
-    /// Whether its next burst may try the quick way, with the three methods below.
+    /// Whether its next burst may try the quick way, with the two methods below.
     pub fn is_quick(&self) -> bool {
         self.phase.get() != Phase::Waiting && !self.hook.has_suspended_sample()
     }
 
+    /// Goes from `application` to a burst's node. If it returns false, nothing has changed.
+    ///
+    /// # Safety
+    /// This is its thread, and it [is quick](Self::is_quick).
     #[inline(always)]
-    pub fn call(&self) -> Outcome {
-        self.call.get()
+    pub unsafe fn try_begin_burst(&self, tracing: Tracing, node: u32) -> bool {
+        // SAFETY: passed on from the caller.
+        unsafe { (self.hook).try_switch(tracing, Switch::Suspend, self.call.get(), node) }
     }
 
-    /// After a burst that brought packets. If it returns false, nothing has changed.
+    /// Goes back, likewise.
+    ///
+    /// # Safety
+    /// [`Self::try_begin_burst`] has succeeded.
     #[inline(always)]
-    pub fn try_new_call(&self, moved: u16, switch: impl FnOnce() -> bool) -> bool {
-        if self.phase.get() != Phase::Working || !switch() {
+    pub unsafe fn try_end_burst(&self, tracing: Tracing, is_send: bool, moved: u16) -> bool {
+        let (outcome, in_hand) = (Outcome::of(moved.into()), self.packets_in_hand.get());
+        let (switch, is_usual) = match (is_send, moved) {
+            (true, _) => (Switch::Resume, moved != 0 && u64::from(moved) <= in_hand),
+            (false, 0) => (Switch::Resume, self.polls_left.get() > 1),
+            (false, _) => (Switch::BeginCall, self.phase.get() == Phase::Working),
+        };
+        // SAFETY: passed on from the caller.
+        if !is_usual
+            || !unsafe { (self.hook).try_switch(tracing, switch, outcome, self.application) }
+        {
             return false;
         }
-        self.take(moved);
-        true
-    }
-
-    /// The same after a poll in vain, or a send.
-    #[inline(always)]
-    pub fn try_same_call(&self, is_send: bool, moved: u16, switch: impl FnOnce() -> bool) -> bool {
-        if is_send {
-            let Some(left) = self.packets_in_hand.get().checked_sub(moved.into()) else {
-                return false;
-            };
-            moved != 0 && switch() && {
-                self.packets_in_hand.set(left);
-                true
-            }
-        } else {
-            self.polls_left.get() > 1 && switch() && {
-                self.polls_left.update(|polls| polls - 1);
-                true
-            }
+        match (is_send, moved) {
+            (true, _) => self.packets_in_hand.set(in_hand - u64::from(moved)),
+            (false, 0) => self.polls_left.update(|polls| polls - 1),
+            (false, _) => self.take(moved),
         }
+        true
     }
 
     #[inline(always)]

@@ -57,10 +57,9 @@ static bool times_only_nodes(const vlib_main_t *vm)
 /* Returns whether the round had work. */
 static inline bool end_round(const vlib_main_t *vm, struct shim_round *round, u64 end)
 {
-    const bool had_work = round->internal_calls != vm->internal_node_calls || round->has_worked;
+    const bool had_work = round->internal_calls != vm->internal_node_calls;
     round->busy += had_work ? end - round->began : 0;
     round->internal_calls = vm->internal_node_calls;
-    round->has_worked = false;
     round->began = end;
     return had_work;
 }
@@ -87,12 +86,13 @@ static __clib_noinline void begin_round_slowly(vlib_main_t *vm, struct shim_roun
     /* The barrier comes between a round's end and this call. */
     round->began = clib_max(last_end, round->left_barrier);
     round->has_polled = false;
+    round->deadline = round->watched_deadline = 0;
     if (!tell(vm, round, last_end)) {
         /* In this order, a change that finds the callback still set is seen by the second look. */
         set_callback(vm, false);
         shim_leave_slot_if_stopped(vm);
         if (!tell(vm, round, last_end)) {
-            round->began = round->deadline = 0;
+            round->began = 0;
             return;
         }
         set_callback(vm, true);
@@ -101,12 +101,15 @@ static __clib_noinline void begin_round_slowly(vlib_main_t *vm, struct shim_roun
     if (!had_work && !is_polling(vm))
         perfmon_worker_idle(shim_tables.workers[vm->thread_index]);
     const bool is_steady = !round->may_sleep && is_polling(vm);
-    round->deadline = is_steady ? last_end + (u64)(TELLING_SECONDS * vm->clib_time.clocks_per_second) : 0;
+    if (is_steady)
+        *(round->is_watched ? &round->watched_deadline : &round->deadline) =
+            last_end + (u64)(TELLING_SECONDS * vm->clib_time.clocks_per_second);
 }
 
-static __clib_noinline void begin_watched_round(vlib_main_t *vm, struct shim_round *round, u64 last_end)
+static __clib_noinline void begin_other_round(vlib_main_t *vm, struct shim_round *round, u64 last_end)
 {
-    if (PERFMON_RARELY(!times_only_nodes(vm)) || !perfmon_traced_round(shim_tables.workers[vm->thread_index], last_end))
+    if (PERFMON_RARELY(last_end >= round->watched_deadline) || PERFMON_RARELY(!times_only_nodes(vm) || !is_polling(vm)) ||
+        !perfmon_traced_round(shim_tables.workers[vm->thread_index], last_end))
         return begin_round_slowly(vm, round, last_end);
     end_round(vm, round, last_end);
 }
@@ -116,10 +119,8 @@ static __clib_noinline void begin_watched_round(vlib_main_t *vm, struct shim_rou
 static void begin_round(vlib_main_t *vm, u64 last_end)
 {
     struct shim_round *round = &shim_tables.rounds[vm->thread_index];
-    if (PERFMON_RARELY(last_end >= round->deadline) || PERFMON_RARELY(!is_polling(vm)))
-        return begin_round_slowly(vm, round, last_end);
-    if (round->is_watched)
-        return begin_watched_round(vm, round, last_end);
+    if (last_end >= round->deadline)
+        return begin_other_round(vm, round, last_end);
     end_round(vm, round, last_end);
 }
 
@@ -128,7 +129,7 @@ static void at_barrier(vlib_main_t *vm, __clib_unused u64 time, int is_leaving)
     struct shim_round *round = &shim_tables.rounds[vm->thread_index];
     if (is_leaving) {
         round->left_barrier = clib_cpu_time_now();
-        round->deadline = 0;
+        round->deadline = round->watched_deadline = 0;
     }
 }
 

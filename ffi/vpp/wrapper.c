@@ -80,7 +80,7 @@ static __attribute__((noinline)) uword dispatch_woken(vlib_main_t *vm, vlib_node
     tracer->is_busy = is_busy;
     const uword returned = dispatch_slowly(vm, node, NULL);
     tracer->is_busy = false;
-    round->has_worked |= is_busy;
+    round->internal_calls -= is_busy;
     round->has_polled = true;
     if (round->may_sleep) {
         round->may_sleep = !returned && !is_busy;

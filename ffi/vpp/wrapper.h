@@ -12,16 +12,14 @@ struct shim_round {
     uint64_t began;
     /* In the earlier rounds that had work, since the library was last told. */
     uint64_t busy;
-    /* The first round that ends after this tells it. */
-    uint64_t deadline;
+    /* The first round that ends after this tells it. The second is for a watch, which has work in every round. */
+    uint64_t deadline, watched_deadline;
     uint64_t left_barrier;
-    /* VPP's count of calls with frames, when it began. */
+    /* VPP's count of calls with frames, when it began. If that differs at its end, it had work. */
     uint64_t internal_calls;
     /* The thread may yet sleep in it, so `began` moves on until a node has found work. */
     bool may_sleep;
     bool has_polled;
-    /* A node has worked without a frame. */
-    bool has_worked;
     bool is_watched;
 } __attribute__((aligned(64)));
 

@@ -1,7 +1,9 @@
 //! The lines of a recording, and its limits.
 
 use perfmon_plugin::internal::snapshot::stalls::Stalls;
-use perfmon_plugin::internal::snapshot::{Header, Instance};
+use std::sync::Arc;
+
+use perfmon_plugin::internal::snapshot::{Devices, Header, Instance};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -65,6 +67,8 @@ pub(super) struct End {
     pub notes: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_mixed_sampling: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub devices: Option<Arc<Devices>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profile: Option<Profile>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -138,6 +138,9 @@ impl<R: BufRead> Reader<R> {
                     (recording.profile, recording.stalls) = (end.profile, end.stalls);
                     recording.total.header.notes.extend(end.notes);
                     recording.total.header.has_mixed_sampling |= end.has_mixed_sampling;
+                    if let Some(devices) = end.devices {
+                        recording.total.header.devices = devices;
+                    }
                     recording.is_cut_short = false;
                     continue;
                 }

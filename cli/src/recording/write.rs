@@ -5,9 +5,10 @@ use std::fs::{self, File, Permissions};
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use perfmon_plugin::internal::snapshot::{Instance, Snapshot};
+use perfmon_plugin::internal::snapshot::{Devices, Instance, Snapshot};
 use serde_json::value::to_raw_value;
 
 use super::check;
@@ -96,6 +97,8 @@ pub struct Writer {
     /// The run's notes at the start, and those that have come since.
     notes: [Vec<String>; 2],
     has_mixed_sampling: bool,
+    /// The latest. A device is only named at its first burst.
+    devices: Arc<Devices>,
 }
 
 impl Writer {
@@ -126,6 +129,7 @@ impl Writer {
             encoder,
             notes,
             has_mixed_sampling: false,
+            devices: Arc::default(),
         })
     }
 
@@ -140,6 +144,7 @@ impl Writer {
 
     pub fn append(&mut self, interval: Snapshot) -> Result<()> {
         self.has_mixed_sampling |= interval.header.has_mixed_sampling;
+        self.devices = interval.header.devices.clone();
         for note in &interval.header.notes {
             if !self.notes.iter().any(|notes| notes.contains(note))
                 && self.notes[1].len() < MOST_NOTES
@@ -169,6 +174,7 @@ impl Writer {
             intervals: self.intervals,
             notes: self.notes[1].clone(),
             has_mixed_sampling: self.has_mixed_sampling,
+            devices: (!self.devices.is_empty()).then(|| self.devices.clone()),
             profile,
             stalls,
         };

@@ -84,7 +84,13 @@ impl NodeStatsTable {
             0 => Form::BeginAndEnd,
             _ => Form::Call,
         };
-        ticks.unmeasured += (node.calls + node.empty_polls) as f64 * unmeasured_ticks(form);
+        // Where a call comes in parts, one of those follows each other dispatch.
+        let pairs = match self.log.node_in_parts.load(Relaxed) {
+            0 => 1.0,
+            in_parts if in_parts == u64::from(id) + 1 => 0.0,
+            _ => 2.0,
+        };
+        ticks.unmeasured += pairs * (node.calls + node.empty_polls) as f64 * unmeasured_ticks(form);
         for part in [Part::Empty, Part::Replicate(0)] {
             if let Some(samples) = self.add_tally(id, SampleKind::Plain, [part; 2], &mut node) {
                 ticks.plain += samples as f64 * self.calibration.sample_ticks(SampleKind::Plain);

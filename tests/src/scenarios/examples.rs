@@ -13,6 +13,8 @@ use crate::product::{self, run};
 
 const EXAMPLES: &str = "/usr/share/dpdk/examples";
 
+const CHECKING: &str = "Checking link status";
+
 /// Builds the example of this name.
 pub fn build_example(name: &str) -> PathBuf {
     let program = product::target().join("tmp").join(name);
@@ -44,13 +46,15 @@ pub struct Example {
 }
 
 impl Example {
-    fn start(name: &str, lcores: &str, options: &str, ready: &str) -> Self {
+    fn start(name: &str, lcores: &str, options: &str, [has_started, ready]: [&str; 2]) -> Self {
         let built = build_example(name);
         let mut program = Preloaded::start(&[], |folder| {
             let mut example = with_ports(&built, lcores, folder);
             example.args(options.split(' '));
             example
         });
+        // memif turns a client away until its port has started, and the client does not ask again.
+        program.wait_for_output(has_started, 1);
         let sender = Sender::on_memif(&program.path("memif"));
         program.wait_for_output(ready, 1);
         Self {
@@ -65,21 +69,31 @@ impl Example {
     pub fn l2fwd() -> Self {
         Self {
             report: Some(["Port statistics", "Packets received:"]),
-            ..Self::start("l2fwd", "0@LAST", "-- -p 3 -q 2 -T 1", "Port statistics")
+            ..Self::start(
+                "l2fwd",
+                "0@LAST",
+                "-- -p 3 -q 2 -T 1",
+                [CHECKING, "Port statistics"],
+            )
         }
     }
 
     /// One lcore, which pauses after some empty polls.
     pub fn l3fwd_power() -> Self {
         let options = "-- -p 3 --config (0,0,0),(1,0,0) --parse-ptype --pmd-mgmt pause";
-        Self::start("l3fwd-power", "0@LAST", options, "Checking link status")
+        Self::start("l3fwd-power", "0@LAST", options, [CHECKING, "done"])
     }
 
     /// A receiver, a distributor, a worker and a sender, which share one CPU.
     pub fn distributor() -> Self {
         Self {
             rates: [200.0, 100e3],
-            ..Self::start("distributor", "0@FIRST,(1-4)@LAST", "-- -p 3", "RX Thread:")
+            ..Self::start(
+                "distributor",
+                "0@FIRST,(1-4)@LAST",
+                "-- -p 3",
+                ["Waiting for Link up", "RX Thread:"],
+            )
         }
     }
 
@@ -92,7 +106,7 @@ impl Example {
                 "eventdev_pipeline",
                 "0@LAST,1@FIRST",
                 options,
-                "executing worker",
+                ["executing worker"; 2],
             )
         }
     }

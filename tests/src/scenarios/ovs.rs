@@ -6,6 +6,7 @@ use std::process::{Child, Command, Stdio};
 use tempfile::TempDir;
 
 use super::sender::memif;
+use super::testpmd::SINK;
 use super::{Scenario, Sender};
 use crate::demo::wait_for;
 use crate::preloaded::{Preloaded, first_count};
@@ -38,7 +39,7 @@ fn tool(name: &str, folder: &Path) -> Command {
 }
 
 impl Ovs {
-    /// From a memif port to a null port.
+    /// From a memif port to one that never receives.
     pub fn with_ports() -> Self {
         let mut ovs = Self::start(SWITCH, "rx-p0q0");
         let socket = ovs.folder.path().join("memif");
@@ -46,7 +47,7 @@ impl Ovs {
             "in",
             &format!("dpdk options:dpdk-devargs=\"{}\"", memif("server", &socket)),
         );
-        ovs.add_port("out", "dpdk options:dpdk-devargs=\"net_null0,no-rx=1\"");
+        ovs.add_port("out", &format!("dpdk options:dpdk-devargs=\"{SINK}\""));
         ovs.add_flow();
         ovs.sender = Some(Sender::on_memif(&socket));
         ovs
@@ -115,8 +116,13 @@ impl Ovs {
         ovs
     }
 
+    /// Adds a port that always has packets.
+    pub fn add_endless_port(&self) {
+        self.add_port("endless", "dpdk options:dpdk-devargs=net_null0");
+    }
+
     /// Gives `ovs-vsctl` these words, and waits for the switch to follow.
-    pub fn configure(&self, words: &str) {
+    fn configure(&self, words: &str) {
         run(tool("ovs-vsctl", self.folder.path())
             .arg("--timeout=60")
             .args(words.split(' ')));
@@ -132,7 +138,8 @@ impl Ovs {
         run(tool("ovs-ofctl", self.folder.path()).args([
             "add-flow",
             "br0",
-            "in_port=in,actions=output:out",
+            // Tracking connections makes it slower than its sender.
+            "in_port=in,ip,actions=ct(commit),output:out",
         ]));
     }
 

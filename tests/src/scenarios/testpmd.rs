@@ -1,4 +1,4 @@
-//! testpmd, from a memif port to a null port that never receives.
+//! testpmd, from a memif port to one that never receives.
 
 use std::path::Path;
 use std::process::Command;
@@ -8,6 +8,10 @@ use super::sender::memif;
 use super::{Scenario, Sender};
 use crate::preloaded::{Preloaded, Testpmd, first_count};
 use crate::product;
+
+/// It writes each packet to a file, so that a program is slower than its sender. It has four queues.
+pub(super) const SINK: &str =
+    "net_pcap0,tx_pcap=/dev/null,tx_pcap=/dev/null,tx_pcap=/dev/null,tx_pcap=/dev/null";
 
 /// A DPDK program with those two ports. In `lcores`, FIRST is the sender's CPU and LAST another.
 pub(super) fn with_ports(program: &Path, lcores: &str, folder: &Path) -> Command {
@@ -20,7 +24,7 @@ pub(super) fn with_ports(program: &Path, lcores: &str, folder: &Path) -> Command
         .args("--no-huge -m 1024 --no-pci --no-shconf --no-telemetry".split(' '))
         .args(["--log-level=*:error", &format!("--lcores={lcores}")])
         .arg(format!("--vdev={}", memif("server", &folder.join("memif"))))
-        .arg("--vdev=net_null0,no-rx=1");
+        .arg(format!("--vdev={SINK}"));
     host
 }
 

@@ -33,7 +33,16 @@ impl Router {
         ));
         vpp.ask("create interface memif socket-id 1 master hw-addr 02:00:00:00:00:01");
         vpp.route_through("memif1/0", 2);
-        vpp.tell("ip route add 198.18.0.0/16 via 172.16.1.2 pg0");
+        // Two tunnels, one in the other, make it slower than its sender.
+        for (tunnel, far_end, route) in [
+            (0, "172.16.1.2", "198.19.0.0"),
+            (1, "198.19.0.1", "198.18.0.0"),
+        ] {
+            vpp.ask(&format!("create ipip tunnel src 172.16.1.1 dst {far_end}"));
+            vpp.tell(&format!("set interface state ipip{tunnel} up"));
+            vpp.tell(&format!("set interface unnumbered ipip{tunnel} use pg0"));
+            vpp.tell(&format!("ip route add {route}/16 via ipip{tunnel}"));
+        }
         let mut router = Self {
             sender: Sender::on_memif(&socket),
             vpp,

@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use perfmon_tests::demo::wait_for;
 use perfmon_tests::dpdk;
 use perfmon_tests::preloaded::{Preloaded, Testpmd, first_count, total};
+use perfmon_tests::product::assert_has;
 use perfmon_tests::scenarios::build_example;
 use perfmon_tests::terminal::Terminal;
 use serde_json::Value;
@@ -126,7 +127,10 @@ fn the_table_comes_at_the_end_and_the_other_commands_work_meanwhile() {
     top.wait_for(|screen| screen.contains("rx-p0q0"));
     drop(top);
     let diagnosis = program.command("diagnose --seconds 1");
-    assert!(diagnosis.contains("x-p0q0"), "{diagnosis}");
+    assert_has(
+        &diagnosis,
+        &["rx-p0q0", "(net_null0)", "The likeliest bottleneck is"],
+    );
     let mut export = Terminal::run(&mut program.perfmon("export --listen 0"), 24, 200);
     let screen = export.wait_for(|screen| screen.contains("/metrics"));
     let address = screen.split_once("http://").unwrap().1.split('/').next();

@@ -5,13 +5,17 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use perfmon_tests::preloaded::total;
-use perfmon_tests::product::assert_has;
+use perfmon_tests::product::{assert_has, run};
 use perfmon_tests::scenarios::{
     Example, Forwarder, Load, Observation, Ovs, Router, Scenario, observe,
 };
 
 /// Returns what it saw under overload.
 fn check<S: Scenario>(start: impl FnOnce() -> S) -> Observation {
+    check_and(start, |_| {})
+}
+
+fn check_and<S: Scenario>(start: impl FnOnce() -> S, last: impl FnOnce(&S)) -> Observation {
     // Each keeps two CPUs busy.
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -33,6 +37,7 @@ fn check<S: Scenario>(start: impl FnOnce() -> S) -> Observation {
     assert!(shares.all(|busy| busy < 5.0), "{}", idle.steady);
     assert!(!idle.diagnosis.contains("bottleneck"), "{}", idle.diagnosis);
     assert!(overloaded.own_packets > 0 && !overloaded.diagnosis.contains("Send traffic"));
+    last(&scenario);
     overloaded
 }
 
@@ -56,7 +61,13 @@ fn assert_is_clear(seen: &Observation, input: &str) {
 
 #[test]
 fn open_vswitch_between_ports() {
-    assert_is_clear(&check(Ovs::with_ports), "rx-p0q0");
+    // The sender may lose its CPU to another test, but this port never runs dry.
+    let seen = check_and(Ovs::with_ports, |ovs| {
+        ovs.add_endless_port();
+        let diagnosis = run(&mut ovs.perfmon("diagnose --seconds 1"));
+        assert_has(&diagnosis, &["The likeliest bottleneck is pmd-"]);
+    });
+    assert_is_clear(&seen, "rx-p0q0");
 }
 
 #[test]
@@ -85,6 +96,13 @@ fn l3fwd_power() {
 fn distributor() {
     let seen = check(Example::distributor);
     assert_eq!(seen.steady["instances"].as_array().unwrap().len(), 5);
+    // It waits for its worker, whose CPU it shares.
+    if !seen.steady.to_string().contains("no hardware watchpoint") {
+        assert_has(
+            &seen.diagnosis,
+            &["is the bottleneck", "drains the ring Input_ring"],
+        );
+    }
 }
 
 #[test]
