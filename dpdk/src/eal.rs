@@ -7,9 +7,7 @@ use std::os::unix::net::UnixDatagram;
 use std::ptr::null_mut;
 use std::{fs, io};
 
-use crate::layout::{
-    RELEASES, Release, SMALLEST_RING_LINES, ZONE_ADDRESS, ZONE_LENGTH, ZONE_NAME_SIZE,
-};
+use crate::layout::{RELEASES, Release, ZONE_ADDRESS, ZONE_LENGTH, ZONE_NAME_SIZE, cache_line};
 use crate::loader::{self, function};
 
 type ZoneVisitor = unsafe extern "C" fn(zone: *const u8, context: *mut c_void);
@@ -21,7 +19,7 @@ pub struct Eal {
     pub release: &'static Release,
     /// As in `22.11`.
     pub name: &'static str,
-    /// None if the program lacks the library for rings, and so has no devices either.
+    /// None if its rings do not tell. Only ports and graphs are then measured.
     pub cache_line: Option<usize>,
     pub register_bus: unsafe extern "C" fn(*mut c_void),
     walk_zones: unsafe extern "C" fn(ZoneVisitor, *mut c_void),
@@ -79,7 +77,7 @@ impl Eal {
             Some(Self {
                 release,
                 name,
-                cache_line: ring_size.map(|size| size(4, 1) as usize / SMALLEST_RING_LINES),
+                cache_line: ring_size.and_then(|size| cache_line(size(4, 1) as usize)),
                 register_bus: function(c"rte_bus_register")?,
                 walk_zones: function(c"rte_memzone_walk")?,
                 process_type: function(c"rte_eal_process_type")?,

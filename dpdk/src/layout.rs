@@ -24,8 +24,19 @@ pub const fn ring_tails(cache_line: usize) -> [usize; 2] {
     [2 * cache_line + 4, 4 * cache_line + 4]
 }
 
-/// The cache lines of a ring with room for one small object.
-pub const SMALLEST_RING_LINES: usize = 7;
+/// The cache lines of a ring before its objects.
+pub const RING_LINES: usize = 6;
+
+/// The size of a cache line, from the bytes of a ring with one small object. That takes a line, and
+/// some releases put another after it.
+pub fn cache_line(smallest_ring: usize) -> Option<usize> {
+    let fits = |line: &usize| {
+        [1, 2]
+            .map(|more| (RING_LINES + more) * line)
+            .contains(&smallest_ring)
+    };
+    [64, 128].into_iter().find(fits)
+}
 
 /// Marks a graph and each of its nodes.
 pub const FENCE: u64 = 0xdead_beef_1234_5678;
@@ -111,11 +122,21 @@ static LONG_BUS: BusLayout =
     BusLayout { words: 26, name: 2, scan: 4, probe: 5, find_device: 6, iterate_devices: 17, cleanup: 21 };
 
 #[rustfmt::skip]
-pub static RELEASES: [Release; 4] = [
+pub static RELEASES: [Release; 6] = [
     Release {
         names: &["22.11"],
         burst: 0, queues: 24, events: &WITH_SINGLE_EVENTS, bus: &SHORT_BUS,
         graphs: [graph(104, 192), graph(104, 256)],
+    },
+    Release {
+        names: &["23.03"],
+        burst: 0, queues: 24, events: &WITH_SINGLE_EVENTS, bus: &SHORT_BUS,
+        graphs: [graph(184, 192), graph(184, 256)],
+    },
+    Release {
+        names: &["23.07"],
+        burst: 0, queues: 24, events: &WITH_SINGLE_EVENTS, bus: &SHORT_BUS,
+        graphs: [graph(296, 192), graph(424, 256)],
     },
     Release {
         names: &["23.11", "24.03", "24.07"],

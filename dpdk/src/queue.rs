@@ -41,6 +41,11 @@ pub struct Queue {
 }
 
 impl Queue {
+    /// Whether it brings packets that are new to the program.
+    pub fn is_input(self) -> bool {
+        self.pool == Pool::Rx && matches!(self.device.family, Family::Port | Family::Vhost)
+    }
+
     pub fn node_name(self) -> String {
         let (device, number, is_send) = (self.device.number, self.number, self.pool == Pool::Tx);
         let transfer = if is_send { "tx" } else { "rx" };

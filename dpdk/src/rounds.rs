@@ -121,10 +121,11 @@ impl Rounds {
             (false, 0) => (Switch::Resume, self.polls_left.get() > 1),
             (false, _) => (Switch::BeginCall, self.phase.get() == Phase::Working),
         };
+        if !is_usual {
+            return false;
+        }
         // SAFETY: passed on from the caller.
-        if !is_usual
-            || !unsafe { (self.hook).try_switch(tracing, switch, outcome, self.application) }
-        {
+        if !unsafe { (self.hook).try_switch(tracing, switch, outcome, self.application) } {
             return false;
         }
         match (is_send, moved) {

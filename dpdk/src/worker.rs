@@ -142,11 +142,11 @@ impl Thread {
         let place = match queues.iter().position(|known| known.queue == queue) {
             Some(place) => place,
             None => {
-                let node = self
-                    .host
-                    .perfmon
-                    .upgrade()?
-                    .register_node(&queue.node_name());
+                let perfmon = self.host.perfmon.upgrade()?;
+                let node = perfmon.register_node(&queue.node_name());
+                if let (Ok(node), true) = (&node, queue.is_input()) {
+                    perfmon.mark_input(*node).ok()?;
+                }
                 queues.push(KnownQueue {
                     queue,
                     // The table counts the calls of a node that could not be registered.

@@ -54,6 +54,20 @@ pub unsafe extern "C" fn perfmon_node_register(perfmon: *mut Instance, name: *co
     result.map_or_else(|error| error.code() as i32, |node| u32::from(node) as i32)
 }
 
+/// Says that packets enter a worker by this node. Its packets a second are then those of such
+/// nodes, and not those of its busiest, which a packet may pass twice. Returns 0 or a negative code.
+///
+/// # Safety
+/// `perfmon` is null or live.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_node_mark_input(perfmon: *mut Instance, node: u32) -> i32 {
+    // SAFETY: the caller vouches for it.
+    let perfmon = unsafe { perfmon.as_ref() };
+    status(&guarded(|| {
+        required(perfmon, "instance")?.0.mark_input(node.into())
+    }))
+}
+
 /// Makes another thread of this process a worker, by the id that `gettid` gives it. Returns 0 or a
 /// negative code. The thread gets a row, thread bundles and profiles, and need do nothing for that.
 /// If it attaches later, it finds its events open and its table mapped.

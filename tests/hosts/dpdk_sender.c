@@ -20,11 +20,11 @@ enum { BURST = 32, FRAME = 64, FLOWS = 16, NAPPING_RATE = 200000 };
 static struct rte_mempool *pool;
 static uint64_t sent, refused;
 
-/* Each buffer keeps its packet, so sending one costs little. */
+/* Each buffer keeps its packet, so sending one costs little. l3fwd-power routes 2.1.1.0/24 to its port 1. */
 static void fill(__rte_unused struct rte_mempool *own, __rte_unused void *context, void *object, unsigned index)
 {
     const uint8_t frame[FRAME] = {2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2, 8, 0, 0x45, 0, 0, 50, 0, 0, 0, 0, 64, 17, 0, 0,
-                                  192, 0, 2, 1, 198, 18, 1, (uint8_t)(index % FLOWS), 0, 9, 0, 9, 0, 30};
+                                  192, 0, 2, 1, 2, 1, 1, (uint8_t)(index % FLOWS), 0, 9, 0, 9, 0, 30};
     uint8_t *packet = memcpy(rte_pktmbuf_mtod((struct rte_mbuf *)object, void *), frame, FRAME);
     struct rte_ipv4_hdr *header = (struct rte_ipv4_hdr *)(packet + RTE_ETHER_HDR_LEN);
     header->hdr_checksum = rte_ipv4_cksum(header);

@@ -54,7 +54,7 @@ pub fn behind_full_queues(ranking: &Ranking) -> Vec<Finding> {
         };
         let feeders = ranking.workers.iter().filter(feeds);
         let feeders = Vec::from_iter(feeders.map(|worker| worker.totals.name.as_str()));
-        let mut evidence = vec![format!("{} {}", first.name, queue.summary(first.seconds))];
+        let mut evidence = vec![format!("{} {}", first.name, queue.summary(ranking.seconds))];
         if !feeders.is_empty() {
             let feeders = feeders.join(", ");
             evidence.push(format!(

@@ -62,6 +62,7 @@ pub struct Worker {
     /// The node that takes most of its time.
     pub costliest: Option<Arc<str>>,
     pub time: WorkerTime,
+    pub packets_per_second: Option<f64>,
 }
 
 impl Worker {
@@ -162,6 +163,7 @@ impl Ranking {
             workers.push(Worker {
                 totals: worker.clone(),
                 costliest: costliest.1,
+                packets_per_second: worker.packets_per_second(&header.inputs, header.seconds),
                 time: evaluator.worker_time(worker).unwrap_or_default(),
             });
         }
@@ -280,12 +282,13 @@ impl Ranking {
         };
         workers.sort_by(|a, b| rank(b).total_cmp(&rank(a)));
         out.push('\n');
-        for Worker { totals, time, .. } in workers.iter().take(MOST_WORKERS) {
-            let rate = totals.packets_per_second().filter(|&rate| rate > 0.0);
+        for worker in workers.iter().take(MOST_WORKERS) {
+            let Worker { totals, time, .. } = worker;
+            let rate = worker.packets_per_second.filter(|&rate| rate > 0.0);
             let rate = rate.map_or(String::new(), |rate| format!("; {}", packet_rate(rate)));
             let _ = writeln!(out, "  {totals}: {}{rate}", time.summary());
-            for queue in totals.queues.iter().filter(|queue| queue.packets > 0) {
-                let _ = writeln!(out, "    It {}", queue.summary(totals.seconds));
+            for queue in totals.queues_to_others() {
+                let _ = writeln!(out, "    It {}", queue.summary(self.seconds));
             }
         }
         if workers.len() > MOST_WORKERS {

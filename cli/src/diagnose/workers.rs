@@ -79,7 +79,7 @@ fn load((worker, busy): (&Worker, f64)) -> String {
         "{} is {:.0}% busy, with {:.0} packets a second",
         worker.totals.name,
         100.0 * busy,
-        worker.totals.packets_per_second().unwrap_or(0.0)
+        worker.packets_per_second.unwrap_or(0.0)
     )
 }
 
@@ -203,6 +203,7 @@ mod tests {
         Worker {
             totals,
             costliest: Some(polls.into()),
+            packets_per_second: None,
             time: WorkerTime::with_busy_share(busy),
         }
     }

@@ -1,6 +1,7 @@
 //! The lines of a recording, and its limits.
 
 use perfmon_plugin::internal::snapshot::stalls::Stalls;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use perfmon_plugin::internal::snapshot::{Devices, Header, Instance};
@@ -69,6 +70,8 @@ pub(super) struct End {
     pub has_mixed_sampling: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub devices: Option<Arc<Devices>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Arc<BTreeSet<Arc<str>>>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profile: Option<Profile>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -141,6 +141,9 @@ impl<R: BufRead> Reader<R> {
                     if let Some(devices) = end.devices {
                         recording.total.header.devices = devices;
                     }
+                    if let Some(inputs) = end.inputs {
+                        recording.total.header.inputs = inputs;
+                    }
                     recording.is_cut_short = false;
                     continue;
                 }

@@ -1,5 +1,6 @@
 //! Writes a recording, and puts new files in place without endangering old ones.
 
+use std::collections::BTreeSet;
 use std::collections::HashSet;
 use std::fs::{self, File, Permissions};
 use std::io::{Read, Write};
@@ -97,8 +98,9 @@ pub struct Writer {
     /// The run's notes at the start, and those that have come since.
     notes: [Vec<String>; 2],
     has_mixed_sampling: bool,
-    /// The latest. A device is only named at its first burst.
+    /// The latest. A port's nodes only come with its first burst.
     devices: Arc<Devices>,
+    inputs: Arc<BTreeSet<Arc<str>>>,
 }
 
 impl Writer {
@@ -130,6 +132,7 @@ impl Writer {
             notes,
             has_mixed_sampling: false,
             devices: Arc::default(),
+            inputs: Arc::default(),
         })
     }
 
@@ -145,6 +148,7 @@ impl Writer {
     pub fn append(&mut self, interval: Snapshot) -> Result<()> {
         self.has_mixed_sampling |= interval.header.has_mixed_sampling;
         self.devices = interval.header.devices.clone();
+        self.inputs = interval.header.inputs.clone();
         for note in &interval.header.notes {
             if !self.notes.iter().any(|notes| notes.contains(note))
                 && self.notes[1].len() < MOST_NOTES
@@ -175,6 +179,7 @@ impl Writer {
             notes: self.notes[1].clone(),
             has_mixed_sampling: self.has_mixed_sampling,
             devices: (!self.devices.is_empty()).then(|| self.devices.clone()),
+            inputs: (!self.inputs.is_empty()).then(|| self.inputs.clone()),
             profile,
             stalls,
         };

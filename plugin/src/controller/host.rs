@@ -51,6 +51,14 @@ impl Controller {
         }
     }
 
+    pub fn mark_input(&self, node: u32) -> Result<(), Error> {
+        let names = &mut self.state().names;
+        let unknown = || Error::new(Code::Invalid, format!("no node has the id {node}"));
+        let name = names.list.get(node as usize).ok_or_else(unknown)?;
+        Arc::make_mut(&mut names.inputs).insert(name.clone());
+        Ok(())
+    }
+
     pub fn name_device(&self, node: u32, device: &str) {
         let names = &mut self.state().names;
         let device = &device[..device.floor_char_boundary(MAX_NAME)];

@@ -57,6 +57,13 @@ impl Perfmon {
         self.controller.register_node(name).map(NodeId::from)
     }
 
+    /// Says that packets enter a worker by this node. Its packets a second are then those of such
+    /// nodes, and not those of its busiest, which a packet may pass twice.
+    pub fn mark_input(&self, node: NodeId) -> Result<(), Error> {
+        self.controller.refuse_if_forked()?;
+        self.controller.mark_input(node.into())
+    }
+
     /// Makes the calling thread a worker. If a bundle runs, it takes part at once.
     pub fn attach_worker(&self, name: &str) -> Result<Worker, Error> {
         Worker::attach(&self.controller, name, None)

@@ -30,10 +30,13 @@ pub(super) type End = unsafe extern "C" fn(&Hook, state: isize, packets: u32);
 pub(super) type Call =
     unsafe extern "C-unwind" fn(Argument, Argument, Argument, &Hook, &Slot, NodeFunction) -> usize;
 
+/// A part's counts and its time.
+pub(super) type PartReading = Result<(Counts, u64), DropReason>;
+
 /// The measuring routine's steps one by one, for a sample that comes in several parts.
 pub(super) struct PartRoutine {
     pub start: unsafe fn(&Meter) -> Option<()>,
-    pub stop: unsafe fn(&Meter, &Slot) -> Result<(Counts, u64), DropReason>,
+    pub stop: unsafe fn(&Meter, &Slot) -> PartReading,
     pub record: unsafe fn(&Hook, &Slot, packets: u64, counts: &[u64], time: u64),
 }
 

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::config::{HeldConfig, WorkerConfig};
 use super::gaps;
-use super::hook::{Argument, Begin, Call, End, Hook, NodeFunction, PartRoutine};
+use super::hook::{Argument, Begin, Call, End, Hook, NodeFunction, PartReading, PartRoutine};
 use super::mailbox::State;
 use super::meter::{Cached, Counts, Meter, Reader, Uncached};
 use super::slot::{
@@ -93,7 +93,7 @@ impl<R: Reader, const STYLE: u8> Routine<R, STYLE> {
         }
     }
 
-    unsafe fn stop_part(meter: &Meter, slot: &Slot) -> Result<(Counts, u64), DropReason> {
+    unsafe fn stop_part(meter: &Meter, slot: &Slot) -> PartReading {
         let time = Self::read_time(meter);
         // SAFETY: as in `start`.
         let counts = match unsafe { R::stop(meter) } {

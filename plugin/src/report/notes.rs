@@ -217,9 +217,9 @@ fn drops(drops: &Drops) -> Option<String> {
 }
 
 fn queues(report: &Report) -> impl Iterator<Item = String> {
-    report.instances.iter().flat_map(|worker| {
-        let used = worker.queues.iter().filter(|queue| queue.packets > 0);
-        used.map(move |queue| format!("{worker} {}.", queue.summary(worker.seconds)))
+    report.instances.iter().flat_map(move |worker| {
+        let used = worker.queues_to_others();
+        used.map(move |queue| format!("{worker} {}.", queue.summary(report.header.seconds)))
     })
 }
 

@@ -101,6 +101,8 @@ pub(super) fn fill<'a>(
             }
         }
         if kind != Kind::Node {
+            let inputs = &filler.report.header.inputs;
+            instance.kept_packets_in = Some(instance.packets_in(inputs));
             filler.plans[instance.plan].0.drop_nodes(&mut instance);
             // It may wait for its sum, as a copy too.
             memory.take(instance.size() * 2)?;
@@ -202,10 +204,14 @@ impl Filler<'_> {
         self.report.instances.push(label);
         self.memory.grow(&mut self.report.times)?;
         self.report.times.push(time);
+        let inputs = &self.report.header.inputs;
         let rate = match sum_name {
-            None => first.packets_per_second(),
+            None => first.packets_per_second(inputs, self.report.header.seconds),
             Some(_) => {
-                let packets: f64 = parts.iter().map(|part| part.packets() as f64).sum();
+                let packets: f64 = parts
+                    .iter()
+                    .map(|part| part.packets_in(inputs) as f64)
+                    .sum();
                 let seconds = self.report.header.seconds;
                 (first.is_worker && seconds > 0.0).then(|| packets / seconds)
             }

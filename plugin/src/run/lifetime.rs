@@ -304,6 +304,7 @@ impl Run {
                 .collect(),
             names: names.list.clone(),
             devices: names.devices.clone(),
+            inputs: names.inputs.clone(),
             rows,
         }
     }

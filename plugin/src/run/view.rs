@@ -1,6 +1,7 @@
 //! A run as a command saw it, whose tables and events are read after the state's lock is let go.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::scheduling::Scheduling;
@@ -24,6 +25,7 @@ pub(crate) struct View {
     pub notes: Vec<String>,
     pub names: NameList,
     pub devices: Arc<Devices>,
+    pub inputs: Arc<BTreeSet<Arc<str>>>,
     /// In the order of their numbers.
     pub rows: Vec<RowView>,
 }

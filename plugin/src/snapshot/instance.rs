@@ -1,7 +1,7 @@
 //! The totals of one worker, CPU, socket or uncore box.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -13,6 +13,9 @@ use super::rounds::{QueueUse, Role, Rounds};
 use super::sign::Sign;
 use crate::memory::Size;
 use crate::text::printable;
+
+/// A packet passes one node up to this many times, as it does through tunnels in tunnels.
+const MOST_PASSES: u64 = 8;
 
 /// What the kernel counted for one group on one thread, CPU or box.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -158,6 +161,9 @@ pub struct Instance {
     /// Set if an evaluator has summed its nodes and dropped them: where it keeps those sums.
     #[serde(skip)]
     pub(crate) node_sums: Option<usize>,
+    /// What [`Self::packets_in`] gave before that.
+    #[serde(skip)]
+    pub(crate) kept_packets_in: Option<u64>,
 }
 
 fn is_no_time(seconds: &f64) -> bool {
@@ -175,9 +181,25 @@ impl Instance {
         (self.nodes.iter().map(|node| node.packets).max()).unwrap_or(0)
     }
 
+    /// Those that came in by these nodes. A worker that others hand nearly all its packets to has
+    /// those of its busiest node.
+    pub fn packets_in(&self, inputs: &BTreeSet<Arc<str>>) -> u64 {
+        if let Some(packets) = self.kept_packets_in {
+            return packets;
+        }
+        let entered = self.nodes.iter().filter(|node| inputs.contains(&node.name));
+        let entered = entered.fold(0, |sum: u64, node| sum.saturating_add(node.packets));
+        let busiest = self.packets();
+        if entered > busiest / MOST_PASSES {
+            entered
+        } else {
+            busiest
+        }
+    }
+
     /// Those for each second. A thread without nodes has those of the queues that it alone drains,
     /// or else feeds.
-    pub fn packets_per_second(&self) -> Option<f64> {
+    pub fn packets_per_second(&self, inputs: &BTreeSet<Arc<str>>, run_seconds: f64) -> Option<f64> {
         let through = |role| {
             let mut queues = (self.queues.iter())
                 .filter(|queue| queue.role == role)
@@ -186,12 +208,24 @@ impl Instance {
             let own = queues.map(|queue| (queue.threads == 1).then_some(queue.packets as f64));
             Some(own.sum::<Option<f64>>())
         };
-        let packets = match self.has_no_hook {
-            true => through(Role::Consumer).or_else(|| through(Role::Producer))??,
-            false => self.packets() as f64,
+        // A queue is counted from the start of the run, even if its thread is found later.
+        let (packets, seconds) = match self.has_no_hook {
+            true => (
+                through(Role::Consumer).or_else(|| through(Role::Producer))??,
+                run_seconds,
+            ),
+            false => (self.packets_in(inputs) as f64, self.dispatching_seconds()),
         };
-        let seconds = self.dispatching_seconds();
         (self.is_worker && seconds > 0.0).then(|| packets / seconds)
+    }
+
+    /// The queues that had packets, but for those that it both feeds and drains.
+    pub fn queues_to_others(&self) -> impl Iterator<Item = &QueueUse> {
+        let is_shared = |queue: &&QueueUse| {
+            let mut ends = self.queues.iter().filter(|end| end.name == queue.name);
+            queue.threads > 1 || ends.all(|end| end.role == queue.role)
+        };
+        (self.queues.iter().filter(|queue| queue.packets > 0)).filter(is_shared)
     }
 
     /// Whether both stand for the same worker, CPU, socket or box.

@@ -17,7 +17,7 @@ mod sign;
 #[doc(hidden)]
 pub mod stalls;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -118,6 +118,9 @@ pub struct Header {
     /// The device behind each node that has one, by the node's name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub devices: Arc<Devices>,
+    /// The nodes by which packets enter a worker, if the host has said.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub inputs: Arc<BTreeSet<Arc<str>>>,
     /// What the user should know about the run.
     pub notes: Vec<String>,
 }

@@ -63,9 +63,11 @@ pub(crate) struct Descriptor(pub(super) File);
 
 impl Descriptor {
     pub fn open(what: &Attributes, target: Target, leader: Option<&Self>) -> io::Result<Self> {
-        let mut attr = bindings::perf_event_attr::default();
-        attr.type_ = what.type_id;
-        attr.config = what.config[0];
+        let mut attr = bindings::perf_event_attr {
+            type_: what.type_id,
+            config: what.config[0],
+            ..Default::default()
+        };
         attr.__bindgen_anon_3.config1 = what.config[1];
         attr.__bindgen_anon_4.config2 = what.config[2];
         attr.set_disabled(leader.is_none().into());

@@ -1,6 +1,6 @@
 //! The nodes' names. An id is an index, and is never taken back.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -15,6 +15,7 @@ pub(crate) struct NodeNames {
     /// The length of the list, for the workers.
     pub count: Arc<AtomicU32>,
     pub devices: Arc<Devices>,
+    pub inputs: Arc<BTreeSet<Arc<str>>>,
     ids: HashMap<Arc<str>, u32>,
 }
 

@@ -32,16 +32,16 @@ fn measure(name: &str, mut scenario: impl Scenario, options: &str) -> bool {
             seen.refused_percent,
             seen.own_packets,
             show(busy),
-            show(seen.own_busy),
+            match seen.own_busy {
+                Some([least, most]) if least < most => format!("{least:.1} to {most:.1}"),
+                own => show(own.map(|[least, _]| least)),
+            },
             bottleneck.unwrap_or("none"),
         );
-        if std::env::var_os("VERBOSE").is_some() {
-            println!("{:#}\n{}", seen.steady["notes"], seen.diagnosis);
-        }
         holds &= packets.abs_diff(seen.own_packets) as f64 <= MOST_PACKETS_OFF * packets as f64;
-        holds &= busy
-            .zip(seen.own_busy)
-            .is_none_or(|(ours, own)| (ours - own).abs() <= MOST_POINTS);
+        holds &= busy.zip(seen.own_busy).is_none_or(|(ours, [least, most])| {
+            (least - MOST_POINTS..=most + MOST_POINTS).contains(&ours)
+        });
     }
     holds
 }

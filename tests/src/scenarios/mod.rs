@@ -62,8 +62,8 @@ pub trait Scenario {
     /// Starts its own measurement of its busy share, if it has one.
     fn begin_own_busy(&mut self) {}
 
-    /// The percentage since then.
-    fn own_busy(&mut self) -> Option<f64> {
+    /// The least and the most that the percentage since then can be.
+    fn own_busy(&mut self) -> Option<[f64; 2]> {
         None
     }
 }
@@ -79,7 +79,7 @@ pub struct Observation {
     /// Of a run under steady load.
     pub steady: Value,
     /// The program's own busy share in that run.
-    pub own_busy: Option<f64>,
+    pub own_busy: Option<[f64; 2]>,
     /// On one line.
     pub diagnosis: String,
 }

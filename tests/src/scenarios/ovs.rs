@@ -176,15 +176,11 @@ impl Scenario for Ovs {
         self.ask("dpif-netdev/pmd-stats-clear");
     }
 
-    fn own_busy(&mut self) -> Option<f64> {
+    fn own_busy(&mut self) -> Option<[f64; 2]> {
         let text = self.ask("dpif-netdev/pmd-perf-show");
         let line = text.split_once("- busy iterations:").expect(&text).1;
-        line.split_once('(')?
-            .1
-            .split_whitespace()
-            .next()?
-            .parse()
-            .ok()
+        let percent = line.split_once('(')?.1.split_whitespace().next()?;
+        Some([percent.parse().ok()?; 2])
     }
 }
 

@@ -83,17 +83,17 @@ impl Scenario for Forwarder {
         self.began = Instant::now();
     }
 
-    fn own_busy(&mut self) -> Option<f64> {
+    fn own_busy(&mut self) -> Option<[f64; 2]> {
         let seconds = self.began.elapsed().as_secs_f64();
         let text = self.testpmd.ask("show fwd stats all");
         // It leaves the line out if there were no packets.
         let Some((_, line)) = text.split_once(" cycles=") else {
-            return Some(0.0);
+            return Some([0.0; 2]);
         };
         let (cycles, megahertz) = (
             first_count(&format!(":{line}"), ":"),
             first_count(line, " at "),
         );
-        Some(100.0 * cycles as f64 / (1e6 * megahertz as f64) / seconds)
+        Some([100.0 * cycles as f64 / (1e6 * megahertz as f64) / seconds; 2])
     }
 }

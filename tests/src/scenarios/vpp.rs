@@ -20,6 +20,7 @@ pub struct Router {
     began: Instant,
     /// The input node's clocks for a packet, when it had no time to poll in vain or to sleep.
     input_clocks: f64,
+    is_polling: bool,
 }
 
 impl Router {
@@ -36,7 +37,7 @@ impl Router {
         // Two tunnels, one in the other, make it slower than its sender.
         for (tunnel, far_end, route) in [
             (0, "172.16.1.2", "198.19.0.0"),
-            (1, "198.19.0.1", "198.18.0.0"),
+            (1, "198.19.0.1", "2.1.0.0"),
         ] {
             vpp.ask(&format!("create ipip tunnel src 172.16.1.1 dst {far_end}"));
             vpp.tell(&format!("set interface state ipip{tunnel} up"));
@@ -48,6 +49,7 @@ impl Router {
             vpp,
             began: Instant::now(),
             input_clocks: 0.0,
+            is_polling: mode == "polling",
         };
         router.set_mode("polling");
         router.sender.set_rate(USUAL_RATES[1]);
@@ -118,16 +120,22 @@ impl Scenario for Router {
     }
 
     /// `show runtime` charges an input node with its empty polls and with the sleep before it. So its
-    /// packets are given what they cost when it had neither.
-    fn own_busy(&mut self) -> Option<f64> {
-        let seconds = self.began.elapsed().as_secs_f64();
-        let clocks = self
-            .runtime()
-            .into_iter()
-            .map(|(node, packets, clocks)| match &*node {
-                INPUT => packets * clocks.min(self.input_clocks),
+    /// packets are given what they cost when it had neither. In interrupt mode they cost more than
+    /// that, but no more than it is charged.
+    fn own_busy(&mut self) -> Option<[f64; 2]> {
+        let (seconds, nodes) = (self.began.elapsed().as_secs_f64(), self.runtime());
+        let percent = |most_for_input: f64| {
+            let clocks = nodes.iter().map(|(node, packets, clocks)| match &**node {
+                INPUT => packets * clocks.min(most_for_input),
                 _ => packets * clocks,
             });
-        Some(100.0 * clocks.sum::<f64>() / ticks_per_second() / seconds)
+            100.0 * clocks.fold(0.0, |sum, clocks| sum + clocks) / ticks_per_second() / seconds
+        };
+        let most = if self.is_polling {
+            self.input_clocks
+        } else {
+            f64::MAX
+        };
+        Some([self.input_clocks, most].map(percent))
     }
 }

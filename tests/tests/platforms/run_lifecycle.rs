@@ -115,7 +115,7 @@ fn the_table_of_offsets_agrees_with_the_installed_headers() {
             "crypto_fp_ops.enqueue_burst": CRYPTO_ENQUEUE,
             "crypto_fp_ops.dequeue_burst": CRYPTO_DEQUEUE,
             "crypto_fp_ops.qp.data": CRYPTO_QUEUES,
-            "ring": (SMALLEST_RING_LINES - 1) * cache_line,
+            "ring": RING_LINES * cache_line,
             "ring.capacity": RING_CAPACITY,
             "ring.prod.tail": tails[0],
             "ring.cons.tail": tails[1],

@@ -114,7 +114,15 @@ fn eventdev_pipeline() {
 #[test]
 #[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn vpp_polling() {
-    check(|| Router::start("polling"));
+    let seen = check(|| Router::start("polling"));
+    // Each packet passes the tunnels' nodes twice.
+    let worker = seen.thread_of("memif-input");
+    let packets =
+        worker["packets_per_second"].as_f64().unwrap() * worker["seconds"].as_f64().unwrap();
+    assert_eq!(
+        packets.round() as u64,
+        total(&seen.steady, "memif-input", "packets")
+    );
 }
 
 #[test]

@@ -65,7 +65,7 @@ impl Totals {
         header.has_mixed_sampling = any(|history| history.had_other_sampling);
         let notes = NOTES.into_iter().filter(|&(applies, _)| any(applies));
         header.notes.extend(notes.map(|(_, note)| note.to_owned()));
-        header.devices = view.devices.clone();
+        (header.devices, header.inputs) = (view.devices.clone(), view.inputs.clone());
         header.notes.extend(view.notes.iter().cloned());
         header
     }

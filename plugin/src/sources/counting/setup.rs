@@ -128,6 +128,7 @@ impl Setup {
             ticks_per_second: crate::clock::ticks_per_second(),
             plans: self.plans().cloned().collect(),
             devices: Arc::default(),
+            inputs: Arc::default(),
             notes: self.notes.clone(),
         }
     }
