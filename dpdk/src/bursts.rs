@@ -266,8 +266,16 @@ unsafe fn make<B: Burst>(arguments: Arguments, tracing: Tracing) -> u16 {
         {
             local.state.set(IN_A_CALL);
             let moved = burst.call(entry.get().function);
-            if !thread.rounds.try_end_burst(tracing, B::IS_SEND, moved) {
-                return end_carefully::<B>(thread, burst.request().is_offering, moved);
+            if !thread
+                .rounds
+                .try_end_burst(tracing, B::IS_SEND, entry.get().node, moved)
+            {
+                return end_carefully::<B>(
+                    thread,
+                    burst.request().is_offering,
+                    entry.get().node,
+                    moved,
+                );
             }
             local.state.set(thread.epoch.get());
             return moved;
@@ -293,10 +301,12 @@ unsafe extern "C-unwind" fn make_carefully<B: Burst>(
             && let Some(entry) = thread.cached(stub, queue)
         {
             local.state.set(IN_A_CALL);
-            thread.rounds.end_application(request);
+            thread
+                .rounds
+                .end_application(request, thread.shortest_step(entry.get()));
             thread.hook().begin(entry.get().node);
             let moved = burst.call(entry.get().function);
-            return end_carefully::<B>(thread, request.is_offering, moved);
+            return end_carefully::<B>(thread, request.is_offering, entry.get().node, moved);
         }
         make_slowly(burst)
     }
@@ -306,13 +316,14 @@ unsafe extern "C-unwind" fn make_carefully<B: Burst>(
 extern "C-unwind" fn end_carefully<B: Burst>(
     thread: &Thread,
     is_offering: bool,
+    node: u32,
     moved: u16,
 ) -> u16 {
     let request = Request {
         is_send: B::IS_SEND,
         is_offering,
     };
-    thread.rounds.end_burst(request, moved);
+    thread.rounds.end_burst(request, node, moved);
     let added = if thread.rounds.is_quick() { 0 } else { CAREFUL };
     local().state.set(thread.epoch.get() + added);
     moved
@@ -365,7 +376,9 @@ unsafe fn make_slowly<B: Burst>(burst: B) -> u16 {
     // SAFETY: as in `make`.
     let moved = unsafe { burst.call(function) };
     match found {
-        Some((thread, _)) => return end_carefully::<B>(thread, burst.request().is_offering, moved),
+        Some((thread, node)) => {
+            return end_carefully::<B>(thread, burst.request().is_offering, node, moved);
+        }
         None => local.state.set(0),
     }
     moved

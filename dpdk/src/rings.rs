@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use perfmon_plugin::Perfmon;
 use perfmon_plugin::internal::Watchpoint;
 use perfmon_plugin::internal::snapshot::{QueueUse, Role};
+use perfmon_plugin::internal::thread::cpu_time;
 
 use crate::bindings::Pool;
 use crate::dpdk::Dpdk;
@@ -29,6 +30,8 @@ const NOT_FOR_PACKETS: [&[u8]; 2] = [b"MP_", b"HT_"];
 /// Watchpoints stay for at least the first of these, and the second if a tail stands still.
 const SHORTEST_SEARCH: Duration = Duration::from_millis(30);
 const LONGEST_SEARCH: Duration = Duration::from_millis(1200);
+/// The looks from one check of whether an end's threads still live to the next.
+const LOOKS_A_ROLL_CALL: u64 = 32;
 const MOST_WATCHPOINTS: usize = 128;
 /// A driver's queue that is made of a ring has that ring's address within these first bytes.
 const QUEUE_HEAD: usize = 256;
@@ -233,6 +236,11 @@ impl Rings {
         let listed = (self.rings.iter_mut()).filter(|(_, ring)| ring.is_listed == Some(true));
         for (&address, ring) in listed {
             for (side, end) in ring.ends.iter_mut().enumerate() {
+                // Another thread may have taken over from those that have ended.
+                let has_ended = |tid: &i32| cpu_time(*tid).is_none();
+                if end.packets > 0 && self.looks.is_multiple_of(LOOKS_A_ROLL_CALL) {
+                    end.threads.take_if(|threads| threads.iter().any(has_ended));
+                }
                 let in_drivers = drivers.threads(address, side);
                 let is_of_a_port = !in_drivers.is_empty();
                 let Some(threads) = (is_of_a_port.then_some(&in_drivers)).or(end.threads.as_ref())

@@ -1,7 +1,7 @@
 //! Tells from a thread's bursts when it works, and gives that work to `application`.
 //!
 //! A burst that brings packets begins a call of `application`. That lasts until another brings
-//! more, or until each queue has been polled in vain, and the bursts in between are left out of it:
+//! more, or until a whole round of polls has found none, and the bursts in between are left out of it:
 //!
 //! ```text
 //!   | rx-p0q0 | application | rx-p1q0 | application | tx-p1q0 | application | rx-p0q0 | application |
@@ -9,7 +9,8 @@
 //!   |<------------------------------------ working ------------------------------->|<------ waiting
 //! ```
 //!
-//! A thread that is working reads no clock. One that waits has the time for it.
+//! A thread that is working reads no clock. One that waits has the time for it. If it then still has
+//! packets in hand, its call lingers for a few polls, and goes on if it sends them.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -18,8 +19,18 @@ use perfmon_plugin::internal::clock::ticks;
 use perfmon_plugin::internal::snapshot::HiddenInput;
 use perfmon_plugin::internal::{Hook, Outcome, Switch, Tracing};
 
+use crate::bindings::NO_KEY;
+
 /// A loop that only waits goes from one poll to the next within this. A longer step may be work.
 const LONGEST_STEP: Duration = Duration::from_nanos(500);
+/// With packets in hand, a step may be work if it takes this much more than twice the shortest
+/// before the same queue, or else the second of these.
+const STEP_JITTER: Duration = Duration::from_nanos(30);
+const LONGEST_STEP_IN_HAND: Duration = Duration::from_nanos(200);
+/// A longer step than this may be a sleep, which only the thread's CPU time can tell.
+const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
+/// The rounds of polls for which a call lingers.
+const LINGERING_ROUNDS: u32 = 4;
 /// A longer poll was preempted, or slept.
 const LONGEST_POLL: Duration = Duration::from_micros(200);
 /// A thread that made no burst for this long had stopped forwarding. One that had no packets for
@@ -54,6 +65,10 @@ pub struct Rounds {
     /// The polls in vain that will end the call, and those of a whole round.
     polls_left: Cell<u32>,
     pub queues_polled: Cell<u32>,
+    /// The node that brought the call's packets. Its next poll begins another round.
+    input: Cell<u32>,
+    /// While it waits: the polls for which the call still lingers.
+    lingering: Cell<u32>,
     /// Received and not yet sent. What is sent beyond those, the application has made itself.
     packets_in_hand: Cell<u64>,
     /// What the call came to, for a profile and a watch.
@@ -62,12 +77,20 @@ pub struct Rounds {
     is_open: Cell<bool>,
     /// The time up to this tick is in `spent`, or has been told.
     since: Cell<u64>,
-    /// The ticks of working, waiting and sending that the hook has not been told of.
-    spent: [Cell<u64>; 3],
+    /// The ticks of each phase that the hook has not been told of, and those of long steps while a
+    /// call lingers.
+    spent: [Cell<u64>; 4],
     last_empty_poll: Cell<u64>,
     last_work: Cell<u64>,
-    /// [`LONGEST_STEP`], [`LONGEST_POLL`] and [`PAUSE`], in ticks.
+    limits: Limits,
+}
+
+/// The durations above, in ticks.
+struct Limits {
     longest_step: u64,
+    step_jitter: u64,
+    longest_step_in_hand: u64,
+    shortest_sleep: u64,
     longest_poll: u64,
     pause: u64,
 }
@@ -88,9 +111,16 @@ impl Rounds {
             spent: Default::default(),
             last_empty_poll: Cell::new(0),
             last_work: Cell::new(0),
-            longest_step: in_ticks(LONGEST_STEP),
-            longest_poll: in_ticks(LONGEST_POLL),
-            pause: in_ticks(PAUSE),
+            input: Cell::new(NO_KEY),
+            lingering: Cell::new(0),
+            limits: Limits {
+                longest_step: in_ticks(LONGEST_STEP),
+                step_jitter: in_ticks(STEP_JITTER),
+                longest_step_in_hand: in_ticks(LONGEST_STEP_IN_HAND),
+                shortest_sleep: in_ticks(SHORTEST_SLEEP),
+                longest_poll: in_ticks(LONGEST_POLL),
+                pause: in_ticks(PAUSE),
+            },
         }
     }
 
@@ -114,11 +144,17 @@ impl Rounds {
     /// # Safety
     /// [`Self::try_begin_burst`] has succeeded.
     #[inline(always)]
-    pub unsafe fn try_end_burst(&self, tracing: Tracing, is_send: bool, moved: u16) -> bool {
+    pub unsafe fn try_end_burst(
+        &self,
+        tracing: Tracing,
+        is_send: bool,
+        node: u32,
+        moved: u16,
+    ) -> bool {
         let (outcome, in_hand) = (Outcome::of(moved.into()), self.packets_in_hand.get());
         let (switch, is_usual) = match (is_send, moved) {
             (true, _) => (Switch::Resume, moved != 0 && u64::from(moved) <= in_hand),
-            (false, 0) => (Switch::Resume, self.polls_left.get() > 1),
+            (false, 0) => (Switch::Resume, !self.ends_round(node)),
             (false, _) => (Switch::BeginCall, self.phase.get() == Phase::Working),
         };
         if !is_usual {
@@ -131,56 +167,105 @@ impl Rounds {
         match (is_send, moved) {
             (true, _) => self.packets_in_hand.set(in_hand - u64::from(moved)),
             (false, 0) => self.polls_left.update(|polls| polls - 1),
-            (false, _) => self.take(moved),
+            (false, _) => self.take(node, moved),
         }
         true
     }
 
     #[inline(always)]
-    fn take(&self, packets: u16) {
+    fn ends_round(&self, node: u32) -> bool {
+        node == self.input.get() || self.polls_left.get() <= 1
+    }
+
+    #[inline(always)]
+    fn take(&self, node: u32, packets: u16) {
+        self.input.set(node);
         (self.packets_in_hand).update(|in_hand| in_hand.wrapping_add(packets.into()));
         self.polls_left.set(self.queues_polled.get());
         self.call.set(Outcome::new(packets.into(), true));
     }
 
-    /// Ends what `application` has open, before any burst.
-    pub fn end_application(&self, request: Request) {
+    /// Ends what `application` has open, before any burst. `shortest_step` is the fewest ticks that
+    /// the thread has taken to come to this queue while it waited.
+    pub fn end_application(&self, request: Request, shortest_step: &Cell<u32>) {
         let was_open = self.is_open.replace(false);
         if self.phase.get() != Phase::Waiting {
             return self.hook.suspend(self.call.get());
         }
         let step = self.lap();
-        if !was_open {
-            return;
+        if was_open && request.is_offering {
+            self.end_step_before_send(step);
+        } else if was_open {
+            self.end_step_before_poll(step, shortest_step);
         }
-        let is_long = step > self.longest_step;
-        if !request.is_offering {
-            self.spend(Phase::Waiting, if is_long { 0 } else { step });
-            return self.hook.end(0);
-        }
+    }
+
+    fn end_step_before_send(&self, step: u64) {
+        let is_lingering = self.lingering.get() > 0;
         self.begin_to_send();
         self.spend(self.phase.get(), step);
-        // It has worked on packets that it had kept, and not just flushed them.
-        if is_long && self.phase.get() == Phase::Working {
+        if is_lingering {
+            self.hook.suspend(self.call.get());
+        } else if self.phase.get() == Phase::Working && step > self.limits.longest_step {
+            // It has worked on packets that it had kept for long, and not just flushed them.
             self.hook.count_call_in_parts(self.application, 0);
-            return self.hook.suspend(self.call.get());
+            self.hook.suspend(self.call.get());
+        } else {
+            self.hook.end(0);
         }
-        self.hook.end(0);
+    }
+
+    fn end_step_before_poll(&self, step: u64, shortest: &Cell<u32>) {
+        let limits = &self.limits;
+        let usual = 2 * u64::from(shortest.get()) + limits.step_jitter;
+        shortest.update(|shortest| shortest.min(step.try_into().unwrap_or(u32::MAX)));
+        if self.lingering.get() == 0 {
+            self.spend(
+                Phase::Waiting,
+                if step > limits.longest_step { 0 } else { step },
+            );
+            return self.hook.end(0);
+        }
+        self.hook.discard_part(self.application);
+        if step > usual.min(limits.longest_step_in_hand) && step < limits.shortest_sleep {
+            // It may be working through its packets, or pausing.
+            self.spent[3].update(|spent| spent + step);
+            return self.linger();
+        }
+        self.spend(
+            Phase::Waiting,
+            if step > limits.longest_step { 0 } else { step },
+        );
+        self.lingering.update(|polls| polls - 1);
+    }
+
+    fn linger(&self) {
+        let has_packets = self.packets_in_hand.get() != 0;
+        (self.lingering).set(u32::from(has_packets) * LINGERING_ROUNDS * self.queues_polled.get());
+    }
+
+    /// Begins a step between two polls.
+    fn begin_step(&self) {
+        if self.lingering.get() > 0 {
+            return self.hook.resume(self.application);
+        }
+        self.hook.finish_call();
+        self.hook.begin(self.application);
     }
 
     /// Ends a burst's dispatch, and goes on with `application`.
-    pub fn end_burst(&self, request: Request, moved: u16) {
+    pub fn end_burst(&self, request: Request, node: u32, moved: u16) {
         (self.hook).end_with(Outcome::new(moved.into(), request.is_offering));
         self.is_open.set(true);
         match (request.is_send, moved != 0 || request.is_offering) {
             (false, true) => {
                 self.enter(Phase::Working);
-                self.take(moved);
+                self.take(node, moved);
                 self.begin_call(moved.into());
             }
             (true, true) => self.after_send(moved),
             (_, false) if self.phase.get() == Phase::Waiting => self.go_on_waiting(),
-            (false, false) if self.polls_left.get() <= 1 => self.begin_to_wait(),
+            (false, false) if self.ends_round(node) => self.begin_to_wait(),
             (is_send, false) => {
                 self.polls_left.update(|polls| polls - u32::from(!is_send));
                 self.hook.resume(self.application);
@@ -208,7 +293,7 @@ impl Rounds {
     fn begin_call(&self, packets: u32) {
         self.hook.finish_call();
         self.hook.count_call_in_parts(self.application, packets);
-        self.hook.begin(self.application);
+        self.hook.begin_call(self.application, self.call.get());
     }
 
     fn begin_to_send(&self) {
@@ -217,13 +302,15 @@ impl Rounds {
             _ => Phase::Working,
         });
         self.polls_left.set(1);
-        self.call.set(Outcome::new(0, true));
+        if self.lingering.take() == 0 {
+            self.call.set(Outcome::new(0, true));
+        }
     }
 
     /// The poll that has shown this was not timed, and is taken to have lasted as long as the last.
     fn begin_to_wait(&self) {
-        self.hook.finish_call();
-        self.hook.begin(self.application);
+        self.linger();
+        self.begin_step();
         let time = self.lap();
         let poll = self.last_empty_poll.get().min(time);
         self.spend(self.phase.get(), time - poll);
@@ -234,8 +321,8 @@ impl Rounds {
 
     /// The clock is read last, so that the hook's own time does not make the next step look long.
     fn go_on_waiting(&self) {
-        self.hook.begin(self.application);
-        let poll = self.lap().min(self.longest_poll);
+        self.begin_step();
+        let poll = self.lap().min(self.limits.longest_poll);
         // An interrupt must not be taken from the next round of work.
         (self.last_empty_poll).update(|last| poll.min(last + last / 8 + 8));
         self.spend(Phase::Waiting, poll);
@@ -277,13 +364,13 @@ impl Rounds {
         let in_hand = self.packets_in_hand.get().min(MOST_IN_HAND);
         self.packets_in_hand.set(in_hand);
         if self.phase.get() == Phase::Waiting {
-            if self.since.get().saturating_sub(self.last_work.get()) > self.pause {
+            if self.since.get().saturating_sub(self.last_work.get()) > self.limits.pause {
                 self.packets_in_hand.set(0);
             }
             return;
         }
         let time = self.lap();
-        if time > self.pause && in_hand == 0 {
+        if time > self.limits.pause && in_hand == 0 {
             self.hook.suspend(Outcome::of(0));
             return self.forget_call();
         }
@@ -302,6 +389,7 @@ impl Rounds {
     fn forget_call(&self) {
         self.hook.cancel();
         self.is_open.set(false);
+        self.lingering.set(0);
         self.set_phase(Phase::Waiting);
     }
 

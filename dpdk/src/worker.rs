@@ -26,6 +26,8 @@ pub struct Cached {
     stub: u32,
     pub node: u32,
     pub function: usize,
+    /// Its place in the thread's `shortest_steps`.
+    pub place: u8,
 }
 
 impl Cached {
@@ -34,6 +36,7 @@ impl Cached {
         stub: u32::MAX,
         node: NO_KEY,
         function: 0,
+        place: 0,
     };
 }
 
@@ -56,6 +59,8 @@ pub struct Thread {
     /// may be freed and its address given to another.
     cache: [Cell<Cached>; 1 << CACHE_BITS],
     queues: RefCell<Vec<KnownQueue>>,
+    /// For each queue, the fewest ticks from an empty poll to its next burst. Past 255, queues share the last.
+    shortest_steps: [Cell<u32>; 256],
     /// The epochs in which it has made a burst.
     epochs: Cell<u64>,
     /// Whether it has asked a driver to wait, since the hook was last told.
@@ -94,6 +99,7 @@ impl Thread {
             epoch: Cell::new(0),
             cache: std::array::from_fn(|_| Cell::new(Cached::NONE)),
             queues: RefCell::default(),
+            shortest_steps: [const { Cell::new(u32::MAX) }; _],
             epochs: Cell::new(0),
             waits_in_bursts: Cell::new(false),
             host,
@@ -125,12 +131,24 @@ impl Thread {
     }
 
     pub fn cache(&self, stub: u32, function: usize, queue: usize, node: u32) {
+        let place = self
+            .queues
+            .borrow()
+            .iter()
+            .position(|known| known.node == node);
         self.entry(stub, queue).set(Cached {
             queue,
             stub,
             node,
             function,
+            place: place
+                .and_then(|place| place.try_into().ok())
+                .unwrap_or(u8::MAX),
         });
+    }
+
+    pub fn shortest_step(&self, entry: Cached) -> &Cell<u32> {
+        &self.shortest_steps[usize::from(entry.place)]
     }
 
     /// The node of a queue, which is registered at its first burst.
@@ -210,7 +228,8 @@ impl Thread {
             self.rounds
                 .end_epoch(self.count_polled(&self.queues.borrow()) != 0);
         }
-        self.rounds.end_application(request);
+        // Its queue is not known yet, and this step includes our own way here.
+        self.rounds.end_application(request, &Cell::new(u32::MAX));
         if last_epoch != epoch {
             self.epochs.update(|epochs| epochs + 1);
             self.cache.iter().for_each(|entry| entry.set(Cached::NONE));

@@ -75,6 +75,28 @@ static void gather(void)
     }
 }
 
+/* Polls until its port is empty, and only then works for a microsecond on each packet. */
+static void drain(void)
+{
+    settle();
+    while (!is_done) {
+        const uint16_t count = receive(BUSY, BURST);
+        CHECK(rte_eth_rx_burst(BUSY, 0, packets + count, 0) == 0);
+        inspect(ticks(count));
+        CHECK(rte_eth_tx_burst(QUIET, 0, packets, count) == count);
+    }
+}
+
+/* Works for 300 ns on one of its packets after each poll, and frees it. */
+static void backlog(void)
+{
+    settle();
+    for (uint16_t left = 0; !is_done; rte_pktmbuf_free(packets[--left])) {
+        left += receive(BUSY, left ? 0 : BURST);
+        inspect(ticks(0.3));
+    }
+}
+
 /* Has a burst every 200 µs, works on it for 60 µs, and times that. A poll for no packets is empty. */
 static void paced(void)
 {
@@ -227,7 +249,8 @@ int main(int argc, char **argv)
         void (*run)(void);
     } scenarios[] = {
         {"gather", gather},     {"paced", paced},     {"napping", napping}, {"sending", sending}, {"hidden", hidden},
-        {"pipeline", pipeline}, {"refused", refused}, {"events", events},   {"crypto", crypto},
+        {"pipeline", pipeline}, {"refused", refused}, {"events", events},   {"crypto", crypto},   {"drain", drain},
+        {"backlog", backlog},
     };
     const char *name = argv[argc - 1];
     rte_openlog_stream(stderr);

@@ -41,7 +41,7 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     let mut findings = bottleneck::behind_full_queues(&ranking);
     findings.extend(nodes::findings(&ranking, &mut survey));
     for worker in ranking.workers.iter().filter(|worker| worker.is_unseen()) {
-        let reason = "their work cannot be told from their waiting, for the reasons above";
+        let reason = "work cannot be told from waiting, as is said above";
         survey.miss(worker.totals.name.clone(), reason.into());
     }
     places::add(&mut findings, host, args.seconds / 10, &mut survey);

@@ -204,6 +204,18 @@ impl Collector {
         }
     }
 
+    /// Drops each node whose cost the recording as a whole withholds. An interval may be too short to tell.
+    pub fn leave_out_unclear(&mut self, total: &Snapshot) {
+        for worker in &total.instances {
+            let evaluator = &self.meters[worker.plan].net;
+            let unclear =
+                (worker.nodes.iter()).find(|node| evaluator.doubt_of(worker, node).is_some());
+            if let Some(node) = unclear {
+                self.nodes.retain(|(key, _)| key.node != node.name);
+            }
+        }
+    }
+
     /// The measured calls of the node that has most.
     pub fn most_samples(&self) -> u64 {
         let nodes = self.nodes.iter().map(|(_, node)| node.classes.values());

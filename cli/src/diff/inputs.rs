@@ -67,6 +67,7 @@ pub fn read(sides: [&[PathBuf]; 2], metric: Option<&str>) -> Result<Inputs> {
         );
         warnings.extend(recording.warning().map(|text| format!("{name}: {text}")));
         unpriced.add(side, &recording.total);
+        collector.leave_out_unclear(&recording.total);
         runs[side].push(collector.finish(header.ticks_per_second));
         times[side].push(recording.origin.time);
         profiles.0[side].extend(recording.profile);

@@ -6,8 +6,12 @@ use crate::snapshot::{HiddenInput, Instance, Node, Role};
 
 /// A share of time that is in doubt by less than this is still shown.
 const MOST_UNEXPLAINED: f64 = 0.05;
-/// A hypervisor's turns look like sleeps, so these must take more.
-const MOST_ASLEEP_WHILE_BUSY: f64 = 0.1;
+/// A sleep also takes CPU time, so less of that is tolerated.
+const MOST_ASLEEP_WHILE_BUSY: f64 = 0.03;
+/// The kernel lets a timer be this many seconds late, so few sleeps are shorter.
+const SHORTEST_SLEEP: f64 = 50e-6;
+/// A producer may be waiting for room, if its queue is full for this percentage of the time.
+const OFTEN_FULL: f64 = 10.0;
 /// An adapter tells of its rounds up to this many seconds late.
 const LAG: f64 = 0.012;
 /// A queue that brings less than this part of a thread's packets only carries messages.
@@ -22,6 +26,8 @@ pub enum Doubt {
     Asleep,
     /// It takes packets from this ring.
     Ring(Arc<str>),
+    /// It drops nothing, though it feeds this ring and that is often full.
+    FullRing(Arc<str>),
     /// It may get packets unseen.
     Hidden(HiddenInput),
     /// It sends packets that no burst has brought.
@@ -35,12 +41,17 @@ pub enum Doubt {
 impl Doubt {
     /// The reason, and what would show the figure.
     pub fn text(&self) -> String {
-        const HOOK: &str = "call perfmon's hook in its loop, or see `perfmon profile`";
+        const HOOK: &str =
+            "`perfmon profile` shows what it runs, and a hook in its loop would show the rest";
         let (reason, remedy) = match self {
             Self::Asleep => return "it made no dispatch, and hardly ran".into(),
             Self::NoHook => ("no dispatch of it was seen".into(), HOOK),
             Self::Ring(name) => (
                 format!("it polls the ring {name} with no call to wrap"),
+                HOOK,
+            ),
+            Self::FullRing(name) => (
+                format!("it may be waiting for room in the ring {name}"),
                 HOOK,
             ),
             Self::Hidden(HiddenInput::StaticVhost) => (
@@ -97,6 +108,15 @@ impl Doubt {
                 Self::NoHook
             });
         };
+        let fed = || {
+            (worker.queues.iter())
+                .filter(|queue| queue.role == Role::Producer && !queue.is_of_a_port)
+        };
+        let passed_on: f64 = fed().map(|queue| queue.packets as f64).sum();
+        let full = fed().find(|queue| queue.packets > 0 && queue.full_percent() >= OFTEN_FULL);
+        if let Some(ring) = full.filter(|_| passed_on > 0.9 * worker.packets() as f64) {
+            return Some(Self::FullRing(ring.name.clone()));
+        }
         let [busy, waiting, sending] =
             [rounds.busy_ticks, guess.waiting_ticks, guess.sending_ticks]
                 .map(|ticks| ticks as f64 / ticks_per_second);
@@ -115,14 +135,23 @@ impl Doubt {
                 false => Self::RunsElsewhere,
             });
         }
-        is_much(busy - awake, MOST_ASLEEP_WHILE_BUSY).then_some(Self::Sleeps)
+        // A hypervisor's turns are neither, so only a thread that has slept can be in doubt. After
+        // a sleep it may wait for its CPU, and then only their number shows.
+        let waits = worker.nodes.iter().find(|node| node.name == guess.node);
+        let sleeps_in_calls = worker
+            .sleeps
+            .saturating_sub(waits.map_or(0, |node| node.empty_polls));
+        let asleep = (busy - awake).max(sleeps_in_calls as f64 * SHORTEST_SLEEP);
+        (worker.sleeps > 0 && is_much(asleep, MOST_ASLEEP_WHILE_BUSY)).then_some(Self::Sleeps)
     }
 
     /// The reason, if this node stands for the time between bursts and that may include waits.
     pub(super) fn of_node(worker: &Instance, node: &Node, ticks_per_second: f64) -> Option<Self> {
         let rounds = worker.rounds.as_ref()?;
         let guess = (rounds.guess.as_ref()).filter(|guess| guess.node == node.name)?;
-        let sends_much = guess.sending_ticks as f64 > MOST_UNEXPLAINED * rounds.busy_ticks as f64;
-        Self::of(worker, ticks_per_second).or(sends_much.then_some(Self::Sends))
+        let is_much = |ticks: u64| ticks as f64 > MOST_UNEXPLAINED * rounds.busy_ticks as f64;
+        Self::of(worker, ticks_per_second)
+            .or(is_much(guess.sending_ticks).then_some(Self::Sends))
+            .or(is_much(guess.holding_ticks / 2).then_some(Self::RunsElsewhere))
     }
 }

@@ -18,6 +18,9 @@ const MOST_OF_THE_WHOLE: f64 = 1.25;
 const LEAST_PACKETS: u64 = 10_000;
 /// Samples catch preemptions only by chance. From this share of the time on, that would show.
 const SKEWING_PREEMPTION: f64 = 0.1;
+/// A worker that hardly polls in vain is saturated. Of its hook's time, at most this many times its
+/// polling is taken for time to spare.
+const MOST_FREED: f64 = 3.0;
 /// A worker that waits for a CPU for this percentage of its time is told of.
 pub const MUCH_PREEMPTED: f64 = 20.0;
 
@@ -32,7 +35,9 @@ pub struct WorkerTime {
     in_calls: f64,
     sampled_calls: f64,
     is_known: bool,
+    has_short_calls: bool,
     is_rough: bool,
+    is_overstated: bool,
     preempted: Option<f64>,
     /// Why its work cannot be told from its waiting.
     pub doubt: Option<Doubt>,
@@ -71,6 +76,12 @@ impl WorkerTime {
         (self.percentages()).map(|_| 100.0 * self.in_calls / self.wall)
     }
 
+    /// Whether its nodes' samples add up to far more than its host has told. A sample finds the
+    /// caches and the branch history colder than other calls do.
+    pub(crate) fn is_overstated(&self) -> bool {
+        self.is_overstated
+    }
+
     /// Whether they rest on few samples, or on a sample so long that they pass the whole.
     pub fn is_rough(&self) -> bool {
         self.is_rough
@@ -83,15 +94,22 @@ impl WorkerTime {
         Some((100.0 * preempted / self.wall).clamp(0.0, 100.0))
     }
 
+    /// The reason, for when it has no percentages.
+    pub(crate) fn why_unknown(&self) -> String {
+        match &self.doubt {
+            Some(doubt) => doubt.text(),
+            None if self.has_short_calls => "its calls are too short to divide its time by their \
+                samples: `perfmon_worker_busy` in its loop would show the shares"
+                .into(),
+            None => "too few of its dispatches were timed to divide its time".into(),
+        }
+    }
+
     /// What `busy_share` needs.
     pub(crate) fn shares(&self) -> TimeShares {
-        let reason = || match &self.doubt {
-            Some(doubt) => doubt.text().into(),
-            None => "too few of its dispatches were timed".into(),
-        };
         let busy = self.percentages().map(|[busy, ..]| busy / 100.0);
         TimeShares {
-            busy: busy.ok_or_else(reason),
+            busy: busy.ok_or_else(|| self.why_unknown().into()),
             of_a_second: match self.sampled_calls > 0.0 {
                 true => self.in_calls / self.sampled_calls / self.wall,
                 false => 1.0 / self.wall,
@@ -118,7 +136,9 @@ impl WorkerTime {
     fn add(&mut self, other: Self) {
         self.is_sampled |= other.is_sampled;
         self.is_known &= other.is_known;
+        self.has_short_calls |= other.has_short_calls;
         self.is_rough |= other.is_rough;
+        self.is_overstated |= other.is_overstated;
         self.most_preempted = self.most_preempted.max(other.most_preempted);
         self.wall += other.wall;
         self.busy += other.busy;
@@ -146,11 +166,12 @@ impl WorkerTime {
         let polling = polling.min(self.wall - told);
         // Without the hook a worker that has time to spare would have more, and any other would
         // handle more packets.
-        let freed = seen.hook_in_calls.min(polling).min(told / 2.0);
+        let without_hook = (told - seen.hook_in_calls).max(seen.calls.min(told));
+        let freed = (told - without_hook).min(MOST_FREED * polling);
         (self.busy, self.empty_polls) = (told - freed, polling + freed);
-        let without_hook = (told - seen.hook_in_calls).max(told / 2.0);
         self.in_calls = self.busy * (seen.calls / without_hook.max(f64::MIN_POSITIVE)).min(1.0);
         self.is_known = true;
+        self.is_overstated = told > MOST_ROUGH * self.wall && seen.calls > MOST_OF_THE_WHOLE * told;
     }
 
     /// From the samples alone.
@@ -168,7 +189,11 @@ impl WorkerTime {
             busy = usual.min(whole);
             empty = empty.min(whole - busy);
         }
-        self.is_known = !seen.has_untimed_nodes && busy <= MOST_OF_THE_WHOLE * whole;
+        // A call overlaps the hook's readings, so its time is unsure by about theirs. That does not
+        // matter to the share of a worker that hardly polls in vain.
+        self.has_short_calls = seen.in_readings.min(polling) > MOST_ROUGH * self.wall;
+        self.is_known =
+            !seen.has_untimed_nodes && !self.has_short_calls && busy <= MOST_OF_THE_WHOLE * whole;
         self.is_rough = seen.rough > MOST_ROUGH * self.wall || busy > 1.02 * whole;
         self.is_sampled = seen.is_partial;
         // A sample overstates a short dispatch, so what passes the whole is charged by their number.
@@ -189,12 +214,28 @@ struct Sampled {
     empty_polls: f64,
     /// The part of the calls and polls that rests on few samples.
     rough: f64,
+    /// What the hook's readings would take, if every call were measured.
+    in_readings: f64,
     hook_in_calls: f64,
     hook_in_polls: f64,
     /// Of all dispatches, by number.
     share_of_calls: f64,
     has_untimed_nodes: bool,
     is_partial: bool,
+}
+
+/// Where rounds are inferred from bursts: the share of those that were in rounds with packets. Each
+/// of the others is followed by an empty poll of the node between them.
+fn share_of_busy_bursts(worker: &Instance) -> Option<f64> {
+    let between = &worker.rounds.as_ref()?.guess.as_ref()?.node;
+    let (mut bursts, mut idle_bursts) = (0.0, 0.0);
+    for node in &worker.nodes {
+        match node.name == *between {
+            true => idle_bursts += node.empty_polls as f64,
+            false => bursts += node.calls as f64 + node.empty_polls as f64,
+        }
+    }
+    Some((1.0 - idle_bursts / f64::max(bursts, 1.0)).max(0.0))
 }
 
 impl Evaluator {
@@ -279,6 +320,7 @@ impl Evaluator {
                 misses_calls |= is_cut;
             }
             calls += node.calls as f64;
+            seen.in_readings += node.calls as f64 * self.estimator.own_time_of_a_call(node);
             let parts = [
                 (node.calls, busy.ok(), &mut seen.calls),
                 (node.empty_polls, polls, &mut seen.empty_polls),
@@ -300,9 +342,15 @@ impl Evaluator {
                 }
             }
         }
+        // The hook's time is an estimate too, and the rougher one.
+        let room = (worker.dispatching_seconds() - seen.calls - seen.empty_polls).max(0.0);
         let hook = worker.overhead_ticks / self.estimator.ticks_per_second;
         seen.share_of_calls = calls / f64::max(dispatches, 1.0);
-        seen.hook_in_calls = hook * seen.share_of_calls;
+        let (hook, share_in_calls) = match share_of_busy_bursts(worker) {
+            Some(share) => (hook, share),
+            None => (hook.min(room), seen.share_of_calls),
+        };
+        seen.hook_in_calls = hook * share_in_calls;
         seen.hook_in_polls = hook - seen.hook_in_calls;
         seen.usual_calls = misses_calls.then_some(usual);
         seen.has_untimed_nodes = untimed > MOST_UNTIMED * dispatches;

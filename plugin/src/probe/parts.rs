@@ -97,6 +97,27 @@ impl Hook {
         });
     }
 
+    /// Begins the first part of a call that has been counted.
+    pub fn begin_call(&self, node: u32, outcome: Outcome) {
+        self.begin(node);
+        let is_sparse = || self.meter.is_own() && self.meter.kind.get() != SampleKind::Plain;
+        if self.dispatch_state() == State::Measuring.word() && is_sparse() {
+            // The way to a part's end is long, and cold when samples are rare. A part that is
+            // thrown away warms it.
+            self.suspend(outcome);
+            self.parts.has_part.set(false);
+            self.resume(node);
+        }
+    }
+
+    /// That of the open dispatch, traced or not.
+    fn dispatch_state(&self) -> isize {
+        match self.signals.is(State::Traced) && self.meter.is_own() {
+            true => self.tracer.untraced_state.get(),
+            false => self.signals.state.load(Relaxed),
+        }
+    }
+
     /// Gives the latest such call more packets.
     pub fn add_packets(&self, node: u32, packets: u32) {
         self.with_slot(node, |slot| {
@@ -106,17 +127,14 @@ impl Hook {
     }
 
     /// Ends a part. A profile and a watch take it for a dispatch that came to `outcome`.
+    #[inline(never)]
     pub fn suspend(&self, outcome: Outcome) {
         if !self.meter.is_own() || !self.is_in_dispatch() {
             return;
         }
-        let (mut state, is_traced) = (
-            self.signals.state.load(Relaxed),
-            self.signals.is(State::Traced),
-        );
+        let (state, is_traced) = (self.dispatch_state(), self.signals.is(State::Traced));
         if is_traced {
             self.leave_span(outcome);
-            state = self.tracer.untraced_state.get();
         }
         if state == State::Measuring.word() {
             self.end_measured_part();
@@ -127,7 +145,25 @@ impl Hook {
         }
     }
 
+    /// Ends a part that turned out to be an empty poll, and leaves it out of the call.
+    pub fn discard_part(&self, node: u32) {
+        if !self.meter.is_own() || !self.is_in_dispatch() {
+            return;
+        }
+        let (outcome, is_traced) = (Outcome::of(0), self.signals.is(State::Traced));
+        if is_traced {
+            self.leave_span(outcome);
+            self.tracer.time_end(&self.meter, outcome);
+        }
+        self.signals.set(State::Ready);
+        self.with_slot(node, |slot| slot.count(outcome));
+        if self.has_suspended_sample() {
+            self.meter.samples.update(|samples| samples + 1);
+        }
+    }
+
     /// Begins a further part of the node's latest call.
+    #[inline(never)]
     pub fn resume(&self, node: u32) {
         let found = self.with_slot(node, Slot::address);
         let Some(address) = found.filter(|_| self.signals.is(State::Ready)) else {
@@ -153,7 +189,7 @@ impl Hook {
             return;
         }
         let parts = &self.parts;
-        let Some(routine) = self.routine_for_parts() else {
+        let Some(routine) = self.routine_for_parts().filter(|_| parts.has_part.get()) else {
             return self.drop_parts(DropReason::OffPmu);
         };
         let counts = Counts::from_iter(parts.counts[..parts.events.get()].iter().map(Cell::get));
@@ -215,7 +251,7 @@ impl Hook {
         };
         // SAFETY: only the owner's t0 leaves the hook measuring, and with it the slot.
         let read = unsafe { (routine.stop)(meter, Slot::at(meter.slot.get())) };
-        let is_first = parts.slot.replace(meter.slot.get()) == 0;
+        let is_first = (parts.slot.replace(meter.slot.get()) == 0) | !parts.has_part.replace(true);
         let (mut counts, mut time) = match read {
             Ok(read) => read,
             Err(reason) => return self.drop_parts(reason),

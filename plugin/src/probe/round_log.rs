@@ -14,6 +14,7 @@ pub(super) struct RoundLog {
     pub busy: AtomicU64,
     pub waiting: AtomicU64,
     pub sending: AtomicU64,
+    pub holding: AtomicU64,
     /// 0, or one more than a place in [`HiddenInput::ALL`].
     pub hidden_input: AtomicU64,
 }
@@ -32,6 +33,7 @@ impl RoundLog {
                 node: node.clone(),
                 waiting_ticks: self.waiting.load(Relaxed),
                 sending_ticks: self.sending.load(Relaxed),
+                holding_ticks: self.holding.load(Relaxed),
             }),
         })
     }

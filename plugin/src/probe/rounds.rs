@@ -30,7 +30,7 @@ impl Hook {
     pub fn add_guess(
         &self,
         node: u32,
-        [busy, waiting, sending]: [u64; 3],
+        [busy, waiting, sending, holding]: [u64; 4],
         hidden_input: Option<HiddenInput>,
     ) {
         if !self.meter.is_own() {
@@ -41,6 +41,7 @@ impl Hook {
             log.node_in_parts.store(u64::from(node) + 1, Relaxed);
             sums::add(&log.rounds.waiting, waiting);
             sums::add(&log.rounds.sending, sending);
+            sums::add(&log.rounds.holding, holding);
             if let Some(hidden) = hidden_input {
                 log.rounds.hidden_input.store(hidden as u64 + 1, Relaxed);
             }

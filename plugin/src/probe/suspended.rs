@@ -10,6 +10,8 @@ use crate::plan::MAX_GROUP;
 pub(super) struct SuspendedSample {
     /// The call's slot, or 0 if there is no such sample.
     pub slot: Cell<usize>,
+    /// Whether a part has been counted.
+    pub has_part: Cell<bool>,
     pub kind: Cell<SampleKind>,
     pub packets: Cell<u64>,
     pub time: Cell<u64>,

@@ -35,7 +35,7 @@ impl Report {
     pub fn overhead_percent(&self, instance: &Instance) -> Option<f64> {
         let ticks = instance.seconds * self.header.ticks_per_second;
         let is_measured = instance.is_worker && self.header.sampling.is_some() && ticks > 0.0;
-        is_measured.then(|| 100.0 * instance.overhead_ticks / ticks)
+        is_measured.then(|| 100.0 * (instance.overhead_ticks / ticks).min(1.0))
     }
 
     /// The part of that which a budget governs: all but the counting of unmeasured dispatches.

@@ -20,6 +20,9 @@ const SMALL_BATCH: f64 = 8.0;
 const BLURRED: &str = "calls this short overlap in the CPU, so one node's waits can be charged to \
                        the next; with `budget` or `every 2` and up, each sample waits for its own";
 
+const OVERSTATED: &str = "the samples add up to far more than the worker's busy time, so times are \
+                          too high; `% Time` is not, and `every 1` measures warm calls";
+
 /// Takes each row as it is made. The report has its instance by then, but not the later ones.
 type Sink<'a> = &'a mut dyn FnMut(&Report, Row) -> Result<(), Error>;
 
@@ -253,6 +256,10 @@ impl Filler<'_> {
             drops: node.drops,
             ..self.evaluate(instance.plan, Subject::Node(instance, node))
         };
+        let time = self.report.times.last().and_then(Option::as_ref);
+        if time.is_some_and(WorkerTime::is_overstated) && node.calls > 0 {
+            row.warnings = [&row.warnings[..], &[OVERSTATED.into()]].concat().into();
+        }
         if self.is_blurred(instance, node) {
             row.warnings = [&row.warnings[..], std::slice::from_ref(&self.blurred)]
                 .concat()

@@ -43,11 +43,8 @@ impl QueueUse {
 impl WorkerTime {
     /// As in `60.0% busy, 30.0% in empty polls, 10.0% between nodes`.
     pub fn summary(&self) -> String {
-        if let Some(doubt) = &self.doubt {
-            return printable(&doubt.text()).into_owned();
-        }
         let Some([busy, empty, between]) = self.percentages() else {
-            return "too few of its dispatches were timed to divide its time".into();
+            return printable(&self.why_unknown()).into_owned();
         };
         let [busy, empty, between] = [busy, empty, between].map(|share| decimal(share, 1));
         let mut text = format!("{busy}% busy, {empty}% in empty polls, {between}% between nodes");
@@ -69,7 +66,7 @@ impl WorkerTime {
             if busy - in_calls >= MUCH_BETWEEN {
                 note += &format!(
                     " Its nodes' calls take {in_calls:.0}% of its time, and the rest of its busy \
-                     rounds goes on the loop around them."
+                     rounds goes on its loop and its polls in vain."
                 );
             }
         }

@@ -9,15 +9,19 @@ use crate::probe::Needs;
 use crate::snapshot::Instance;
 use crate::sys::thread;
 
-/// Nanoseconds on a CPU, and ready to run without one. Each is None if the kernel does not say.
-pub(super) type Times = [Option<u64>; 2];
+/// Nanoseconds on a CPU, those ready to run without one, and the number of sleeps. Each is None if
+/// the kernel does not say.
+pub(super) type Times = [Option<u64>; 3];
 
 /// Those of a thread of this process, since it began.
 pub(super) fn times_of(tid: i32) -> Times {
     let waits = machine::read(format!("/proc/self/task/{tid}/schedstat"));
+    let status = machine::read(format!("/proc/self/task/{tid}/status")).unwrap_or_default();
+    let sleeps = (status.lines()).find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
     [
         thread::cpu_time(tid).map(|time| time.as_nanos() as u64),
         waits.and_then(|times| times.split_whitespace().nth(1)?.parse().ok()),
+        sleeps.and_then(|count| count.trim().parse().ok()),
     ]
 }
 
@@ -25,9 +29,9 @@ pub(super) fn times_of(tid: i32) -> Times {
 #[derive(Clone, Default)]
 pub(super) struct Scheduling {
     /// None until they are first counted.
-    totals: [Option<Arc<AtomicU64>>; 2],
+    totals: [Option<Arc<AtomicU64>>; 3],
     /// While they are: the thread, and its times at the last look.
-    thread: Option<(i32, Arc<[AtomicU64; 2]>)>,
+    thread: Option<(i32, Arc<[AtomicU64; 3]>)>,
 }
 
 impl Scheduling {
@@ -60,6 +64,9 @@ impl Scheduling {
 
     pub fn add_to(&self, worker: &mut Instance) {
         self.look();
+        worker.sleeps += self.totals[2]
+            .as_ref()
+            .map_or(0, |total| total.load(Relaxed));
         let sums = [&mut worker.cpu_seconds, &mut worker.preempted_seconds];
         for (sum, total) in sums.into_iter().zip(&self.totals) {
             if let Some(total) = total {

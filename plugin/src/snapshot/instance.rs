@@ -135,6 +135,9 @@ pub struct Instance {
     /// How long it had a CPU, likewise.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpu_seconds: Option<f64>,
+    /// How often it gave its CPU up, likewise.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub sleeps: u64,
     /// The part of its `seconds` before a thread that was added first called the hook.
     #[serde(default, skip_serializing_if = "is_no_time")]
     pub seconds_before_hook: f64,
@@ -295,6 +298,7 @@ impl Instance {
         if let Some(seconds) = other.cpu_seconds {
             sign.real(self.cpu_seconds.get_or_insert(0.0), seconds);
         }
+        sign.whole(&mut self.sleeps, other.sleeps);
         sign.real(&mut self.seconds_before_hook, other.seconds_before_hook);
         if let Some(rounds) = &other.rounds {
             self.rounds.get_or_insert_default().combine(rounds, sign);

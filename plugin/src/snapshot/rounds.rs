@@ -30,6 +30,8 @@ pub struct Guess {
     pub waiting_ticks: u64,
     /// In sending packets that no burst had brought.
     pub sending_ticks: u64,
+    /// In long steps between empty polls, just after packets that it has not sent.
+    pub holding_ticks: u64,
 }
 
 /// Why a thread's empty polls do not show that it waits.
@@ -66,6 +68,7 @@ impl Rounds {
         });
         sign.whole(&mut own.waiting_ticks, other.waiting_ticks);
         sign.whole(&mut own.sending_ticks, other.sending_ticks);
+        sign.whole(&mut own.holding_ticks, other.holding_ticks);
     }
 }
 

@@ -92,6 +92,21 @@ fn work_after_a_quiet_port_belongs_to_the_packets_in_hand() {
 }
 
 #[test]
+fn work_after_an_empty_poll_belongs_to_the_packets_that_it_then_sends() {
+    let [report, _] = finish(start("runtime", "drain"));
+    let application = &row(&report, "application")["metrics"];
+    assert_eq!(application["packets_per_call"], 32.0);
+    assert!(
+        (31e3..36e3).contains(&number(&application["p50_ns"])),
+        "{report}"
+    );
+    assert!(
+        number(&report["instances"][0]["busy_percent"]) > 90.0,
+        "{report}"
+    );
+}
+
+#[test]
 fn a_part_load_is_what_the_program_times_itself() {
     for sampling in ["every 1", "budget 1"] {
         let [report, own] = finish(start(&format!("runtime {sampling}"), "paced"));
@@ -108,6 +123,7 @@ fn where_work_cannot_be_told_from_waiting_it_says_why() {
     for (scenario, reason) in [
         ("sending", "sends packets that it makes"),
         ("hidden", "runs other code"),
+        ("backlog", "runs other code"),
         ("napping", "off its CPU with packets in hand"),
     ] {
         let [report, _] = finish(start("runtime", scenario));
