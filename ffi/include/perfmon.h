@@ -119,6 +119,14 @@ void perfmon_free(struct perfmon_t *perfmon);
 int32_t perfmon_node_register(struct perfmon_t *perfmon, const char *name);
 
 /**
+ * Says that packets enter a worker by this node. Its packets a second are then those of such
+ * nodes, and not those of its busiest, which a packet may pass twice. Returns 0 or a negative code.
+ *
+ * Requires: `perfmon` is null or live.
+ */
+int32_t perfmon_node_mark_input(struct perfmon_t *perfmon, uint32_t node);
+
+/**
  * Makes another thread of this process a worker, by the id that `gettid` gives it. Returns 0 or a
  * negative code. The thread gets a row, thread bundles and profiles, and need do nothing for that.
  * If it attaches later, it finds its events open and its table mapped.
