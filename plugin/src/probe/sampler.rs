@@ -21,6 +21,9 @@ pub(super) const LARGEST_ALLOWANCE: i64 = MAX_UNCHECKED as i64 - 1;
 const AIM: f64 = 0.6;
 /// Under a budget, a node's allowance is its dispatches of about this long.
 const REVIEW_MILLISECONDS: f64 = 6.0;
+/// Its allowance is never for longer than this, times the number of busy nodes. Only a review can
+/// find that a debt has been paid, so a passing one would otherwise stop all samples for seconds.
+const LONGEST_MILLISECONDS: f64 = 24.0;
 /// Debt doubles the time between samples up to this many times.
 const MAX_DOUBLINGS: f64 = 16.0;
 /// The budget of up to this long can be saved. Without that, a worker that mostly sleeps would run
@@ -139,7 +142,9 @@ impl Sampler {
         // A review every few milliseconds notices a change of load, even if samples are expensive
         // and so far rarer. With many nodes the reviews are spaced further, to stay cheap.
         let n = f64::from(mean);
-        let spaced = (n * self.millisecond / 1e3 / self.cost).max((8.0 * n).min(64.0));
+        let longest = LONGEST_MILLISECONDS * self.watched.len() as f64 * self.millisecond * rate;
+        let spaced = (n * self.millisecond / 1e3 / self.cost).min(longest);
+        let spaced = spaced.max((8.0 * n).min(64.0));
         let allowance = spaced.max(REVIEW_MILLISECONDS * self.millisecond * rate);
         let allowance = allowance.min(n * self.doubling_debt() / self.cost);
         (mean, (allowance as i64).min(LARGEST_ALLOWANCE))
@@ -166,6 +171,23 @@ impl Sampler {
 mod tests {
     use super::super::slot::Layout;
     use super::*;
+
+    /// A worker's only node takes 100 µs, and some slow upkeep has run up the largest debt.
+    #[test]
+    fn a_passing_debt_does_not_put_off_the_next_review() {
+        let table = NodeStatsTable::new(Layout::new(vec![1], false, None, false), None, 8).unwrap();
+        let (slot, now) = (table.slot(0), 1_000_000_000);
+        let mut sampler = Sampler::new(Sampling::Budget(1.0), 1e9, now);
+        sampler.cost = 3000.0;
+        sampler.charge(1e6);
+        sampler.settle(now);
+        slot.last_review.store(now - 6_000_000, Relaxed);
+        slot.granted.store(60, Relaxed);
+        slot.allowance.store(0, Relaxed);
+        let (mean, allowance) = sampler.follow_rate(slot, 0, now);
+        assert!(mean > 1000, "{mean}");
+        assert!((64..=300).contains(&allowance), "{allowance}");
+    }
 
     /// Dispatches some nodes in turn, on a simulated clock with a tick a nanosecond.
     #[test]
