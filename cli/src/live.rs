@@ -1,11 +1,14 @@
 //! Watches a running host: starts runs of the program's own there, and takes snapshots.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use perfmon_plugin::internal::snapshot::{Instance, Intervals, Snapshot};
 use perfmon_plugin::internal::{BundleInfo, BundleList, Client};
 use perfmon_plugin::{Code, Error};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::client::Host;
 
@@ -84,6 +87,22 @@ impl Drop for OwnRun {
             let _ = self.client.command("perfmon give-back");
         }
     }
+}
+
+/// Calls `start`, and then sleeps. The first SIGINT or SIGTERM ends the sleep, and any later one the program.
+pub fn start_and_sleep<T>(start: impl FnOnce() -> Result<T>, time: Duration) -> Result<T> {
+    const TICK: Duration = Duration::from_millis(50);
+    let stop = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, Arc::clone(&stop))?;
+        signal_hook::flag::register(signal, Arc::clone(&stop))?;
+    }
+    let (started, began) = (start()?, Instant::now());
+    while began.elapsed() < time && !stop.load(Relaxed) {
+        std::thread::sleep(time.saturating_sub(began.elapsed()).min(TICK));
+    }
+    stop.store(true, Relaxed);
+    Ok(started)
 }
 
 /// Reads how long to watch.

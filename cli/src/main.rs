@@ -9,6 +9,7 @@ mod demo;
 mod diagnose;
 mod diff;
 mod doctor;
+mod drops;
 mod eval;
 mod export;
 mod filters;
@@ -70,6 +71,8 @@ enum Action {
     Diagnose(diagnose::Args),
     /// Show the functions and source lines that each node spends its time or its events in
     Profile(profile::Args),
+    /// Show which packets are lost, where and why, and how full the queues are
+    Drops(drops::Args),
     /// Show when a worker stopped for a moment, in which node, and why
     Stalls(stalls::Args),
     /// Watch a host's nodes live
@@ -100,6 +103,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Action::Doctor(args) => return doctor::run(&args, &host),
         Action::Diagnose(args) => diagnose::run(&args, &host)?,
         Action::Profile(args) => profile::run(&args, &host)?,
+        Action::Drops(args) => drops::run(&args, &host)?,
         Action::Stalls(args) => stalls::run(&args, &host)?,
         Action::Top(args) => top::run(&args, &host)?,
         Action::Completions { shell } => manual::completions(Cli::command(), shell)?,

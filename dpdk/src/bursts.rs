@@ -2,181 +2,21 @@
 //!
 //! While it is working and nothing is measured, a burst goes the quick way, which calls nothing but
 //! the driver. Otherwise it goes the careful way, and the first on each queue in an epoch the slow one.
+//! Where only drops are wanted of bursts, they go the light way.
 
-use std::ffi::c_int;
 use std::mem::transmute;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use perfmon_plugin::internal::Tracing;
 
-use crate::bindings::{NO_KEY, Pool, binding};
-use crate::dpdk::Dpdk;
+use crate::bindings::NO_KEY;
+use crate::burst::{Arguments, Batch, Burst, DeviceBurst, VhostBurst};
+use crate::host::Host;
 use crate::local::{AFTER_A_NODE, CAREFUL, IN_A_CALL, aside, local};
-use crate::queue::{Device, Family, Queue};
-use crate::rounds::Request;
-use crate::scanner::{EPOCH, PROCESS_OFFSET};
-use crate::vhost;
+use crate::scanner::{EPOCH, Epoch, IS_LIGHT, PROCESS_OFFSET};
+use crate::tallies::{Flow, TallyId};
 use crate::worker::Thread;
-
-/// As they come in registers. They stay there on the way to the careful path.
-type Arguments = [usize; 5];
-
-/// A burst's arguments, and what they mean.
-trait Burst: Copy {
-    const IS_SEND: bool;
-    const POOL: Pool = if Self::IS_SEND { Pool::Tx } else { Pool::Rx };
-
-    fn new(arguments: Arguments) -> Self;
-    /// Two numbers that tell its queue and its function from all others.
-    fn key(self) -> (u32, usize);
-    /// The packets that it is given, if it is a send.
-    fn count(self) -> u16;
-    /// The program's own function.
-    unsafe fn function(self) -> usize;
-    unsafe fn call(self, function: usize) -> u16;
-    /// For the thread that is making it.
-    unsafe fn queue(self, dpdk: &Dpdk) -> Option<Queue>;
-
-    /// Whether it asks its driver to wait for packets.
-    unsafe fn may_wait(self, _dpdk: &Dpdk) -> bool {
-        false
-    }
-
-    #[inline(always)]
-    fn request(self) -> Request {
-        Request {
-            is_send: Self::IS_SEND,
-            is_offering: Self::IS_SEND && self.count() != 0,
-        }
-    }
-}
-
-/// One through a table of devices. Each family's has its queue first and its count third.
-#[derive(Clone, Copy)]
-struct DeviceBurst<const IS_SEND: bool> {
-    arguments: [usize; 4],
-    stub: u32,
-}
-
-// A thread may be cancelled in a driver's system call, and then unwinds through these.
-type DeviceFunction = unsafe extern "C-unwind" fn(usize, usize, usize, usize) -> u16;
-type VhostFunction = unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize) -> u16;
-
-/// # Safety
-/// The program has called a stub as it would the function that the stub is bound to.
-impl<const IS_SEND: bool> Burst for DeviceBurst<IS_SEND> {
-    const IS_SEND: bool = IS_SEND;
-
-    #[inline(always)]
-    fn new([a, b, c, d, stub]: Arguments) -> Self {
-        let (arguments, stub) = ([a, b, c, d], stub as u32);
-        Self { arguments, stub }
-    }
-
-    #[inline(always)]
-    fn key(self) -> (u32, usize) {
-        (self.stub, self.arguments[0])
-    }
-
-    #[inline(always)]
-    fn count(self) -> u16 {
-        self.arguments[2] as u16
-    }
-
-    unsafe fn function(self) -> usize {
-        // SAFETY: passed on from the caller.
-        unsafe { binding(self.stub) }.function.load(Relaxed)
-    }
-
-    #[inline(always)]
-    unsafe fn call(self, function: usize) -> u16 {
-        let [a, b, c, d] = self.arguments;
-        // SAFETY: passed on from the caller. A function ignores the arguments that it does not have.
-        unsafe { transmute::<usize, DeviceFunction>(function)(a, b, c, d) }
-    }
-
-    unsafe fn queue(self, dpdk: &Dpdk) -> Option<Queue> {
-        // SAFETY: passed on from the caller.
-        unsafe {
-            let (device, pool) = (
-                Device::from_key(binding(self.stub).key.load(Relaxed)),
-                Self::POOL,
-            );
-            let number = dpdk.devices.queue_number(device, pool, self.arguments[0])?;
-            Some(Queue {
-                device,
-                pool,
-                number,
-            })
-        }
-    }
-
-    unsafe fn may_wait(self, dpdk: &Dpdk) -> bool {
-        // SAFETY: passed on from the caller.
-        let device = Device::from_key(unsafe { binding(self.stub) }.key.load(Relaxed));
-        if IS_SEND || device.family != Family::Event {
-            return false;
-        }
-        let (offset, stub) = (
-            dpdk.eal.release.events.dequeue_burst,
-            dpdk.stubs.address_of(self.stub),
-        );
-        let timeout = if dpdk.devices.has_at(device, offset, stub) {
-            3
-        } else {
-            2
-        };
-        self.arguments[timeout] != 0
-    }
-}
-
-/// One of vhost-user's. It has the device, the ring, a pool if it receives, the packets and their count.
-#[derive(Clone, Copy)]
-struct VhostBurst<const IS_SEND: bool>(Arguments);
-
-/// # Safety
-/// The program has called the stub as it would the library's function.
-impl<const IS_SEND: bool> Burst for VhostBurst<IS_SEND> {
-    const IS_SEND: bool = IS_SEND;
-
-    #[inline(always)]
-    fn new(arguments: Arguments) -> Self {
-        Self(arguments)
-    }
-
-    #[inline(always)]
-    fn key(self) -> (u32, usize) {
-        let (device, ring) = (self.0[0] as u32 as usize, self.0[1] as u16 as usize);
-        // No stub has such a number.
-        (u32::MAX - 1 - u32::from(IS_SEND), device << 16 | ring)
-    }
-
-    #[inline(always)]
-    fn count(self) -> u16 {
-        self.0[3] as u16
-    }
-
-    unsafe fn function(self) -> usize {
-        vhost::FUNCTIONS[usize::from(IS_SEND)].load(Relaxed)
-    }
-
-    #[inline(always)]
-    unsafe fn call(self, function: usize) -> u16 {
-        let [a, b, c, d, e] = self.0;
-        // SAFETY: as for a device.
-        unsafe { transmute::<usize, VhostFunction>(function)(a, b, c, d, e) }
-    }
-
-    /// A queue has a ring for each direction.
-    unsafe fn queue(self, _: &Dpdk) -> Option<Queue> {
-        Some(Queue {
-            device: Device::new(Family::Vhost, (self.0[0] as c_int).try_into().ok()?),
-            pool: Self::POOL,
-            number: self.0[1] as u16 / 2,
-        })
-    }
-}
 
 /// What stands in for vhost-user's functions: to receive, and to send.
 pub fn vhost_stubs() -> [usize; 2] {
@@ -191,9 +31,10 @@ pub fn vhost_stubs() -> [usize; 2] {
         // SAFETY: the program calls it as it would the function.
         unsafe {
             match TRACING.load(Relaxed) {
-                0 => make::<VhostBurst<IS_SEND>>(arguments, Tracing::Off),
-                1 => make::<VhostBurst<IS_SEND>>(arguments, Tracing::Spans),
-                _ => make::<VhostBurst<IS_SEND>>(arguments, Tracing::Times),
+                0 => make::<VhostBurst<IS_SEND>>(arguments, TRACINGS[0]),
+                1 => make::<VhostBurst<IS_SEND>>(arguments, TRACINGS[1]),
+                2 => make::<VhostBurst<IS_SEND>>(arguments, TRACINGS[2]),
+                _ => make::<VhostBurst<IS_SEND>>(arguments, TRACINGS[3]),
             }
         }
     }
@@ -209,13 +50,22 @@ static HANDLERS: [AtomicPtr<()>; 2] = [
 ];
 /// The place in [`TRACINGS`] of the kind that they are quick for.
 static TRACING: AtomicUsize = AtomicUsize::new(0);
-const TRACINGS: [Tracing; 3] = [Tracing::Off, Tracing::Spans, Tracing::Times];
+/// None is the light way.
+const TRACINGS: [Option<Tracing>; 4] = [
+    Some(Tracing::Off),
+    Some(Tracing::Spans),
+    Some(Tracing::Times),
+    None,
+];
+/// The light bursts of each epoch that look at their queues: more than a round of most threads.
+const PROBES: u32 = 32;
 
-fn choose_handlers(tracing: Tracing) {
+fn choose_handlers(tracing: Option<Tracing>) {
     let (place, handlers): (_, [Handler; 2]) = match tracing {
-        Tracing::Off => (0, [handler::<false, 0>, handler::<true, 0>]),
-        Tracing::Spans => (1, [handler::<false, 1>, handler::<true, 1>]),
-        Tracing::Times => (2, [handler::<false, 2>, handler::<true, 2>]),
+        Some(Tracing::Off) => (0, [handler::<false, 0>, handler::<true, 0>]),
+        Some(Tracing::Spans) => (1, [handler::<false, 1>, handler::<true, 1>]),
+        Some(Tracing::Times) => (2, [handler::<false, 2>, handler::<true, 2>]),
+        None => (3, [handler::<false, 3>, handler::<true, 3>]),
     };
     for (chosen, handler) in HANDLERS.iter().zip(handlers) {
         // Even a store of the same would take the cache line from the other workers.
@@ -253,30 +103,40 @@ unsafe extern "C-unwind" fn handler<const IS_SEND: bool, const PLACE: usize>(
 /// # Safety
 /// The program is making this burst.
 #[inline(always)]
-unsafe fn make<B: Burst>(arguments: Arguments, tracing: Tracing) -> u16 {
+unsafe fn make<B: Burst>(arguments: Arguments, tracing: Option<Tracing>) -> u16 {
     let (burst, [a, b, c, d, e]) = (B::new(arguments), arguments);
     let (local, (stub, queue)) = (local(), burst.key());
     // SAFETY: passed on from the caller. In an epoch the thread is set, and with nothing added to
     // the epoch it is quick.
     unsafe {
+        let Some(tracing) = tracing else {
+            return make_lightly::<B>(arguments);
+        };
         if local.state.get() == EPOCH.get()
             && let thread = &*local.thread.get()
             && let Some(entry) = thread.cached(stub, queue)
             && thread.rounds.try_begin_burst(tracing, entry.get().node)
         {
             local.state.set(IN_A_CALL);
-            let moved = burst.call(entry.get().function);
-            if !thread
-                .rounds
-                .try_end_burst(tracing, B::IS_SEND, entry.get().node, moved)
+            let (batch, moved) = (burst.batch(), burst.call(entry.get().function));
+            let is_refused = B::IS_SEND && moved != batch.offered;
+            if is_refused
+                || !thread
+                    .rounds
+                    .try_end_burst(tracing, B::IS_SEND, entry.get().node, moved)
             {
+                // A quick thread awaits no refusal, so a receive's packets do not matter.
+                let array = if B::IS_SEND { batch.array } else { 0 };
                 return end_carefully::<B>(
                     thread,
-                    burst.request().is_offering,
                     entry.get().node,
+                    entry.get().tally,
+                    array,
+                    batch.offered,
                     moved,
                 );
             }
+            thread.flow.count(B::IS_SEND, moved);
             local.state.set(thread.epoch.get());
             return moved;
         }
@@ -293,7 +153,7 @@ unsafe extern "C-unwind" fn make_carefully<B: Burst>(
     e: usize,
 ) -> u16 {
     let burst = B::new([a, b, c, d, e]);
-    let (local, (stub, queue), request) = (local(), burst.key(), burst.request());
+    let (local, (stub, queue), batch) = (local(), burst.key(), burst.batch());
     // SAFETY: as in `make`.
     unsafe {
         if local.state.get() & !CAREFUL == EPOCH.get()
@@ -303,36 +163,62 @@ unsafe extern "C-unwind" fn make_carefully<B: Burst>(
             local.state.set(IN_A_CALL);
             thread
                 .rounds
-                .end_application(request, thread.shortest_step(entry.get()));
+                .end_application(batch.request(), thread.shortest_step(entry.get()));
             thread.hook().begin(entry.get().node);
             let moved = burst.call(entry.get().function);
-            return end_carefully::<B>(thread, request.is_offering, entry.get().node, moved);
+            return end_carefully::<B>(
+                thread,
+                entry.get().node,
+                entry.get().tally,
+                batch.array,
+                batch.offered,
+                moved,
+            );
         }
         make_slowly(burst)
     }
 }
 
+/// `array` is 0 if its packets do not matter.
 #[inline(never)]
-extern "C-unwind" fn end_carefully<B: Burst>(
+unsafe extern "C-unwind" fn end_carefully<B: Burst>(
     thread: &Thread,
-    is_offering: bool,
     node: u32,
+    tally: TallyId,
+    array: usize,
+    offered: u16,
     moved: u16,
 ) -> u16 {
-    let request = Request {
+    let batch = Batch {
         is_send: B::IS_SEND,
-        is_offering,
+        array,
+        offered,
     };
-    thread.rounds.end_burst(request, node, moved);
-    let added = if thread.rounds.is_quick() { 0 } else { CAREFUL };
-    local().state.set(thread.epoch.get() + added);
+    // SAFETY: as in `make`. Only the bursts of ports have tallies.
+    unsafe {
+        batch.count_in(
+            thread.flow,
+            if array == 0 { TallyId::NONE } else { tally },
+            moved,
+        )
+    };
+    thread.rounds.end_burst(batch.request(), node, moved);
+    let is_quick = thread.rounds.is_quick() && !thread.flow.is_waiting();
+    local()
+        .state
+        .set(thread.epoch.get() + if is_quick { 0 } else { CAREFUL });
     moved
 }
 
 #[cold]
 #[inline(never)]
 unsafe fn make_slowly<B: Burst>(burst: B) -> u16 {
-    let (local, epoch, (stub, address)) = (local(), EPOCH.get(), burst.key());
+    if IS_LIGHT.load(Relaxed) {
+        choose_handlers(None);
+        // SAFETY: as in `make`.
+        return unsafe { make_lightly_with_care(burst) };
+    }
+    let (local, epoch, (stub, address), batch) = (local(), EPOCH.get(), burst.key(), burst.batch());
     // SAFETY: as in `make`.
     let function = unsafe { burst.function() };
     let last_state = local.state.replace(IN_A_CALL);
@@ -349,37 +235,133 @@ unsafe fn make_slowly<B: Burst>(burst: B) -> u16 {
         thread.begin_slow_burst(
             epoch,
             last_state != 0 && last_state & AFTER_A_NODE == 0,
-            burst.request(),
+            batch.request(),
         );
         // SAFETY: this is that burst.
-        let node = unsafe {
-            let dpdk = thread.host.dpdk;
+        let (node, tally) = unsafe {
+            let (dpdk, queue) = (thread.host.dpdk, burst.queue(thread.host.dpdk));
             thread
                 .waits_in_bursts
                 .update(|waits| waits || burst.may_wait(dpdk));
-            burst
-                .queue(dpdk)
-                .and_then(|queue| thread.find_node(queue, address))
+            let node = queue.and_then(|queue| thread.find_node(queue, address));
+            let tally = queue.map(|queue| burst.look_at_queue(dpdk, queue));
+            (node.unwrap_or(NO_KEY), tally.unwrap_or(TallyId::NONE))
         };
-        thread.cache(stub, function, address, node.unwrap_or(NO_KEY));
+        thread.cache(stub, function, address, node, tally);
         thread.hook().sync();
         thread.tell();
-        Some((thread, node.unwrap_or(NO_KEY)))
+        Some((thread, node, tally))
     });
-    if let Some((thread, node)) = found {
-        thread
-            .hook()
-            .tracing()
-            .inspect(|&tracing| choose_handlers(tracing));
-        thread.hook().begin(node);
+    let Some((thread, node, tally)) = found else {
+        // SAFETY: as in `make`.
+        let moved = unsafe { burst.call(function) };
+        local.state.set(0);
+        return moved;
+    };
+    if let Some(tracing) = thread.hook().tracing() {
+        choose_handlers(Some(tracing));
     }
+    thread.hook().begin(node);
     // SAFETY: as in `make`.
-    let moved = unsafe { burst.call(function) };
-    match found {
-        Some((thread, node)) => {
-            return end_carefully::<B>(thread, burst.request().is_offering, node, moved);
+    unsafe {
+        end_carefully::<B>(
+            thread,
+            node,
+            tally,
+            batch.array,
+            batch.offered,
+            burst.call(function),
+        )
+    }
+}
+
+/// # Safety
+/// As for `make`.
+#[inline(always)]
+unsafe fn make_lightly<B: Burst>(arguments: Arguments) -> u16 {
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C-unwind" fn with_care<B: Burst>(
+        a: usize,
+        b: usize,
+        c: usize,
+        d: usize,
+        e: usize,
+    ) -> u16 {
+        let burst = B::new([a, b, c, d, e]);
+        // SAFETY: as in `make`.
+        unsafe {
+            if IS_LIGHT.load(Relaxed) {
+                return make_lightly_with_care(burst);
+            }
+            choose_handlers(Some(Tracing::Off));
+            make_slowly(burst)
         }
-        None => local.state.set(0),
+    }
+    let (local, burst, [a, b, c, d, e]) = (local(), B::new(arguments), arguments);
+    // SAFETY: passed on from the caller. In an epoch the flow is set.
+    unsafe {
+        if local.light_state.get() != EPOCH.get() {
+            return with_care::<B>(a, b, c, d, e);
+        }
+        local.light_state.set(IN_A_CALL);
+        let moved = burst.call(burst.function());
+        if B::IS_SEND && moved != burst.count() {
+            return end_lightly(burst, moved);
+        }
+        local.flow.get().unwrap_unchecked().count(B::IS_SEND, moved);
+        local.light_state.set(local.light_epoch.get());
+        moved
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn make_lightly_with_care<B: Burst>(burst: B) -> u16 {
+    let (local, epoch) = (local(), EPOCH.get());
+    // SAFETY: as in `make`.
+    unsafe {
+        if local.light_state.replace(IN_A_CALL) == IN_A_CALL {
+            return burst.call(burst.function());
+        }
+        let last_epoch = local.light_epoch.replace(epoch);
+        if Epoch::has_restarted(last_epoch, epoch) {
+            local.flow.set(Some(Flow::own()));
+        }
+        local.probes.update(|probes| {
+            if last_epoch == epoch {
+                probes.saturating_sub(1)
+            } else {
+                PROBES
+            }
+        });
+        if !B::IS_SEND
+            && local.probes.get() > 0
+            && let Some(host) = Host::latest()
+        {
+            burst
+                .queue(host.dpdk)
+                .map(|queue| burst.look_at_queue(host.dpdk, queue));
+        }
+        end_lightly(burst, burst.call(burst.function()))
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn end_lightly<B: Burst>(burst: B, moved: u16) -> u16 {
+    let local = local();
+    // SAFETY: as in `make_lightly`. Only the bursts of ports have tallies.
+    unsafe {
+        let flow = local.flow.get().unwrap_unchecked();
+        let queue = Host::latest().and_then(|host| burst.queue(host.dpdk));
+        burst
+            .batch()
+            .count_in(flow, queue.map_or(TallyId::NONE, TallyId::of), moved);
+        let is_quick = local.probes.get() == 0 && !flow.is_waiting();
+        local
+            .light_state
+            .set(if is_quick { local.light_epoch.get() } else { 0 });
     }
     moved
 }

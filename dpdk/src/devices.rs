@@ -8,7 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::bindings::{Pool, Stubs, replace};
 use crate::eal::Eal;
 use crate::layout::{
-    CRYPTO_DEQUEUE, CRYPTO_ENQUEUE, CRYPTO_QUEUES, CRYPTO_SIZE, EVENT_PORTS, PORT_SIZE, PORT_TX,
+    CRYPTO_DEQUEUE, CRYPTO_ENQUEUE, CRYPTO_QUEUES, CRYPTO_SIZE, EVENT_PORTS, PORT_QUEUE_COUNT,
+    PORT_SIZE, PORT_TX,
 };
 use crate::loader;
 use crate::queue::{Device, Family};
@@ -129,6 +130,34 @@ impl Devices {
         table.is_some_and(|table| table.word(device.number.into(), offset).load(Relaxed) == stub)
     }
 
+    /// The numbers of the ports that have been started.
+    pub fn started_ports(&self) -> impl Iterator<Item = u16> {
+        let ports = self.0.iter().filter(|table| table.family == Family::Port);
+        ports.flat_map(|table| (0..table.count as u16).filter(|&port| table.is_started(port)))
+    }
+
+    pub fn is_started(&self, port: u16) -> bool {
+        (self.table(Device::new(Family::Port, port))).is_some_and(|table| table.is_started(port))
+    }
+
+    /// The packets that wait in a port's receive queue, if its driver can say.
+    ///
+    /// # Safety
+    /// The caller is about to receive on this queue. No other thread may ask.
+    pub unsafe fn queue_depth(&self, device: Device, queue: usize) -> Option<u32> {
+        let table = self
+            .table(device)
+            .filter(|table| table.family == Family::Port)?;
+        let offset = table.functions[0].offset + PORT_QUEUE_COUNT;
+        let function = table.word(device.number.into(), offset).load(Relaxed);
+        // SAFETY: passed on from the caller. It is null or has this type, and an error is negative.
+        unsafe {
+            let count =
+                std::mem::transmute::<usize, Option<unsafe extern "C" fn(usize) -> i32>>(function)?;
+            count(queue).try_into().ok()
+        }
+    }
+
     fn table(&self, device: Device) -> Option<&Table> {
         self.0.iter().find(|table| table.family == device.family)
     }
@@ -211,6 +240,11 @@ impl Table {
             _ => last_queues.checked_sub(shared(last - 1, 0)?)? / WORD,
         };
         (1..=1 << 16).contains(&self.max_queues).then_some(self)
+    }
+
+    fn is_started(&self, number: u16) -> bool {
+        let first = &self.functions[0];
+        ![0, first.placeholder].contains(&self.word(number.into(), first.offset).load(Relaxed))
     }
 
     fn word(&self, entry: usize, offset: usize) -> &AtomicUsize {

@@ -1,8 +1,9 @@
 //! What we know of the program's DPDK, once that has started.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int, c_uint};
 
 use crate::bindings::Stubs;
+use crate::control::Guards;
 use crate::devices::Devices;
 use crate::eal::Eal;
 use crate::loader;
@@ -19,6 +20,8 @@ pub struct Dpdk {
     pub has_graph_library: bool,
     pub stubs: Stubs,
     pub find_ring: Option<unsafe extern "C" fn(*const c_char) -> usize>,
+    pub count_free: Option<unsafe extern "C" fn(pool: usize) -> c_uint>,
+    pub guards: Option<Guards>,
     port_name: Option<unsafe extern "C" fn(u16, *mut c_char) -> c_int>,
     crypto_name: Option<extern "C" fn(u8) -> *const c_char>,
 }
@@ -43,6 +46,8 @@ impl Dpdk {
                 stubs: Stubs::new(first_stub)
                     .map_err(|error| format!("cannot map memory: {error}"))?,
                 find_ring: loader::function(c"rte_ring_lookup"),
+                count_free: loader::function(c"rte_mempool_avail_count"),
+                guards: Guards::put_in(),
                 port_name: loader::function(c"rte_eth_dev_get_name_by_port"),
                 crypto_name: loader::function(c"rte_cryptodev_name_get"),
             }

@@ -30,6 +30,7 @@ pub struct Eal {
     lcore_cpus: unsafe extern "C" fn(c_uint) -> libc::cpu_set_t,
     launch: extern "C" fn(Job, *mut c_void, lcore: c_uint) -> c_int,
     wait: extern "C" fn(lcore: c_uint) -> c_int,
+    lcore_state: extern "C" fn(lcore: c_uint) -> c_int,
     follow_lcores:
         unsafe extern "C" fn(*const c_char, LcoreBegins, LcoreEnds, *mut c_void) -> *mut c_void,
     /// Where the process could run before EAL pinned its threads.
@@ -87,6 +88,7 @@ impl Eal {
                 lcore_cpus: function(c"rte_lcore_cpuset")?,
                 launch: function(c"rte_eal_remote_launch")?,
                 wait: function(c"rte_eal_wait_lcore")?,
+                lcore_state: function(c"rte_eal_get_lcore_state")?,
                 follow_lcores: function(c"rte_lcore_callback_register")?,
                 first_cpus: cpus_in(cpus).collect(),
             })
@@ -106,13 +108,19 @@ impl Eal {
         spare
     }
 
-    /// Runs `job` on each lcore in turn. For the main one, while the others wait for work.
+    /// Runs `job` on each lcore in turn, with one more than its number, or 0 on the main one. For
+    /// that one, while the others wait for work.
     pub fn on_each_lcore(&self, job: Job) {
         job(null_mut());
         let mut lcore = c_uint::MAX;
         for _ in 1..(self.lcore_count)() {
             lcore = (self.next_lcore)(lcore, 1, 1);
-            if (self.launch)(job, null_mut(), lcore) == 0 {
+            if (self.launch)(
+                job,
+                std::ptr::without_provenance_mut(lcore as usize + 1),
+                lcore,
+            ) == 0
+            {
                 (self.wait)(lcore);
             }
         }
@@ -123,6 +131,11 @@ impl Eal {
     pub fn follow_lcores(&self, begins: LcoreBegins, ends: LcoreEnds) {
         // SAFETY: the name ends with NUL, and the functions are never unloaded.
         unsafe { (self.follow_lcores)(c"perfmon".as_ptr(), begins, ends, null_mut()) };
+    }
+
+    /// Whether an lcore has no work, since none was launched or that has returned.
+    pub fn is_waiting(&self, lcore: u32) -> bool {
+        (self.lcore_state)(lcore) == 0
     }
 
     pub fn is_primary(&self) -> bool {

@@ -34,6 +34,11 @@ pub enum Content {
     UnusableGraph,
 }
 
+/// The text of a name that ends with NUL.
+pub fn text_of(name: &[u8]) -> std::borrow::Cow<'_, str> {
+    String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default())
+}
+
 impl Zone {
     /// # Safety
     /// The memory stays mapped while this and what comes from it are in use.
@@ -101,6 +106,16 @@ impl Graph {
 impl Node<'_> {
     pub fn name(&self) -> Name {
         (self.graph.zone.read(self.offset + NODE_NAME)).unwrap_or([0; _])
+    }
+
+    pub fn address(&self) -> usize {
+        self.graph.zone.address + self.offset
+    }
+
+    /// Its calls and its objects, if DPDK was built to count those.
+    pub fn counts(&self) -> [u64; 2] {
+        let Graph { zone, layout } = self.graph;
+        [layout.calls, layout.objects].map(|field| zone.read(self.offset + field).unwrap_or(0))
     }
 
     pub fn process(&self) -> &AtomicUsize {

@@ -15,11 +15,14 @@ use perfmon_plugin::internal::snapshot::HiddenInput;
 use perfmon_plugin::{Code, Perfmon};
 
 use crate::dpdk::Dpdk;
+use crate::driver_queues::DriverQueues;
+use crate::looks::{Requests, Series};
 use crate::output::{self, say, say_not_measured};
 use crate::pollers::Pollers;
-use crate::rings::{DriverQueues, Rings};
+use crate::rings::Rings;
 use crate::scanner::Scanner;
 use crate::settings::Settings;
+use crate::tallies::Flow;
 
 /// How long the child of a fork waits for a parent that may be ending.
 const WAIT_FOR_PARENT: Duration = Duration::from_millis(100);
@@ -41,6 +44,9 @@ pub struct Host {
     pub hidden_input: AtomicCell<Option<HiddenInput>>,
     /// Whether a port is DPDK's driver for vhost-user, whose bursts are wrapped like any other's.
     pub has_vhost_port: AtomicBool,
+    /// The number and the thread of each lcore that EAL launches work on.
+    pub lcores: Mutex<Vec<(u32, i32)>>,
+    requests: Requests,
     scanner: Mutex<Scanner>,
     scanner_thread: OnceLock<Thread>,
     has_failed_to_start: AtomicBool,
@@ -83,7 +89,8 @@ fn listen(perfmon: &Perfmon, usual: &Path) -> Option<PathBuf> {
 }
 
 impl Host {
-    fn latest() -> Option<&'static Self> {
+    /// This process's own, or its parent's. Finding it takes no system call.
+    pub fn latest() -> Option<&'static Self> {
         // SAFETY: hosts are never freed.
         unsafe { HOST.load(Acquire).as_ref() }
     }
@@ -132,6 +139,8 @@ impl Host {
             driver_queues: DriverQueues::default(),
             hidden_input: AtomicCell::new(None),
             has_vhost_port: false.into(),
+            lcores: Mutex::default(),
+            requests: Requests::default(),
             scanner: Mutex::new(Scanner::new(dpdk, is_main)),
             scanner_thread: OnceLock::new(),
             has_failed_to_start: false.into(),
@@ -140,6 +149,13 @@ impl Host {
             has_successor: false.into(),
         }));
         perfmon.on_start_and_stop(|is_running| host.start_or_stop(is_running))?;
+        perfmon.on_look(|is_wanted| {
+            host.requests
+                .ask(is_wanted && !host.is_ending.load(SeqCst), || {
+                    host.wake_scanner()
+                })
+        })?;
+        Flow::touch_first_pages();
         let owned = perfmon.clone();
         perfmon.spawn("perfmon-scan", move || host.scan_until_the_end(owned))?;
         HOST.store(std::ptr::from_ref(host).cast_mut(), Release);
@@ -185,14 +201,25 @@ impl Host {
 
     fn scan_until_the_end(&self, perfmon: Arc<Perfmon>) {
         self.scanner_thread.get_or_init(thread::current);
-        let (mut pollers, mut rings) = (Pollers::new(self.dpdk), Rings::new(self.dpdk));
+        let (mut pollers, mut rings, mut series) =
+            (Pollers::new(self.dpdk), Rings::new(self.dpdk), None);
         while !self.is_ending.load(SeqCst) {
-            let wait = self.scanner().step(&perfmon);
-            self.look_around(&perfmon, &mut pollers, &mut rings);
+            let (wanted, request) = self.requests.pending();
+            if series.as_ref().map(|series: &Series| series.number) != wanted {
+                rings.rest();
+                series = wanted.map(|number| Series::new(number, self.dpdk));
+            }
+            let wait = self.scanner().step(&perfmon, wanted.is_some());
+            if let (Some(series), Some(request)) = (&mut series, request) {
+                let is_whole = self.look_around(&perfmon, series, &mut pollers, &mut rings);
+                self.requests.answer(request, is_whole);
+            }
             wait.map_or_else(thread::park, thread::park_timeout);
         }
-        rings.hurry();
-        self.look_around(&perfmon, &mut pollers, &mut rings);
+        if let Some(series) = &mut series {
+            self.look_around(&perfmon, series, &mut pollers, &mut rings);
+        }
+        self.requests.answer(u64::MAX, false);
         // It fails if nothing runs, which is as good.
         let _ = perfmon.command("perfmon stop");
         self.scanner().close();
@@ -203,18 +230,32 @@ impl Host {
         self.has_ended.store(true, Release);
     }
 
-    /// Only DPDK's memory is read under the scanner's lock, which the program may be waiting for.
-    fn look_around(&self, perfmon: &Perfmon, pollers: &mut Pollers, rings: &mut Rings) {
+    /// Returns whether it saw all. Only DPDK is asked under the scanner's lock, which the program may be waiting for.
+    fn look_around(
+        &self,
+        perfmon: &Perfmon,
+        series: &mut Series,
+        pollers: &mut Pollers,
+        rings: &mut Rings,
+    ) -> bool {
         let scanner = self.scanner();
-        if !scanner.is_running() {
-            return rings.rest();
+        if !scanner.may_look() {
+            return false;
         }
-        // SAFETY: a scanner that runs has not been closed, and EAL's cleanup waits for that.
-        let has_looked = scanner.may_look() && unsafe { rings.look() };
+        // SAFETY: the scanner has not been closed, and EAL's cleanup waits for that.
+        let looked = unsafe { series.look(&scanner, rings, perfmon, self.is_main) };
         drop(scanner);
         pollers.add_new(perfmon);
-        if has_looked {
-            rings.give_to_threads(perfmon, &self.driver_queues, pollers);
+        rings.give_to_threads(perfmon, &self.driver_queues, pollers);
+        for &(lcore, tid) in self
+            .lcores
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+        {
+            if self.dpdk.eal.is_waiting(lcore) {
+                perfmon.excuse_thread(tid);
+            }
         }
         let unknown_ring = rings
             .has_unknown_consumer()
@@ -222,6 +263,11 @@ impl Host {
         let static_vhost = (pollers.has_static_vhost() && !self.has_vhost_port.load(Relaxed))
             .then_some(HiddenInput::StaticVhost);
         self.hidden_input.store(static_vhost.or(unknown_ring));
+        let looked = looked.and_then(|is_whole| rings.note_fullness(perfmon).map(|()| is_whole));
+        looked.unwrap_or_else(|error| {
+            let _ = perfmon.mark_uncounted("further places", Some(&error.to_string()));
+            true
+        })
     }
 
     fn report(&self, perfmon: &Perfmon) -> Result<(), Box<dyn Error>> {

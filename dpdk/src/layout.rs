@@ -3,6 +3,19 @@
 /// An entry of `rte_eth_fp_ops` has a half for receiving, and then a like one for sending.
 pub const PORT_SIZE: usize = 128;
 pub const PORT_TX: usize = 64;
+/// How far behind the function that receives is the one that counts a queue's packets.
+pub const PORT_QUEUE_COUNT: usize = 8;
+
+/// In `struct rte_eth_stats`, and in `struct rte_eth_dev_info`.
+pub const STATS_MISSED: usize = 32;
+pub const STATS_RX_ERRORS: usize = 40;
+pub const STATS_TX_ERRORS: usize = 48;
+pub const STATS_NO_BUFFERS: usize = 56;
+pub const INFO_DRIVER: usize = 8;
+
+/// A mempool's ring, and its number of buffers.
+pub const POOL_RING: usize = 32;
+pub const POOL_SIZE: usize = 64;
 
 /// An entry of `rte_crypto_fp_ops`, whose size is rounded up to whole cache lines.
 pub const CRYPTO_SIZE: usize = 64;
@@ -76,8 +89,10 @@ pub struct EventLayout {
 
 pub struct GraphLayout {
     pub fence: usize,
-    /// In a node: its own offset from the graph, and its function.
+    /// In a node: its own offset from the graph, its counts, and its function.
     pub offset: usize,
+    pub calls: usize,
+    pub objects: usize,
     pub process: usize,
 }
 
@@ -97,6 +112,8 @@ const fn graph(fence: usize, context: usize) -> GraphLayout {
     GraphLayout {
         fence,
         offset: context + 20,
+        calls: context + 32,
+        objects: context + 40,
         process: context + 56,
     }
 }

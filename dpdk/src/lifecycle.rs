@@ -16,7 +16,7 @@ use crate::host::Host;
 use crate::output::{say_not_measured, say_of_program};
 use crate::scanner::{EPOCH, PROCESS_OFFSET, Scanner};
 use crate::settings::{self, Settings};
-use crate::{bursts, lcores, loader, stubs};
+use crate::{bursts, control, lcores, loader, stubs};
 
 static LOADED: OnceLock<(Eal, Settings)> = OnceLock::new();
 static DPDK: OnceLock<Option<Dpdk>> = OnceLock::new();
@@ -152,6 +152,7 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     EPOCH.restart();
     PROCESS_OFFSET.store(0, Relaxed);
+    control::forget_calls_in_child();
     if let Ok(Some(scanner)) = HELD_OVER_FORK.try_with(Cell::take) {
         scanner.wrap_bursts_in_child();
     }

@@ -79,6 +79,12 @@ fn open_again(path: &CStr) -> Option<NonNull<c_void>> {
     or_forget_error(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) })
 }
 
+/// Whether it is the path of one of DPDK's shared libraries.
+pub fn is_dpdks(path: &CStr) -> bool {
+    let name = path.to_bytes().rsplit(|&byte| byte == b'/').next();
+    name.is_some_and(|name| name.starts_with(b"librte_"))
+}
+
 /// Keeps a file from being unloaded. Returns false if it is gone already.
 pub fn keep_loaded(path: &CStr) -> bool {
     path.is_empty() || open_again(path).is_some()

@@ -8,6 +8,7 @@ use std::ptr::null;
 use std::sync::OnceLock;
 
 use crate::host::Host;
+use crate::tallies::Flow;
 use crate::worker::Thread;
 
 // Rust's own thread-local variables cost a call in a shared library.
@@ -34,6 +35,12 @@ pub struct Local {
     /// The epoch of its last call, and then `thread` is set; or else 0 or [`IN_A_CALL`].
     pub state: Cell<u64>,
     pub thread: Cell<*const Thread>,
+    /// The same two for bursts that are only followed for the drops.
+    pub light_state: Cell<u64>,
+    pub flow: Cell<Option<&'static Flow>>,
+    /// The epoch of the last of those, and how many more are to look at their queues in it.
+    pub light_epoch: Cell<u64>,
+    pub probes: Cell<u32>,
 }
 
 #[inline(always)]

@@ -57,12 +57,24 @@ unsafe fn measure_node(
         thread
             .hook()
             .end(if count == 0 { returned } else { count }.into());
+        if !thread.polls.get() {
+            note_source(thread, count == 0);
+        }
         let process: &AtomicUsize =
             &*std::ptr::with_exposed_provenance(node + PROCESS_OFFSET.load(Relaxed));
         if process.load(Relaxed) != thread.host.dpdk.stubs.address_of(stub) {
             wrap_again(thread, process, id);
         }
         returned
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn note_source(thread: &Thread, is_source: bool) {
+    thread.polls.set(is_source);
+    if !is_source {
+        thread.hook().excuse_gap();
     }
 }
 

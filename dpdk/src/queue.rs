@@ -43,7 +43,32 @@ pub struct Queue {
 impl Queue {
     /// Whether it brings packets that are new to the program.
     pub fn is_input(self) -> bool {
-        self.pool == Pool::Rx && matches!(self.device.family, Family::Port | Family::Vhost)
+        self.pool == Pool::Rx && self.is_of_a_port()
+    }
+
+    /// Whether its packets come from outside the program, or leave it.
+    pub fn is_of_a_port(self) -> bool {
+        matches!(self.device.family, Family::Port | Family::Vhost)
+    }
+
+    /// Never 0.
+    pub fn key(self) -> u64 {
+        1 << 63
+            | u64::from(self.device.key()) << 17
+            | u64::from(self.pool == Pool::Tx) << 16
+            | u64::from(self.number)
+    }
+
+    pub fn from_key(key: u64) -> Self {
+        Self {
+            device: Device::from_key((key >> 17) as u32),
+            pool: if key & 1 << 16 == 0 {
+                Pool::Rx
+            } else {
+                Pool::Tx
+            },
+            number: key as u16,
+        }
     }
 
     pub fn node_name(self) -> String {

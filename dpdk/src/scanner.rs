@@ -10,7 +10,7 @@ use perfmon_plugin::Perfmon;
 
 use crate::bindings::{NO_KEY, Pool, STUBS_A_POOL, replace};
 use crate::dpdk::Dpdk;
-use crate::graphs::{Content, Name, Node, Zone};
+use crate::graphs::{Content, Name, Node, Zone, text_of};
 use crate::output::say;
 
 /// The time between two scans: usually, and for a while after the program has changed anything.
@@ -31,6 +31,9 @@ pub struct Epoch(AtomicU64);
 
 /// Where `process` is in a node, or 0 until a graph is found. From then on ports are not measured.
 pub static PROCESS_OFFSET: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether bursts are only followed for the drops: no bundle runs, or a graph's nodes are measured instead.
+pub static IS_LIGHT: AtomicBool = AtomicBool::new(false);
 
 /// Whether a thread that makes its first call now may do so in a graph that no scan has seen. One that
 /// was forwarding when the run started has made its first by then, and is not held up for a scan.
@@ -64,6 +67,8 @@ impl Epoch {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Idle,
+    /// Only drops are wanted.
+    Light,
     Running,
     Stopped(Instant),
     /// DPDK's memory may be gone.
@@ -127,6 +132,7 @@ impl Scanner {
         if self.state == State::Closed {
             return Err("the program is ending".into());
         }
+        IS_LIGHT.store(self.has_graphs, Relaxed);
         EPOCH.restart();
         MAY_HAVE_NEW_GRAPH.store(false, Relaxed);
         self.started = Instant::now();
@@ -146,26 +152,24 @@ impl Scanner {
 
     pub fn close(&mut self) {
         if !matches!(self.state, State::Idle | State::Closed) {
-            self.unwrap();
+            self.unwrap_nodes();
+            self.unwrap_bursts();
         }
         self.state = State::Closed;
     }
 
     /// It neither locks nor allocates.
     pub fn wrap_bursts_in_child(&self) {
+        IS_LIGHT.store(false, Relaxed);
         if self.state != State::Closed {
             self.dpdk.devices.wrap(self.dpdk.stubs);
             self.dpdk.vhost.iter().for_each(|vhost| _ = vhost.wrap());
         }
     }
 
-    pub fn is_running(&self) -> bool {
-        self.state == State::Running
-    }
-
     /// Whether DPDK's locks may be taken just now.
     pub fn may_look(&self) -> bool {
-        !self.is_after_fork()
+        self.state != State::Closed && !self.is_after_fork()
     }
 
     pub fn note_fork(&mut self) {
@@ -177,7 +181,7 @@ impl Scanner {
     }
 
     /// Does what is due, and returns the time until it should be called again.
-    pub fn step(&mut self, perfmon: &Perfmon) -> Option<Duration> {
+    pub fn step(&mut self, perfmon: &Perfmon, wants_drops: bool) -> Option<Duration> {
         EPOCH.set_time(self.born.elapsed());
         match self.state {
             State::Running => {
@@ -194,12 +198,38 @@ impl Scanner {
                 Some(USUAL_WAIT)
             }
             State::Stopped(_) => {
-                self.unwrap();
+                self.unwrap_nodes();
+                self.state = State::Light;
+                self.step(perfmon, wants_drops)
+            }
+            State::Idle | State::Light if wants_drops => {
+                self.state = State::Light;
+                if !IS_LIGHT.swap(true, Relaxed) {
+                    EPOCH.restart();
+                }
+                if let Err(problem) = self.wrap_bursts() {
+                    self.say_once(format!("drops are missed: {problem}"));
+                }
+                Some(USUAL_WAIT)
+            }
+            State::Light => {
+                self.unwrap_bursts();
                 self.state = State::Idle;
                 None
             }
             State::Idle | State::Closed => None,
         }
+    }
+
+    fn wrap_bursts(&self) -> Result<(), String> {
+        if !self.dpdk.vhost.iter().all(|vhost| vhost.wrap()) {
+            return Err("the pointers to vhost-user's bursts cannot be made writable".into());
+        }
+        self.dpdk
+            .devices
+            .wrap(self.dpdk.stubs)
+            .then_some(())
+            .ok_or_else(too_few_stubs)
     }
 
     fn wrap(&mut self, perfmon: &Perfmon) -> Result<(), String> {
@@ -216,14 +246,10 @@ impl Scanner {
         }
         if found.has_graph && !self.has_graphs {
             self.has_graphs = true;
+            IS_LIGHT.store(true, Relaxed);
             EPOCH.restart();
         }
-        let has_enough = self.has_graphs || devices.wrap(*stubs);
-        if self.has_graphs {
-            self.unwrap_bursts();
-        } else if !self.dpdk.vhost.iter().all(|vhost| vhost.wrap()) {
-            return Err("the pointers to vhost-user's bursts cannot be made writable".into());
-        }
+        let bursts = self.wrap_bursts();
         if !found.bare_nodes.is_empty() {
             self.wrap_nodes(perfmon, found.bare_nodes)?;
         }
@@ -233,7 +259,7 @@ impl Scanner {
                 "only ports are measured: the graphs are not laid out as in DPDK {release}"
             ));
         }
-        has_enough.then_some(()).ok_or_else(too_few_stubs)
+        bursts
     }
 
     fn say_once(&mut self, line: String) {
@@ -256,7 +282,7 @@ impl Scanner {
         }
     }
 
-    fn each_node(&self, mut visit: impl FnMut(Node)) {
+    pub fn each_node(&self, mut visit: impl FnMut(Node)) {
         self.each_zone(|_, content| {
             if let Content::Graph(graph) = content {
                 graph.nodes().for_each(&mut visit);
@@ -301,8 +327,7 @@ impl Scanner {
         let mut result = Ok(());
         for name in names {
             self.node_ids.entry(name).or_insert_with(|| {
-                let text = name.split(|&byte| byte == 0).next().unwrap_or_default();
-                let id = perfmon.register_node(&String::from_utf8_lossy(text));
+                let id = perfmon.register_node(&text_of(&name));
                 id.map_err(|error| result = Err(error.to_string()))
                     .ok()
                     .map(u32::from)
@@ -328,9 +353,8 @@ impl Scanner {
         self.dpdk.vhost.iter().for_each(|vhost| vhost.unwrap());
     }
 
-    fn unwrap(&self) {
+    fn unwrap_nodes(&self) {
         let stubs = self.dpdk.stubs;
-        self.unwrap_bursts();
         self.each_node(|node| {
             let address = node.process().load(Relaxed);
             replace(node.process(), address, stubs.behind(address));

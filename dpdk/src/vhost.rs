@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::imports::Import;
-use crate::loader;
+use crate::loader::{self, is_dpdks};
 
 /// To receive and to send.
 const NAMES: [&CStr; 2] = [c"rte_vhost_dequeue_burst", c"rte_vhost_enqueue_burst"];
@@ -24,12 +24,6 @@ pub struct Vhost {
     socket_path: unsafe extern "C" fn(c_int, *mut c_char, usize) -> c_int,
 }
 
-/// DPDK's own drivers call vhost-user within bursts that are wrapped already.
-fn is_dpdks(path: &CStr) -> bool {
-    let name = path.to_bytes().rsplit(|&byte| byte == b'/').next();
-    name.is_some_and(|name| name.starts_with(b"librte_"))
-}
-
 impl Vhost {
     /// None if the program lacks the library.
     pub fn find(stubs: [usize; 2]) -> Option<Self> {
@@ -40,6 +34,7 @@ impl Vhost {
         }
         Some(Self {
             stubs,
+            // DPDK's own drivers call vhost-user within bursts that are wrapped already.
             imports: NAMES.map(|name| Import::find(name, |path| !is_dpdks(path))),
             is_static: !loader::path_of(functions[0]).is_some_and(|path| is_dpdks(&path)),
             // SAFETY: that is its type.

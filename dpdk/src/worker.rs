@@ -15,6 +15,7 @@ use crate::output::say;
 use crate::queue::{Family, Queue};
 use crate::rounds::{Request, Rounds};
 use crate::scanner::{Epoch, MAY_HAVE_NEW_GRAPH};
+use crate::tallies::{Flow, TallyId};
 
 const CACHE_BITS: u32 = 7;
 
@@ -28,6 +29,7 @@ pub struct Cached {
     pub function: usize,
     /// Its place in the thread's `shortest_steps`.
     pub place: u8,
+    pub tally: TallyId,
 }
 
 impl Cached {
@@ -37,6 +39,7 @@ impl Cached {
         node: NO_KEY,
         function: 0,
         place: 0,
+        tally: TallyId::NONE,
     };
 }
 
@@ -55,6 +58,9 @@ pub struct Thread {
     pub rounds: Rounds,
     /// That of its last burst.
     pub epoch: Cell<u64>,
+    pub flow: &'static Flow,
+    /// Whether it has called a graph's source node. One that has none waits between its nodes.
+    pub polls: Cell<bool>,
     /// Queues by their stub and their address. It is emptied at each epoch, since a queue
     /// may be freed and its address given to another.
     cache: [Cell<Cached>; 1 << CACHE_BITS],
@@ -97,6 +103,8 @@ impl Thread {
         Some(Box::new(Self {
             rounds: Rounds::new(hook, application.unwrap_or(NO_KEY), host.ticks_per_second),
             epoch: Cell::new(0),
+            flow: Flow::own(),
+            polls: Cell::new(false),
             cache: std::array::from_fn(|_| Cell::new(Cached::NONE)),
             queues: RefCell::default(),
             shortest_steps: [const { Cell::new(u32::MAX) }; _],
@@ -130,7 +138,7 @@ impl Thread {
         (entry.get().stub == stub).then_some(entry)
     }
 
-    pub fn cache(&self, stub: u32, function: usize, queue: usize, node: u32) {
+    pub fn cache(&self, stub: u32, function: usize, queue: usize, node: u32, tally: TallyId) {
         let place = self
             .queues
             .borrow()
@@ -141,6 +149,7 @@ impl Thread {
             stub,
             node,
             function,
+            tally,
             place: place
                 .and_then(|place| place.try_into().ok())
                 .unwrap_or(u8::MAX),

@@ -77,6 +77,34 @@ typedef enum perfmon_status {
 } perfmon_status;
 
 /**
+ * Where on its way a packet was lost.
+ */
+typedef enum perfmon_drop_kind {
+  /**
+   * It was never received.
+   */
+  PERFMON_DROP_KIND_MISSED = 0,
+  /**
+   * A send had no room for it.
+   */
+  PERFMON_DROP_KIND_REFUSED = 1,
+  /**
+   * A node dropped it.
+   */
+  PERFMON_DROP_KIND_DROPPED = 2,
+} perfmon_drop_kind;
+
+/**
+ * Counts the packets that are lost in one place, for one reason. It lasts as long as its instance.
+ */
+typedef struct perfmon_drop_t perfmon_drop_t;
+
+/**
+ * Tells how full a queue or a pool of buffers is. It lasts as long as its instance.
+ */
+typedef struct perfmon_queue_t perfmon_queue_t;
+
+/**
  * Measures the nodes of one dataplane. Any thread may use it.
  */
 typedef struct perfmon_t perfmon_t;
@@ -95,6 +123,113 @@ typedef uintptr_t (*perfmon_node_function_t)(void *a, void *b, void *c);
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+/**
+ * Returns the counter for this place and reason, which is made if it is new, or null if that fails.
+ * `kind` is a `perfmon_drop_kind`. Each text has 1 to 255 bytes of UTF-8, and there may be 16,384 counters.
+ *
+ * Requires: `perfmon` is null or live. Each text is null or ends with NUL; it is copied.
+ */
+struct perfmon_drop_t *perfmon_drop_register(struct perfmon_t *perfmon,
+                                             const char *place,
+                                             uint32_t kind,
+                                             const char *reason);
+
+/**
+ * Adds packets that were lost. Any thread may call this and the next two, which never block or allocate.
+ *
+ * Requires: `counter` is null, or of a live instance.
+ */
+void perfmon_drop_add(struct perfmon_drop_t *counter,
+                      uint64_t packets);
+
+/**
+ * Adds packets that met the same trouble, but are tried again and so are not lost.
+ *
+ * Requires: `counter` is null, or of a live instance.
+ */
+void perfmon_drop_add_retried(struct perfmon_drop_t *counter, uint64_t packets);
+
+/**
+ * Follows a total that the host keeps: adds what that has gained since the last call. One that has
+ * fallen is taken to have been zeroed.
+ *
+ * Requires: `counter` is null, or of a live instance.
+ */
+void perfmon_drop_set(struct perfmon_drop_t *counter, uint64_t total);
+
+/**
+ * Says why packets can be lost in this place with no count, so that no view claims that none were.
+ * A null reason takes that back. Returns 0 or a negative code.
+ *
+ * Requires: As for `perfmon_drop_register`.
+ */
+int32_t perfmon_mark_uncounted(struct perfmon_t *perfmon, const char *place, const char *reason);
+
+/**
+ * Returns the gauge of the queue of this name, which is made if it is new, or null if that fails.
+ * `size` is the most that it holds, or 0 if that is not known. There may be 4,096 queues and pools.
+ *
+ * Requires: As for `perfmon_drop_register`.
+ */
+struct perfmon_queue_t *perfmon_queue_register(struct perfmon_t *perfmon,
+                                               const char *name,
+                                               uint64_t size);
+
+/**
+ * The same for a pool of so many buffers.
+ *
+ * Requires: As for `perfmon_drop_register`.
+ */
+struct perfmon_queue_t *perfmon_pool_register(struct perfmon_t *perfmon,
+                                              const char *name,
+                                              uint64_t size);
+
+/**
+ * Notes what a queue holds now, or how many of a pool's buffers are in use. The share of time for
+ * which it is full is that of these calls, so make them at even intervals. It never blocks or allocates.
+ *
+ * Requires: `gauge` is null, or of a live instance.
+ */
+void perfmon_queue_note(struct perfmon_queue_t *gauge,
+                        uint64_t used);
+
+/**
+ * Adds packets that have passed through a queue, likewise.
+ *
+ * Requires: `gauge` is null, or of a live instance.
+ */
+void perfmon_queue_add_packets(struct perfmon_queue_t *gauge, uint64_t packets);
+
+/**
+ * Names the worker that feeds a queue, and the one that drains it. Either may be null. Returns 0 or a negative code.
+ *
+ * Requires: `gauge` is null, or of a live instance. Each name is null or ends with NUL; it is copied.
+ */
+int32_t perfmon_queue_set_threads(struct perfmon_queue_t *gauge,
+                                  const char *producer,
+                                  const char *consumer);
+
+/**
+ * For a host that reads its counters and queues only when asked. Returns 0 or a negative code; it
+ * fails while anything runs.
+ *
+ * While a run wants them, a thread of the library's calls `callback` every few milliseconds, and it
+ * returns whether it could bring them up to date. In a last call, `is_wanted` is false.
+ *
+ * Requires: `perfmon` is null or live. The callback and `context` stay valid until the instance is freed.
+ */
+int32_t perfmon_on_look(struct perfmon_t *perfmon,
+                        bool (*callback)(void *context, bool is_wanted),
+                        void *context);
+
+/**
+ * Names the command or message for which workers wait at the barrier, from now until the next call.
+ * It is for the thread that takes the barrier. Returns 0 or a negative code.
+ *
+ * Requires: `perfmon` is null or live. `by` is null or ends with NUL; it is copied.
+ */
+int32_t perfmon_barrier_name(struct perfmon_t *perfmon, const char *by);
 
 /**
  * Makes an instance with the built-in bundles. It starts no thread and opens no counter.
@@ -251,6 +386,22 @@ void perfmon_worker_sync(perfmon_worker_t *worker);
  * Requires: `worker` is null, or was attached by this thread.
  */
 void perfmon_worker_idle(perfmon_worker_t *worker);
+
+/**
+ * Says that the worker begins to wait at the host's barrier, or for anything else with which a
+ * control thread holds it. A watch gives a long wait the cause `barrier`, and the name that
+ * `perfmon_barrier_name` has given.
+ *
+ * Requires: `worker` is null, or was attached by this thread.
+ */
+void perfmon_worker_enter_barrier(perfmon_worker_t *worker);
+
+/**
+ * Says that the wait is over.
+ *
+ * Requires: `worker` is null, or was attached by this thread.
+ */
+void perfmon_worker_leave_barrier(perfmon_worker_t *worker);
 
 /**
  * For a host that reads the CPU's time-stamp counter around its nodes anyway, so that a watch need

@@ -1,9 +1,11 @@
 //! The C ABI. `include/perfmon.h` is generated from this crate, and its comments are these.
 
 mod boundary;
+mod gauges;
 mod instance;
 mod worker;
 
+pub use gauges::*;
 pub use instance::*;
 pub use worker::*;
 

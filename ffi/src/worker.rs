@@ -135,6 +135,28 @@ pub unsafe extern "C" fn perfmon_worker_idle(worker: *mut Hook) {
     unsafe { worker.as_ref() }.inspect(|hook| hook.excuse_gap());
 }
 
+/// Says that the worker begins to wait at the host's barrier, or for anything else with which a
+/// control thread holds it. A watch gives a long wait the cause `barrier`, and the name that
+/// `perfmon_barrier_name` has given.
+///
+/// # Safety
+/// `worker` is null, or was attached by this thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_worker_enter_barrier(worker: *mut Hook) {
+    // SAFETY: as in `perfmon_worker_sync`.
+    unsafe { worker.as_ref() }.inspect(|hook| hook.enter_barrier());
+}
+
+/// Says that the wait is over.
+///
+/// # Safety
+/// `worker` is null, or was attached by this thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_worker_leave_barrier(worker: *mut Hook) {
+    // SAFETY: as in `perfmon_worker_sync`.
+    unsafe { worker.as_ref() }.inspect(|hook| hook.leave_barrier());
+}
+
 /// For a host that reads the CPU's time-stamp counter around its nodes anyway, so that a watch need
 /// not. Call it between two dispatches, at the start of each round of the worker's loop. It also
 /// does what `perfmon_worker_sync` does.

@@ -146,6 +146,8 @@ void shim_attach(vlib_main_t *vm)
     u32 thread = vm->thread_index;
     const char *name = (char *)vlib_worker_threads[thread].name;
     perfmon_worker_t *worker = perfmon_worker_attach_at(shim_perfmon, name ? name : "vpp", thread);
+    /* From now on a watch knows that its loop is never silent for long. */
+    perfmon_worker_round(worker, 0, NULL);
     if (worker)
         shim_tables.workers[thread] = worker;
     else

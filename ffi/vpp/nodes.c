@@ -37,6 +37,7 @@ static void follow_all(vlib_main_t *vm)
     for (u32 index = 0; index < count; index++)
         follow(vlib_get_node(vm, index));
     shim_tables.node_count = count;
+    shim_note_new_graph();
     clib_mem_set_heap(selected);
 }
 

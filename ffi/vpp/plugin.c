@@ -57,6 +57,8 @@ static clib_error_t *perfmon_rs_enter(vlib_main_t *vm)
     vlib_worker_thread_barrier_sync(vm);
     shim_watch_nodes(vm);
     shim_prepare_runs();
+    shim_prepare_looks();
+    shim_follow_barrier();
     vlib_worker_thread_barrier_release(vm);
     if (perfmon_on_start_and_stop(shim_perfmon, shim_start_or_stop, NULL) < 0 ||
         perfmon_on_change(shim_perfmon, shim_note_change, NULL) < 0 ||

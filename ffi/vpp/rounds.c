@@ -54,14 +54,12 @@ static bool times_only_nodes(const vlib_main_t *vm)
     return !PERFMON_RARELY(polls_files(vm)) && vm->thread_index != 0;
 }
 
-/* Returns whether the round had work. */
-static inline bool end_round(const vlib_main_t *vm, struct shim_round *round, u64 end)
+static inline void end_round(const vlib_main_t *vm, struct shim_round *round, u64 end)
 {
     const bool had_work = round->internal_calls != vm->internal_node_calls;
     round->busy += had_work ? end - round->began : 0;
     round->internal_calls = vm->internal_node_calls;
     round->began = end;
-    return had_work;
 }
 
 /* Tells the library what it wants, and returns whether it wants anything. */
@@ -82,7 +80,7 @@ static __clib_noinline void begin_round_slowly(vlib_main_t *vm, struct shim_roun
     /* Nothing tells when its work began, if it was not followed, or may have slept unseen. */
     if (!round->began || round->began > last_end || (round->may_sleep && !round->has_polled && polls_files(vm)))
         round->began = last_end;
-    const bool had_work = end_round(vm, round, last_end);
+    end_round(vm, round, last_end);
     /* The barrier comes between a round's end and this call. */
     round->began = clib_max(last_end, round->left_barrier);
     round->has_polled = false;
@@ -97,8 +95,8 @@ static __clib_noinline void begin_round_slowly(vlib_main_t *vm, struct shim_roun
         }
         set_callback(vm, true);
     }
-    /* A thread with nothing to poll may go round its loop for long without a dispatch. That is no stall. */
-    if (!had_work && !is_polling(vm))
+    /* A thread with nothing to poll sleeps as soon as it can, or goes round its loop with no dispatch. */
+    if (!is_polling(vm))
         perfmon_worker_idle(shim_tables.workers[vm->thread_index]);
     const bool is_steady = !round->may_sleep && is_polling(vm);
     if (is_steady)

@@ -4,6 +4,9 @@
 
 #include <perfmon.h>
 #include <vlib/vlib.h>
+#if __has_include(<vlib/file.h>)
+#include <vlib/file.h>
+#endif
 
 #pragma GCC visibility push(hidden)
 
@@ -44,6 +47,27 @@ void shim_prepare_rounds(void);
 void shim_follow_rounds(vlib_main_t *vm);
 /* Adds or removes a call at the start of each of a thread's loops, which is outside any dispatch. */
 void shim_set_loop_callback(vlib_main_t *vm, void (*callback)(vlib_main_t *, u64), bool is_on);
+
+/* barrier.c */
+
+/* For the main thread, at the barrier. */
+void shim_follow_barrier(void);
+
+/* looks.c */
+
+/* Before any run. For the main thread, at the barrier. */
+void shim_prepare_looks(void);
+
+/* errors.c, interfaces.c and queues.c are for the main thread. The first look after a pause only
+ * finds where the counters stand. */
+
+/* At the barrier. */
+void shim_wrap_drop_node(void);
+void shim_follow_drop_node(bool is_on);
+void shim_note_new_graph(void);
+void shim_read_errors(bool is_first);
+void shim_read_interfaces(bool is_first);
+void shim_read_queues(void);
 
 /* cli.c */
 

@@ -63,4 +63,5 @@ mod workers;
 
 pub use error::{Code, Error};
 pub use host::{NodeId, Perfmon, Worker};
-pub use workers::{MAX_NAME, MAX_NODES, MAX_WORKERS};
+pub use snapshot::drops::DropKind;
+pub use workers::{DropCounter, MAX_NAME, MAX_NODES, MAX_WORKERS, QueueGauge};

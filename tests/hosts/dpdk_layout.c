@@ -23,6 +23,14 @@ int main(void)
     SHOW("eth_fp_ops", sizeof(struct rte_eth_fp_ops));
     FIELD(eth_fp_ops, rx_pkt_burst);
     FIELD(eth_fp_ops, tx_pkt_burst);
+    FIELD(eth_fp_ops, rx_queue_count);
+    FIELD(eth_stats, imissed);
+    FIELD(eth_stats, ierrors);
+    FIELD(eth_stats, oerrors);
+    FIELD(eth_stats, rx_nombuf);
+    FIELD(eth_dev_info, driver_name);
+    FIELD(mempool, pool_data);
+    FIELD(mempool, size);
     FIELD(eth_fp_ops, rxq.data);
     FIELD(eth_fp_ops, rxq.clbk);
     FIELD(eth_fp_ops, txq.data);
@@ -52,6 +60,8 @@ int main(void)
     FIELD(node, next);
     FIELD(node, name);
     FIELD(node, off);
+    FIELD(node, total_calls);
+    FIELD(node, total_objs);
     FIELD(node, process);
     SHOW("name", RTE_NODE_NAMESIZE);
     SHOW("fence", RTE_GRAPH_FENCE);

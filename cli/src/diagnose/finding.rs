@@ -18,6 +18,8 @@ pub struct Finding {
     pub thread: Option<Arc<str>>,
     /// For stalls: the node and the event of a finding that would say the same.
     pub repeats: Option<(Arc<str>, &'static str)>,
+    /// The packets that it accounts for.
+    pub lost: u64,
     /// The function and line.
     pub place: Option<String>,
 }

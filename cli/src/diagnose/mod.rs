@@ -1,10 +1,11 @@
 //! `perfmon diagnose`: which node is slow, and why.
 //!
-//! [`survey`] runs the bundles. [`ranking`], [`bottleneck`], [`nodes`], [`workers`] and [`stalls`] judge what it saw, and
+//! [`survey`] runs the bundles. [`ranking`], [`losses`], [`bottleneck`], [`nodes`], [`workers`] and [`stalls`] judge what it saw, and
 //! [`places`] profiles the nodes that they name.
 
 mod bottleneck;
 mod finding;
+mod losses;
 mod nodes;
 mod places;
 mod ranking;
@@ -16,6 +17,7 @@ mod workers;
 use std::time::Duration;
 
 use anyhow::Result;
+use perfmon_plugin::internal::snapshot::stalls::Stalls;
 use perfmon_plugin::internal::text::{printable, wrap};
 
 use crate::client::Host;
@@ -38,7 +40,9 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     let mut meter = Meter::new(host, args.seconds)?;
     let ranking = measure(&mut meter)?;
     let (mut survey, run) = meter.finish()?;
-    let mut findings = bottleneck::behind_full_queues(&ranking);
+    let mut stalls = survey.stalls.clone();
+    let mut findings = on_loss(stalls.as_mut(), &survey, &ranking);
+    findings.extend(bottleneck::behind_full_queues(&ranking));
     findings.extend(nodes::findings(&ranking, &mut survey));
     for worker in ranking.workers.iter().filter(|worker| worker.is_unseen()) {
         let reason = "work cannot be told from waiting, as is said above";
@@ -47,9 +51,9 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     places::add(&mut findings, host, args.seconds / 10, &mut survey);
     // It held the PMU for the profiles, since taking that anew interrupts every core.
     drop(run);
-    let stalls = survey.stalls.as_ref();
-    let [mut own, others] =
-        stalls.map_or_else(Default::default, |it| stalls::findings(it, &ranking));
+    let [mut own, others] = stalls.map_or_else(Default::default, |stalls| {
+        stalls::findings(&stalls, &ranking)
+    });
     // A node that faults or sleeps in most calls has its finding already.
     let has_one = |(node, event)| {
         let same = Some((node, Some(event)));
@@ -63,6 +67,20 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     findings.extend(workers::lost_time(&ranking));
     findings.extend(others);
     output::print(&render(&ranking, &findings, is_clean, &survey))
+}
+
+/// Stuck workers first, and then by their packets. It takes out the stalls that it tells of.
+fn on_loss(stalls: Option<&mut Stalls>, survey: &Survey, ranking: &Ranking) -> Vec<Finding> {
+    let stuck = stalls.as_deref().map(stalls::stuck).unwrap_or_default();
+    let mut others = stalls.map(stalls::take_costly).unwrap_or_default();
+    let in_stalls = stuck
+        .iter()
+        .chain(&others)
+        .map(|finding| finding.lost)
+        .sum();
+    others.extend(losses::finding(&survey.losses, ranking, in_stalls));
+    others.sort_by_key(|finding| std::cmp::Reverse(finding.lost));
+    stuck.into_iter().chain(others).collect()
 }
 
 /// Each bundle gets a share of the time.
@@ -96,7 +114,9 @@ fn render(ranking: &Ranking, findings: &[Finding], is_clean: bool, survey: &Surv
         _ => wrap(&mut out, &printable(text), indent, hang),
     };
     line("", 0, 0);
-    let has_bottleneck = findings.iter().any(|finding| finding.thread.is_some());
+    let has_bottleneck = findings
+        .iter()
+        .any(|finding| finding.thread.is_some() && finding.lost == 0);
     if let Some(text) = bottleneck::without_spare_time(ranking).filter(|_| !has_bottleneck) {
         line(&text, 0, 2);
         line("", 0, 0);
@@ -107,6 +127,10 @@ fn render(ranking: &Ranking, findings: &[Finding], is_clean: bool, survey: &Surv
         line(text, 0, 0);
     } else if is_clean {
         let verdict = match (ranking.nodes.is_empty(), ranking.has_enough_calls()) {
+            (true, _) if ranking.is_silent() => {
+                "No worker made a dispatch, not even an empty poll. If they should be polling, they \
+                 are blocked: `gdb -p PID` shows where. Otherwise send traffic."
+            }
             (true, _) => "No node returned a packet. Send traffic, and run this again.",
             (_, false) => {
                 "There were too few calls to judge. Send more traffic, or raise --seconds."
@@ -119,7 +143,14 @@ fn render(ranking: &Ranking, findings: &[Finding], is_clean: bool, survey: &Surv
         } else {
             " in the nodes"
         };
-        line(&format!("Nothing stands out{subject}. {verdict}"), 0, 0);
+        match survey.losses.lost > Some(0) {
+            true => line(
+                &format!("The nodes show no fault, and few packets were lost. {verdict}"),
+                0,
+                0,
+            ),
+            false => line(&format!("Nothing stands out{subject}. {verdict}"), 0, 0),
+        }
     }
     for (number, finding) in (1..).zip(findings.iter().take(MOST_FINDINGS)) {
         if number > 1 || is_clean {
@@ -140,6 +171,9 @@ fn render(ranking: &Ranking, findings: &[Finding], is_clean: bool, survey: &Surv
         line(&format!("{more} lesser findings are left out."), 0, 0);
     }
     line("", 0, 0);
+    for text in losses::summary(&survey.losses) {
+        line(&text, 0, 2);
+    }
     if let Some(stalls) = &survey.stalls {
         line(&stalls::summary(stalls), 0, 2);
     }

@@ -57,9 +57,6 @@ fn page_faults(survey: &mut Survey, node: &Cost) -> Option<Finding> {
     };
     matters.then(|| Finding {
         suspect: Some((node.name.clone(), Some("page-faults"))),
-        place: None,
-        repeats: None,
-        thread: None,
         claim: format!("{} takes page faults", node.name),
         evidence: vec![format!(
             "{} minor and {} major faults a packet (page-faults)",
@@ -67,15 +64,13 @@ fn page_faults(survey: &mut Survey, node: &Cost) -> Option<Finding> {
             decimal(major.value, 4)
         )],
         advice: advice.into(),
+        ..Finding::default()
     })
 }
 
 fn slow_calls(node: &Cost) -> Option<Finding> {
     node.owns_tail.then(|| Finding {
         suspect: Some((node.name.clone(), None)),
-        place: None,
-        repeats: None,
-        thread: None,
         claim: format!("{} has rare calls that are very slow", node.name),
         evidence: vec![format!(
             "outlying calls take {:.0}% of its time, far more than in the other nodes (runtime)",
@@ -84,6 +79,7 @@ fn slow_calls(node: &Cost) -> Option<Finding> {
         advice: "Look for a slow path, such as a table that grows, a log line or a lock, \
                  and move it off the worker."
             .into(),
+        ..Finding::default()
     })
 }
 
@@ -91,9 +87,6 @@ fn blocking(survey: &mut Survey, node: &str) -> Option<Finding> {
     let switches = survey.figure("context-switches", node, "context_switches_per_call")?;
     (switches.least >= 0.5).then(|| Finding {
         suspect: Some((node.into(), Some("context-switches"))),
-        place: None,
-        repeats: None,
-        thread: None,
         claim: format!("{node} leaves its CPU in the middle of its calls"),
         evidence: vec![format!(
             "{:.2} context switches a call (context-switches)",
@@ -102,6 +95,7 @@ fn blocking(survey: &mut Survey, node: &str) -> Option<Finding> {
         advice: "Take sleeps, locks and blocking system calls out of the node. \
                  If it has none, give the worker a CPU of its own."
             .into(),
+        ..Finding::default()
     })
 }
 
@@ -123,12 +117,10 @@ fn cache_misses(survey: &mut Survey, node: &str) -> Option<Finding> {
     }
     Some(Finding {
         suspect: Some((node.into(), CACHE_MISSES)),
-        place: None,
-        repeats: None,
-        thread: None,
         claim: format!("{node} probably waits for memory"),
         evidence: vec![clock_evidence(survey, node)?, cache_evidence(survey, node)?],
         advice: topdown::MEMORY_ADVICE.into(),
+        ..Finding::default()
     })
 }
 
@@ -142,15 +134,13 @@ fn mispredicts(survey: &mut Survey, node: &str) -> Option<Finding> {
     }
     Some(Finding {
         suspect: Some((node.into(), BRANCH_MISSES)),
-        place: None,
-        repeats: None,
-        thread: None,
         claim: format!("{node} mispredicts branches"),
         evidence: vec![
             clock_evidence(survey, node)?,
             branch_evidence(survey, node)?,
         ],
         advice: topdown::BRANCH_ADVICE.into(),
+        ..Finding::default()
     })
 }
 
@@ -182,11 +172,9 @@ fn dominance(ranking: &Ranking, survey: &mut Survey, node: &Cost) -> Option<Find
     );
     Some(Finding {
         suspect: Some((node.name.clone(), None)),
-        place: None,
-        repeats: None,
-        thread: None,
         claim: format!("{} takes most of the time", node.name),
         evidence: [runner_up].into_iter().chain(counted).collect(),
         advice: advice.into(),
+        ..Finding::default()
     })
 }

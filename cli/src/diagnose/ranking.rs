@@ -188,6 +188,13 @@ impl Ranking {
         costly.filter(|node| node.calls >= FEW_SAMPLES && node.packets > 0)
     }
 
+    /// Whether it has workers with a hook, and none of them has called that.
+    pub fn is_silent(&self) -> bool {
+        let mut workers = self.workers.iter().map(|worker| &worker.totals);
+        workers.clone().any(|totals| !totals.has_no_hook)
+            && workers.all(|totals| totals.nodes.is_empty())
+    }
+
     pub fn has_enough_calls(&self) -> bool {
         (self.nodes.first()).is_some_and(|node| node.calls >= FEW_SAMPLES)
     }

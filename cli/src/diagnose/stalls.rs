@@ -1,7 +1,10 @@
 //! What the stalls show: a finding for each cause that comes again and again.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use perfmon_plugin::internal::report::stalls::{explanation, place, remedy};
-use perfmon_plugin::internal::snapshot::stalls::{Cause, Stalls, Sum};
+use perfmon_plugin::internal::snapshot::stalls::{Cause, Stalls, Sum, UNKNOWN_NODE};
 
 use super::finding::Finding;
 use super::ranking::Ranking;
@@ -13,6 +16,87 @@ const LEAST_IN_A_NODE: u64 = 3;
 const TIMES_ITS_SHARE: f64 = 3.0;
 /// Or if it has all of the longest, and that would be this rare by chance.
 const CHANCE: f64 = 0.001;
+
+/// A barrier of this many microseconds overflows a usual ring at a million packets a second.
+const LONG_BARRIER: f64 = 1000.0;
+const MOST_NAMED: usize = 3;
+
+/// One for each worker that is stuck.
+pub fn stuck(stalls: &Stalls) -> Vec<Finding> {
+    let stuck = stalls.stalls.iter().filter(|stall| !stall.is_over);
+    Vec::from_iter(stuck.map(|stall| Finding {
+        claim: match stall.node.as_deref() {
+            None | Some(UNKNOWN_NODE) => format!("{} is stuck", stall.worker),
+            Some(node) => format!("{} is stuck in {node}", stall.worker),
+        },
+        evidence: vec![format!(
+            "it has made no dispatch for {:.1} s or more: {} (stalls)",
+            stall.microseconds / 1e6,
+            explanation(stall)
+        )],
+        advice: "Find what it waits for: `gdb -p PID` shows its whole stack. It forwards nothing meanwhile.".into(),
+        place: stall.code.as_ref().and_then(|code| code.place.clone()),
+        lost: stall.lost.unwrap_or(0),
+        ..Finding::default()
+    }))
+}
+
+/// Takes out the stalls that have lost packets, and long barriers, and makes their findings. One
+/// such stall is enough.
+pub fn take_costly(stalls: &mut Stalls) -> Vec<Finding> {
+    let is_costly = |sum: &Sum| {
+        sum.lost > Some(0)
+            || sum.cause == Cause::Barrier
+                && sum.longest.is_none_or(|longest| longest >= LONG_BARRIER)
+    };
+    let causes = Vec::from_iter(
+        stalls
+            .sums
+            .iter()
+            .filter(|sum| is_costly(sum))
+            .map(|sum| (sum.cause, sum.node.clone())),
+    );
+    let costly = stalls
+        .sums
+        .extract_if(.., |sum| causes.contains(&(sum.cause, sum.node.clone())));
+    // The machine stops a worker anywhere.
+    let costly = costly.map(|sum| Sum {
+        node: sum.node.filter(|_| !comes_from_outside(sum.cause)),
+        ..sum
+    });
+    let costly = Sum::merge(costly, |_| ());
+    Vec::from_iter(costly.iter().map(|sum| {
+        let subject = sum
+            .node
+            .as_ref()
+            .map_or("workers stall".into(), |node| format!("{node} stalls"));
+        finding(stalls, sum, &subject, comes_from_outside(sum.cause))
+    }))
+}
+
+/// What held the barrier, with the costliest first.
+fn holders(stalls: &Stalls) -> Vec<(&str, f64)> {
+    let mut times = BTreeMap::<&str, (u64, f64)>::new();
+    for stall in stalls
+        .stalls
+        .iter()
+        .filter(|stall| stall.cause == Cause::Barrier)
+    {
+        if let Some(by) = &stall.by {
+            let (lost, longest) = times.entry(by).or_default();
+            (*lost, *longest) = (
+                *lost + stall.lost.unwrap_or(0),
+                longest.max(stall.microseconds),
+            );
+        }
+    }
+    let mut times = Vec::from_iter(times);
+    times.sort_by_key(|&(_, (lost, longest))| Reverse((lost, longest as u64)));
+    times
+        .into_iter()
+        .map(|(by, (_, longest))| (by, longest))
+        .collect()
+}
 
 /// Those that are a node's own doing, and those that are the machine's.
 pub fn findings(stalls: &Stalls, ranking: &Ranking) -> [Vec<Finding>; 2] {
@@ -29,6 +113,7 @@ pub fn findings(stalls: &Stalls, ranking: &Ranking) -> [Vec<Finding>; 2] {
     let stands_out = |sum: &Sum| {
         let expected = node_of(sum).map_or(1.0, |it| it.share) * totals[sum.cause as usize] as f64;
         match sum.cause {
+            Cause::Barrier => false,
             Cause::PageFaults | Cause::Slept => sum.stalls >= LEAST_STALLS,
             Cause::Unexplained if has_the_longest(stalls, sum, ranking) => true,
             _ => {
@@ -88,16 +173,24 @@ fn comes_from_outside(cause: Cause) -> bool {
 }
 
 fn finding(stalls: &Stalls, sum: &Sum, subject: &str, is_anywhere: bool) -> Finding {
+    let holders = if sum.cause == Cause::Barrier {
+        holders(stalls)
+    } else {
+        Vec::new()
+    };
     let reason = match sum.cause {
+        Cause::Barrier => &holders.first().map_or("at the barrier".into(), |(by, _)| {
+            format!("at the barrier, for `{by}`")
+        }),
         Cause::PageFaults => "on page faults",
         Cause::Preempted => "when preempted by another task",
         Cause::Slept => "in a sleep",
         Cause::Interrupt => "on interrupts",
         Cause::Unexplained => "for no cause that the host can see",
     };
-    let kept = stalls.stalls.iter();
+    let kept = stalls.stalls.iter().filter(|stall| stall.is_over);
     let kept = kept.filter(|it| it.cause == sum.cause && (is_anywhere || it.node == sum.node));
-    let worst = kept.max_by(|a, b| a.microseconds.total_cmp(&b.microseconds));
+    let worst = kept.max_by_key(|stall| stall.cost());
     let mut evidence = vec![format!(
         "{} stalls over {} µs in {:.1} s, of {:.0} µs on average (stalls)",
         sum.stalls,
@@ -112,8 +205,17 @@ fn finding(stalls: &Stalls, sum: &Sum, subject: &str, is_anywhere: bool) -> Find
             it.time, it.worker
         )
     }));
+    let others = holders.iter().skip(1).take(MOST_NAMED);
+    evidence.extend(
+        others.map(|(by, longest)| format!("`{by}` held it too, for up to {longest:.0} µs")),
+    );
+    let lost = sum.lost.unwrap_or(0);
     Finding {
-        claim: format!("{subject} {reason}"),
+        claim: match lost {
+            0 => format!("{subject} {reason}"),
+            _ => format!("{subject} {reason}, and {lost} packets were lost"),
+        },
+        lost,
         evidence,
         advice: remedy(sum.cause).into(),
         place: worst.and_then(|it| it.code.as_ref()?.place.clone()),

@@ -11,9 +11,11 @@ use perfmon_plugin::Code;
 use perfmon_plugin::internal::metrics::{FEW_SAMPLES, Remark};
 use perfmon_plugin::internal::report::{Query, Report, Row};
 use perfmon_plugin::internal::snapshot::Snapshot;
+use perfmon_plugin::internal::snapshot::drops::Losses;
 use perfmon_plugin::internal::snapshot::stalls::Stalls;
 
 use crate::client::Host;
+use crate::drops::Counter;
 use crate::live::{self, OwnRun};
 use crate::output;
 use crate::stalls::watch::{self, Since};
@@ -38,6 +40,7 @@ pub struct Survey {
     reports: Vec<(&'static str, Report)>,
     /// Over all its time.
     pub stalls: Option<Stalls>,
+    pub losses: Losses,
     /// For each reason, what it hid.
     unseen: BTreeMap<String, Vec<String>>,
 }
@@ -137,6 +140,7 @@ pub struct Meter {
     run: OwnRun,
     /// None if the host cannot watch for stalls.
     since: Option<Since>,
+    drops: Option<Counter>,
     bundles: Vec<BundleInfo>,
     time: Duration,
     /// The nodes that are worth waiting for.
@@ -150,11 +154,14 @@ impl Meter {
         let style = ProgressStyle::with_template("{bar:30} {percent:>3}% Measuring {msg}")?;
         let progress = ProgressBar::new(STEPS).with_style(style);
         let mut survey = Survey::default();
+        let drops = OwnRun::new(host, "perfmon diagnose").and_then(Counter::start);
+        let drops = drops.map_err(|error| survey.miss("drops".into(), error.to_string()));
         let since = watch::start_light(&mut run).and_then(|()| Since::now(&mut run));
         let since = since.map_err(|error| survey.miss("stalls".into(), error.to_string()));
         Ok(Self {
             survey,
             since: since.ok(),
+            drops: drops.ok(),
             bundles: run.bundles()?,
             run,
             time,
@@ -236,6 +243,9 @@ impl Meter {
         if let Some(since) = &self.since {
             self.survey.stalls = since.stalls(&mut self.run)?;
             self.run.command("perfmon watch off")?;
+        }
+        if let Some(drops) = &mut self.drops {
+            self.survey.losses = drops.read()?;
         }
         self.run.command("perfmon reset")?;
         Ok((self.survey, self.run))

@@ -201,9 +201,7 @@ pub fn finding(survey: &mut Survey, node: &str) -> Option<Finding> {
         evidence,
         advice: cause.advice.into(),
         suspect: Some((node.into(), cause.event)),
-        place: None,
-        repeats: None,
-        thread: None,
+        ..Finding::default()
     })
 }
 

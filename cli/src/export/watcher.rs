@@ -9,12 +9,12 @@ use anyhow::{Result, bail};
 use perfmon_cli::prometheus::{Totals, page};
 use perfmon_plugin::internal::Client;
 use perfmon_plugin::internal::commands::Command;
-use perfmon_plugin::internal::snapshot::stalls::USUAL_THRESHOLD;
 use perfmon_plugin::internal::snapshot::{Header, Snapshot};
 use perfmon_plugin::internal::text::printable;
 use perfmon_plugin::{Code, Error};
 
 use crate::client::Host;
+use crate::drops::Counter;
 use crate::live::{self, OwnRun};
 use crate::output;
 use crate::stalls::watch;
@@ -61,10 +61,12 @@ pub struct Watcher {
     run: Option<Header>,
     totals: Totals,
     /// What `--stalls` asks for, and the connection that keeps the watch on.
-    wanted_watch: Option<u32>,
+    wanted_watch: Option<Option<u32>>,
     watching: Option<OwnRun>,
     /// Why that failed, and when.
     watch_failure: Option<(String, Instant)>,
+    /// The connection that counts the drops, whatever else runs.
+    drops: Option<Counter>,
 }
 
 impl Watcher {
@@ -86,7 +88,8 @@ impl Watcher {
             status: String::new(),
             run: None,
             totals: Totals::default(),
-            wanted_watch: wanted_watch.map(|over| over.unwrap_or(USUAL_THRESHOLD)),
+            wanted_watch,
+            drops: None,
             watching: None,
             watch_failure: None,
         };
@@ -127,6 +130,7 @@ impl Watcher {
         (kept.and_then(Result::ok).map_or_else(fresh, Ok)).unwrap_or_else(|error| {
             self.run = None;
             self.totals.update_stalls(None);
+            self.totals.losses.update(None);
             self.say(format!("Waiting for the host: {error:#}"));
             None
         })
@@ -178,6 +182,7 @@ impl Watcher {
             }
         }
         self.take_stalls(&mut client)?;
+        self.take_drops();
         if self.run.as_ref().is_some_and(|run| run.is_running) || self.totals.is_watching() {
             self.totals.forget_departed(Instant::now());
         }
@@ -190,15 +195,29 @@ impl Watcher {
         Ok(refusal)
     }
 
+    /// Also starts counting again after a restart of the host or a `reset force`.
+    fn take_drops(&mut self) {
+        let mut losses = self.drops.as_mut().and_then(|drops| drops.read().ok());
+        if losses.is_none() {
+            let started = OwnRun::monitor(&self.host, "perfmon export").and_then(Counter::start);
+            self.drops = started.ok();
+            losses = self.drops.as_mut().and_then(|drops| drops.read().ok());
+        }
+        self.totals.losses.update(losses);
+    }
+
     /// Also starts the watch again after a restart of the host or a `reset force`, and asks for its
     /// own kind while it shares another's.
     fn take_stalls(&mut self, client: &mut Client) -> Result<()> {
         let mut ask = || watch::parse(client.command(&watch::command("last 0")));
         let mut stalls = ask()?;
-        let on = stalls.as_ref().filter(|it| it.is_on).map(|it| it.over);
+        let on = stalls.as_ref().filter(|stalls| stalls.is_on);
+        let on = on.map(|stalls| (!stalls.is_relative).then_some(stalls.over));
         self.watching.take_if(|_| on.is_none());
-        let is_wanted = |over: &u32| {
-            self.watching.is_none() || on != Some(*over) || self.watch_failure.is_some()
+        let is_wanted = |over: &Option<u32>| {
+            self.watching.is_none()
+                || over.is_some() && on != Some(*over)
+                || self.watch_failure.is_some()
         };
         let may_try = (self.watch_failure.iter()).all(|(_, when)| when.elapsed() >= PERIOD);
         if let Some(over) = self.wanted_watch.filter(|it| is_wanted(it) && may_try) {
@@ -206,7 +225,7 @@ impl Watcher {
             self.totals.update_stalls(stalls);
             let connect = || OwnRun::monitor(&self.host, "perfmon export");
             let mut run = self.watching.take().map_or_else(connect, Ok)?;
-            let started = watch::start(&mut run, Some(over));
+            let started = watch::start(&mut run, over);
             self.watching = started.is_ok().then_some(run);
             let reason = started.unwrap_or_else(|error| Some(error.to_string()));
             let known = self.watch_failure.take().map(|(known, _)| known);

@@ -2,6 +2,7 @@
 
 mod departures;
 mod histogram;
+mod losses;
 pub mod page;
 mod series;
 mod totals;

@@ -1,11 +1,13 @@
 //! Prometheus's text format.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use perfmon_plugin::internal::snapshot::Header;
+use perfmon_plugin::internal::snapshot::stalls::Stalls;
 
 use super::histogram;
-use super::series::labels;
+use super::series::{heading, labels};
 use super::totals::Totals;
 
 pub fn render(is_up: bool, run: Option<&Header>, totals: &Totals) -> String {
@@ -33,7 +35,9 @@ pub fn render(is_up: bool, run: Option<&Header>, totals: &Totals) -> String {
         );
         heading(&mut out, name, "gauge", "That of the watch that is on.");
         let _ = writeln!(out, "perfmon_{name} {seconds}");
+        write_stuck(&mut out, &totals.stalls);
     }
+    totals.losses.write(&mut out);
     if let Some(times) = totals.call_times() {
         heading(&mut out, histogram::NAME, "histogram", histogram::HELP);
         times.write(&mut out);
@@ -54,6 +58,25 @@ pub fn render(is_up: bool, run: Option<&Header>, totals: &Totals) -> String {
     out
 }
 
+fn write_stuck(out: &mut String, stalls: &Stalls) {
+    heading(
+        out,
+        "worker_stuck",
+        "gauge",
+        "Whether the worker is in a stall that has not ended.",
+    );
+    // Two workers of one name share a series.
+    let mut workers = BTreeMap::<_, bool>::new();
+    for worker in stalls.workers.iter().filter(|worker| !worker.has_left) {
+        *workers
+            .entry(labels(&[("worker", &worker.worker)]))
+            .or_default() |= worker.is_stuck;
+    }
+    for (labels, is_stuck) in workers {
+        let _ = writeln!(out, "perfmon_worker_stuck{labels} {}", u8::from(is_stuck));
+    }
+}
+
 /// The page for a scrape that the host did not answer in time.
 pub fn host_is_silent() -> String {
     up(false)
@@ -63,9 +86,4 @@ fn up(is_up: bool) -> String {
     let mut out = String::new();
     heading(&mut out, "up", "gauge", "Whether the host answers.");
     out + &format!("perfmon_up {}\n", u8::from(is_up))
-}
-
-fn heading(out: &mut String, name: &str, kind: &str, help: &str) {
-    let _ = writeln!(out, "# HELP perfmon_{name} {help}");
-    let _ = writeln!(out, "# TYPE perfmon_{name} {kind}");
 }

@@ -1,5 +1,7 @@
 //! The counters' names and labels.
 
+use std::fmt::Write;
+
 use perfmon_plugin::internal::text::printable;
 
 /// The counters of one name.
@@ -20,6 +22,7 @@ pub enum Family {
     SystemEvents,
     Stalls,
     StallSeconds,
+    StallPackets,
     WorkerStalls,
 }
 
@@ -42,6 +45,7 @@ impl Family {
             Self::SystemEvents => ("system_events_total", "Events of a CPU, a socket or an uncore box."),
             Self::Stalls => ("stalls_total", "Dispatches, and gaps between two, over the watch's threshold."),
             Self::StallSeconds => ("stall_seconds_total", "Their time."),
+            Self::StallPackets => ("stall_lost_packets_total", "The packets that they are known to have lost."),
             Self::WorkerStalls => ("worker_stalls_total", "The same for all nodes, from 0 for each cause."),
         }
     }
@@ -55,4 +59,9 @@ pub fn labels(pairs: &[(&str, &str)]) -> String {
         format!("{name}=\"{}\"", lines.join(r"\n"))
     });
     format!("{{{}}}", pairs.collect::<Vec<_>>().join(","))
+}
+
+pub fn heading(out: &mut String, name: &str, kind: &str, help: &str) {
+    let _ = writeln!(out, "# HELP perfmon_{name} {help}");
+    let _ = writeln!(out, "# TYPE perfmon_{name} {kind}");
 }

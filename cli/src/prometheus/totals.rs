@@ -18,6 +18,7 @@ use perfmon_plugin::internal::snapshot::{Header, Instance, Intervals, Node, Snap
 
 use super::departures::Departures;
 use super::histogram::CallTimes;
+use super::losses::LossTotals;
 use super::series::{self, Family};
 use crate::recording::cost;
 
@@ -58,6 +59,7 @@ pub struct Totals {
     pub(super) stalls: Stalls,
     /// The last looks at the watches before it. One comes back when a short one in its place has ended.
     earlier_watches: Vec<Stalls>,
+    pub losses: LossTotals,
     /// The counts that found no room.
     pub refused: u64,
 }
@@ -179,6 +181,9 @@ impl Totals {
             let labels = [worker, ("node", sum.node.as_deref().unwrap_or("")), cause];
             self.add(Family::Stalls, &labels, sum.stalls as f64);
             self.add(Family::StallSeconds, &labels, sum.microseconds / 1e6);
+            if let Some(lost) = sum.lost {
+                self.add(Family::StallPackets, &labels, lost as f64);
+            }
             self.add(Family::WorkerStalls, &[worker, cause], sum.stalls as f64);
         }
     }
@@ -209,7 +214,9 @@ impl Totals {
     /// they are unknown.
     pub(super) fn counters(&self) -> impl Iterator<Item = (Family, &str, f64)> {
         let current = (self.counters.iter()).filter(|((family, _), counter)| match family {
-            Family::Stalls | Family::StallSeconds | Family::WorkerStalls => self.stalls.is_on,
+            Family::Stalls | Family::StallSeconds | Family::StallPackets | Family::WorkerStalls => {
+                self.stalls.is_on
+            }
             _ => counter.run == self.run,
         });
         current.map(|((family, labels), counter)| (*family, labels.as_str(), counter.value))

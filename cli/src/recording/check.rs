@@ -18,6 +18,8 @@ use super::profile::Profile;
 const MAX_PLANS: usize = 8;
 /// Of one worker. DPDK has room for 2,560 rings, each with two ends.
 const MAX_QUEUES: usize = 8192;
+/// Counters of drops, and gauges. A host has fewer.
+const MAX_GAUGES: usize = 65_536;
 const MAX_FORMULAS: usize = 4096;
 /// Of all formulas, each with those that it names.
 const MAX_FORMULA_BYTES: usize = 4 << 20;
@@ -81,7 +83,7 @@ fn expanded_length(formula: &str, definition: &Definition) -> usize {
 
 pub(super) fn interval(interval: &Interval, header: &Header) -> Result<()> {
     ensure!(
-        (0.0..MAX_REAL).contains(&interval.seconds),
+        (0.0..MAX_REAL).contains(&interval.seconds) && are_real([interval.losses.seconds]),
         "its length is impossible"
     );
     for instance in &interval.instances {
@@ -171,6 +173,10 @@ pub(super) fn most_rows(header: &Header) -> usize {
 
 /// Limits the sum, which is what stays in memory.
 pub(super) fn total(total: &Snapshot) -> Result<()> {
+    ensure!(
+        total.losses.drops.len() + total.losses.queues.len() <= MAX_GAUGES,
+        "it passes the limit of {MAX_GAUGES} drops and queues"
+    );
     let instances = &total.instances;
     ensure!(
         instances.len() <= MAX_INSTANCES,

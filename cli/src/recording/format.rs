@@ -1,9 +1,10 @@
 //! The lines of a recording, and its limits.
 
-use perfmon_plugin::internal::snapshot::stalls::Stalls;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use perfmon_plugin::internal::snapshot::drops::Losses;
+use perfmon_plugin::internal::snapshot::stalls::Stalls;
 use perfmon_plugin::internal::snapshot::{Devices, Header, Instance};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -57,6 +58,8 @@ pub(super) struct Interval {
     /// From 1.
     pub number: u64,
     pub seconds: f64,
+    #[serde(default, skip_serializing_if = "Losses::is_empty")]
+    pub losses: Losses,
     pub instances: Vec<Instance>,
 }
 
@@ -92,7 +95,7 @@ impl End {
         let sites = self.profile.as_ref().map_or(0, |it| it.sites.len());
         match (&mut self.profile, &mut self.stalls) {
             (_, Some(RecordedStalls { watch, .. })) if watch.stalls.len() > sites / 4 => {
-                (watch.stalls).sort_by(|a, b| b.microseconds.total_cmp(&a.microseconds));
+                (watch.stalls).sort_by_key(|stall| std::cmp::Reverse(stall.cost()));
                 watch.stalls.truncate(watch.stalls.len() / 2);
                 watch.stalls.sort_by_key(|it| it.unix_microseconds);
             }

@@ -153,6 +153,7 @@ impl<R: BufRead> Reader<R> {
                 "it passes the limit of {MAX_INTERVALS} intervals"
             );
             (interval.header.seconds, interval.instances) = (next.seconds, next.instances);
+            interval.losses = next.losses;
             recording.total.add(&interval);
             recording.intervals = next.number;
             let nodes = || interval.instances.iter().flat_map(|it| &it.nodes);
@@ -226,7 +227,7 @@ fn read_start(lines: &mut Lines<impl BufRead>) -> Result<Start> {
 }
 
 enum Body {
-    Interval(Interval),
+    Interval(Box<Interval>),
     End(Box<End>),
 }
 
@@ -234,7 +235,7 @@ enum Body {
 fn body(line: &Line, intervals: u64, header: &Header) -> Result<Body> {
     match (line.interval, line.end) {
         (Some(text), None) => {
-            let mut interval: Interval = member(line, text)?;
+            let mut interval: Box<Interval> = member(line, text)?;
             (interval.instances.iter_mut()).try_for_each(Instance::unpack)?;
             let (found, due) = (interval.number, intervals + 1);
             ensure!(found == due, "it has interval {found} where {due} is due");

@@ -230,6 +230,7 @@ impl Encoder {
         let interval = to_raw_value(&Interval {
             number,
             seconds: interval.header.seconds.max(0.0),
+            losses: interval.losses,
             instances,
         })?;
         let text = seal(Line {

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use perfmon_cli::recording::{Reader, Recording};
-use perfmon_plugin::internal::report::{Format, Query, Report, stalls};
+use perfmon_plugin::internal::report::{Format, Query, Report, drops, stalls};
 
 use crate::{html, output, profile};
 use timeline::Timeline;
@@ -39,19 +39,27 @@ pub fn run(args: &Args) -> Result<()> {
         let mut recording = Reader::open(&args.file)?.read(|_| {})?;
         let mut table = evaluate(&mut recording, &query)?.render()?;
         let (profile, stalls) = (recording.profile.as_ref(), recording.stalls.as_ref());
+        let losses = Some(&recording.total.losses).filter(|losses| !losses.is_empty());
         if query.format == Format::Text {
             let profile = profile.map(|it| profile::text::render(it, args.lines));
             let stalls = stalls.map(|it| stalls::render(&it.watch));
             table.extend(
-                profile
-                    .into_iter()
+                (losses.map(drops::render).into_iter())
+                    .chain(profile)
                     .chain(stalls)
                     .map(|text| format!("\n{text}")),
             );
         } else if query.format == Format::Json {
             let profile = profile.map(|it| ("profile", profile::json::document(it)));
             let stalls = stalls.map(|it| ("stalls", serde_json::json!(it.watch)));
-            for (name, value) in profile.into_iter().chain(stalls) {
+            for (name, value) in [
+                losses.map(|losses| ("losses", serde_json::json!(losses))),
+                profile,
+                stalls,
+            ]
+            .into_iter()
+            .flatten()
+            {
                 let fields = table.trim_end().strip_suffix('}').unwrap_or_default();
                 table = format!("{fields},\"{name}\":{value}}}");
             }

@@ -4,7 +4,8 @@ use std::fmt::{self, Write};
 
 use perfmon_cli::recording::{RecordedStalls, Recording};
 use perfmon_plugin::internal::metrics::Remark;
-use perfmon_plugin::internal::report::{Report, Row, format_value};
+use perfmon_plugin::internal::report::{Report, Row, drops, format_value};
+use perfmon_plugin::internal::snapshot::drops::Losses;
 
 use super::timeline::{Costs, MOST_LINES};
 use super::{chart, stall_marks};
@@ -47,6 +48,7 @@ pub fn render(
     if let Some(warning) = recording.warning() {
         writeln!(out, "<p class=warning>{}</p>", Text(&warning))?;
     }
+    write_losses(&mut out, &recording.total.losses)?;
     write_workers(&mut out, report)?;
     write_top_down(&mut out, report)?;
     if let Some(costs) = costs.filter(|costs| !costs.lines.is_empty()) {
@@ -61,6 +63,17 @@ pub fn render(
     }
     out.push_str("</html>\n");
     Ok(out)
+}
+
+fn write_losses(out: &mut String, losses: &Losses) -> fmt::Result {
+    if losses.is_empty() {
+        return Ok(());
+    }
+    out.push_str("<section id=drops><h2>Drops and queues</h2>\n<pre>");
+    for line in drops::render(losses).lines() {
+        writeln!(out, "{}", Text(line))?;
+    }
+    out.write_str("</pre></section>\n")
 }
 
 /// Writes a list with a bar for each of the first rows. `bar` gives the text after it.

@@ -4,21 +4,15 @@ mod trace;
 pub mod watch;
 
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use perfmon_plugin::internal::report::stalls::render;
 use perfmon_plugin::internal::snapshot::stalls::{Stalls, Sum};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::client::Host;
 use crate::live::{self, OwnRun};
 use crate::output;
-
-const TICK: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 #[command(
@@ -26,7 +20,8 @@ const TICK: Duration = Duration::from_millis(50);
     has kept. Otherwise it watches by itself, and Ctrl-C ends that early."
 )]
 pub struct Args {
-    /// A dispatch or a gap that takes longer is a stall [default: 100, or that of the watch that is on]
+    /// A dispatch or a gap that takes longer is a stall [default: that of the watch that is on; or else 100,
+    /// beyond twice what a call's node usually takes]
     #[arg(long, value_name = "MICROSECONDS", value_parser = watch::threshold)]
     over: Option<u32>,
     /// How long to watch, if no watch is on
@@ -66,18 +61,7 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
 }
 
 fn watch_for(run: &mut OwnRun, args: &Args) -> Result<Stalls> {
-    let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, Arc::clone(&stop))?;
-        signal_hook::flag::register(signal, Arc::clone(&stop))?;
-    }
-    watch::start(run, args.over)?;
-    let began = Instant::now();
-    while began.elapsed() < args.seconds && !stop.load(Relaxed) {
-        thread::sleep(args.seconds.saturating_sub(began.elapsed()).min(TICK));
-    }
-    // From now on the first signal ends the program.
-    stop.store(true, Relaxed);
+    live::start_and_sleep(|| watch::start(run, args.over), args.seconds)?;
     let ended = "`perfmon reset force` has ended the watch";
     let mut stalls = watch::ask(run, "")?.context(ended)?;
     stalls.is_on = false;
@@ -94,13 +78,17 @@ fn raise(stalls: &mut Stalls, over: u32) {
         ));
     } else if over > own {
         let has_all = stalls.stalls.len() as u64 == stalls.total;
-        (stalls.stalls).retain(|stall| stall.microseconds > over.into());
+        (stalls.stalls).retain(|stall| stall.microseconds > over.into() || !stall.is_over);
         if has_all {
-            let sums = stalls.stalls.iter().map(|stall| {
-                let mut sum = Sum::for_those_like(stall);
-                sum.add(stall);
-                sum
-            });
+            let sums = stalls
+                .stalls
+                .iter()
+                .filter(|stall| stall.is_over)
+                .map(|stall| {
+                    let mut sum = Sum::for_those_like(stall);
+                    sum.add(stall);
+                    sum
+                });
             stalls.sums = Sum::merge(sums, |sum| (sum.worker.clone(), sum.worker_index));
             (stalls.over, stalls.total) = (over, stalls.count());
         } else {

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use perfmon_plugin::internal::metrics::{MUCH_PREEMPTED, WorkerTime};
+use perfmon_plugin::internal::report::drops::{headline, whereabouts};
 use perfmon_plugin::internal::report::packet_rate;
 use perfmon_plugin::internal::report::stalls::{explanation, place};
 use perfmon_plugin::internal::text::printable;
@@ -19,6 +20,7 @@ pub fn draw(frame: &mut Frame, view: &mut View) {
     let room = usize::from(area.width).saturating_sub(10).max(1);
     let lines: usize = notes.iter().map(|note| note.width().div_ceil(room)).sum();
     let mut workers = workers(view, usize::from(area.height) / 5);
+    workers.extend(losses(view).filter(|_| area.height >= 10));
     workers.extend(latest_stall(view).filter(|_| area.height >= 10));
     let [title, state, body, times, footer, help] = area.layout(&Layout::vertical([
         Constraint::Length(1),
@@ -105,6 +107,29 @@ fn workers(view: &View, height: usize) -> Vec<Line<'static>> {
     lines
 }
 
+fn losses(view: &View) -> Option<Line<'static>> {
+    let losses = Some(&view.interval.losses).filter(|losses| !losses.is_empty())?;
+    let mut text = headline(losses);
+    let worst = losses.drops.first().filter(|drop| drop.lost() > 0);
+    text.extend(worst.map(|drop| format!(": {} {}", drop.lost(), whereabouts(drop))));
+    let full = losses
+        .queues
+        .iter()
+        .filter_map(|queue| Some((queue.full_percent?, &queue.name)));
+    let fullest = full
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .filter(|(percent, _)| *percent >= 1.0);
+    text.extend(
+        fullest.map(|(percent, name)| format!("; {name} is full {percent:.0}% of the time")),
+    );
+    let text = printable(&text).into_owned();
+    Some(if worst.is_some() {
+        text.red().into()
+    } else {
+        text.into()
+    })
+}
+
 fn latest_stall(view: &View) -> Option<Line<'static>> {
     let stalls = view.stalls.as_ref()?;
     let count = format!("Stalls over {} µs: {}", stalls.over, stalls.total);
@@ -113,8 +138,12 @@ fn latest_stall(view: &View) -> Option<Line<'static>> {
     };
     let time = it.time.split_once('T').map_or("", |(_, time)| time);
     let (length, node, why) = (it.microseconds, place(it), explanation(it));
+    let lost = it
+        .lost
+        .filter(|&lost| lost > 0)
+        .map_or(String::new(), |lost| format!("; {lost} packets lost"));
     let text = format!(
-        "{count}. Latest: {length:.0} µs at {time} on {}, {node}: {why}",
+        "{count}. Latest: {length:.0} µs at {time} on {}, {node}: {why}{lost}",
         it.worker
     );
     Some(printable(&text).into_owned().yellow().into())

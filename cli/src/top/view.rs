@@ -52,7 +52,7 @@ pub struct View {
     pub wants_watch: bool,
     /// With the latest stall, while any watch is on.
     pub stalls: Option<Stalls>,
-    interval: Snapshot,
+    pub interval: Snapshot,
 }
 
 impl View {

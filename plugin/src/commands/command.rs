@@ -104,6 +104,14 @@ pub enum Command {
     },
     /// That profile's samples since the last time.
     ShowSamples,
+    /// Makes this connection's run count only drops.
+    CountDrops,
+    /// The run's drops and queues.
+    #[non_exhaustive]
+    ShowDrops {
+        /// For programs.
+        json: bool,
+    },
     /// Starts a watch for stalls, or joins the one that is on.
     #[non_exhaustive]
     Watch {
@@ -133,10 +141,10 @@ impl Command {
         use Command::*;
         match self {
             Borrow { .. } | Observe { .. } | Monitor { .. } | GiveBack | ShowLastError => true,
-            Sample { .. } | ShowSamples | Vouch { .. } => true,
+            Sample { .. } | ShowSamples | CountDrops | Vouch { .. } => true,
             Start(_) | Stop | Clear | Reset | ResetForce | Load { .. } => false,
             Watch { .. } | WatchOff | ShowStalls { .. } | ShowStatistics(_) => false,
-            ShowBundle { .. } | ShowSource { .. } | ShowActiveBundle => false,
+            ShowBundle { .. } | ShowSource { .. } | ShowActiveBundle | ShowDrops { .. } => false,
             ShowSnapshot { .. } | ShowPermissions | ShowVersion => false,
         }
     }

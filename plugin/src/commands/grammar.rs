@@ -102,9 +102,11 @@ commands! {
     Borrow => (Connections, "perfmon borrow", "NAME", &[], "The same, but borrow the counters at once, and keep others from changing the host's run"),
     GiveBack => (Connections, "perfmon give-back", "", &[], "End this connection's run and its loan, as closing it does"),
     Sample => (Connections, "perfmon sample", "[rate N] [EVENT]", &[], "Make this connection's run a profile, as `perfmon profile` does"),
+    Count => (Connections, "perfmon count drops", "", &[], "Make this connection's run count only drops, as `perfmon drops` does"),
     Vouch => (Connections, "perfmon vouch", "FILTERS CALLS", &[], "Say what the host's seccomp filters allow, as the program does when it has read them"),
     ShowStatistics => (People, "show perfmon statistics", "", StatisticsOption::USAGE, "Print the table"),
     ShowStalls => (People, "show perfmon stalls", "", StallsOption::USAGE, "List the watch's stalls"),
+    ShowDrops => (People, "show perfmon drops", "", DropsOption::USAGE, "List the packets that were lost in the run, and how full the queues were"),
     ShowBundle => (People, "show perfmon bundle", "[NAME]", BundleOption::USAGE, "List the bundles or describe one"),
     ShowSource => (People, "show perfmon source", "[NAME]", SourceOption::USAGE, "List the sources of events or describe one"),
     ShowActiveBundle => (People, "show perfmon active-bundle", "", &[], "Describe what runs, and who started it"),
@@ -138,6 +140,7 @@ keywords! {
         Json = "json" | Csv = "csv",
     }
     StallsOption { Last = "last" "N", After = "after" "NUMBER", Json = "json" }
+    DropsOption { Json = "json" }
     BundleOption { Verbose = "verbose", Json = "json" }
     SourceOption { Verbose = "verbose" }
     SnapshotOption { Packed = "packed", Summed = "summed", Untimed = "untimed" }

@@ -5,8 +5,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::grammar::{
-    BundleOption, Keyword, KindWord, ResetOption, SnapshotOption, SourceOption, StallsOption,
-    StartOption, StatisticsOption, SubjectWord, Verb, WatchOption, verb_at, words_after,
+    BundleOption, DropsOption, Keyword, KindWord, ResetOption, SnapshotOption, SourceOption,
+    StallsOption, StartOption, StatisticsOption, SubjectWord, Verb, WatchOption, verb_at,
+    words_after,
 };
 use super::{Command, MAX_LINE, Start, Subject};
 use crate::bundle::Kind;
@@ -217,6 +218,11 @@ fn command(words: &mut Words) -> Result<Command, Error> {
             calls: words.number("vouch", "", 0..=u32::MAX)?,
         },
         Verb::Sample => sample(words)?,
+        Verb::Count => Command::CountDrops,
+        Verb::ShowDrops => match words.optional() {
+            Some(DropsOption::Json) => Command::ShowDrops { json: true },
+            None => Command::ShowDrops { json: false },
+        },
         Verb::ShowStatistics => Command::ShowStatistics(query(words)?),
         Verb::ShowStalls => stalls(words)?,
         Verb::ShowBundle => bundle(words)?,

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::bundle::Kind;
 use crate::catalog::Library;
-use crate::controller::Controller;
+use crate::controller::{Caller, Controller};
 use crate::error::{Code, Error};
 use crate::machine::Machine;
 use crate::memory::{Answer, Reservation, Size};
@@ -13,6 +13,7 @@ use crate::report::{Format, Query, Report};
 use crate::run::{View, downcast};
 use crate::snapshot::{Brevity, Header, Instance, Node, Snapshot};
 use crate::sources::counting::{Counting, Totals};
+use crate::sources::drops::Drops;
 use crate::sources::profile::Profile;
 use crate::sources::watch::{Selection, Watch};
 
@@ -40,6 +41,7 @@ pub(super) fn statistics(view: View, query: &Query) -> Result<String, Error> {
 
 pub(super) fn snapshot(view: View, brevity: Brevity, is_packed: bool) -> Result<String, Error> {
     let memory = Reservation::default();
+    let losses = downcast::<Counting>(&view.source).map(|counting| counting.drops.read());
     let (header, instances) = read(totals(view)?, brevity, true, &memory);
     let instances = instances.map(|instance| {
         let mut instance = instance?;
@@ -49,7 +51,9 @@ pub(super) fn snapshot(view: View, brevity: Brevity, is_packed: bool) -> Result<
         }
         Ok(instance)
     });
-    Answer::new(&memory).json_list(&Snapshot::new(header, Vec::new()), instances)
+    let mut snapshot = Snapshot::new(header, Vec::new());
+    snapshot.losses = losses.unwrap_or_default();
+    Answer::new(&memory).json_list(&snapshot, instances)
 }
 
 pub(super) fn samples(view: View) -> Result<String, Error> {
@@ -75,6 +79,31 @@ pub(super) fn stalls(from: &Controller, selection: Selection, json: bool) -> Res
         false => answer.push(crate::report::stalls::render(&stalls))?,
     }
     answer.finish()
+}
+
+/// Those of the caller's run. If the host has none, those of the watch.
+pub(super) fn drops(from: &Controller, caller: &Caller, json: bool) -> Result<String, Error> {
+    let of_run = from
+        .view(caller)
+        .ok()
+        .and_then(|view| match downcast::<Counting>(&view.source) {
+            Some(counting) => Some(counting.drops.read_afresh()),
+            None => downcast::<Drops>(&view.source).map(|drops| drops.read_afresh()),
+        });
+    let of_watch = || Some(from.shared_view::<Watch>()?.0.drops.read_afresh());
+    let Some(losses) = (if caller.has_own_run {
+        of_run
+    } else {
+        of_run.or_else(of_watch)
+    }) else {
+        let message = "no bundle selected: drops are counted during any bundle or watch, such as \
+                       `perfmon start bundle runtime`";
+        return Err(Error::new(Code::State, message));
+    };
+    match json {
+        true => to_json(&losses),
+        false => Ok(crate::report::drops::render(&losses)),
+    }
 }
 
 /// Reads a worker's totals only once there is memory for them.

@@ -12,6 +12,7 @@ use crate::run::View;
 use crate::snapshot::stalls::USUAL_THRESHOLD;
 use crate::sources::RunPlan;
 use crate::sources::counting::{Counting, Start, Subject};
+use crate::sources::drops::Drops;
 use crate::sources::profile::{Choice, Profile};
 use crate::sources::watch::{Settings, Watch};
 use crate::text::printable;
@@ -39,7 +40,9 @@ pub(super) fn counting(
     let machine = controller.machine_for(kind);
     let started = RunPlan::new(&bundle, kind, &machine, registry).and_then(|plan| {
         launch.make_way(plan.is_exclusive(), plan.needs_the_core())?;
-        let counting = Counting::new(&bundle, start, plan, registry, controller.workers())?;
+        let counting = Counting::new(&bundle, start, plan, registry, controller.workers(), || {
+            Drops::start(&controller.facts, &controller.services)
+        })?;
         let gaps = counting.setup.gaps();
         launch.start(Arc::new(counting), start.duration)?;
         Ok(gaps)
@@ -52,6 +55,16 @@ pub(super) fn counting(
         }
         error.reworded(message)
     })
+}
+
+pub(super) fn drops(controller: &Arc<Controller>, caller: &Caller) -> Result<(), Error> {
+    if !caller.has_own_run {
+        let message = "this run ends with its connection: give `perfmon observe NAME` first";
+        return Err(Error::new(Code::State, message));
+    }
+    let mut launch = controller.prepare_launch(caller)?;
+    let drops = Drops::start(&controller.facts, &controller.services)?;
+    launch.start(Arc::new(drops), None)
 }
 
 /// The answer explains any default that is not the usual one.
@@ -94,7 +107,8 @@ pub(super) fn watch(
     is_light: bool,
 ) -> Result<String, Error> {
     let fits = |Watch { settings, .. }: &Watch| {
-        over.is_none_or(|over| over == settings.over) && (is_light || !settings.is_light)
+        let has_threshold = over.is_none_or(|over| over == settings.over && !settings.is_relative);
+        has_threshold && (is_light || !settings.is_light)
     };
     let owner = Arc::downgrade(controller);
     let names = move || {
@@ -105,11 +119,13 @@ pub(super) fn watch(
     };
     let settings = Settings {
         over: over.unwrap_or(USUAL_THRESHOLD),
+        is_relative: over.is_none(),
         is_light,
     };
     let make = |earlier: Option<(Arc<Watch>, View)>| {
         let (workers, machine) = (controller.workers(), controller.machine());
-        let watch = Watch::start(settings, workers, machine, &controller.services, names)?;
+        let (facts, services) = (&controller.facts, &controller.services);
+        let watch = Watch::start(settings, workers, machine, facts, services, names)?;
         if let Some((earlier, view)) = earlier {
             watch.go_on_from(&earlier, &view);
         }
@@ -123,7 +139,7 @@ pub(super) fn watch(
     if is_fitting {
         return Ok(String::new());
     }
-    let Settings { over, is_light } = watch.settings;
+    let Settings { over, is_light, .. } = watch.settings;
     let kind = if is_light { "light watch" } else { "watch" };
     Ok(format!(
         "a {kind} for stalls over {over} µs is on already\n"

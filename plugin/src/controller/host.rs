@@ -75,6 +75,20 @@ impl Controller {
         }
     }
 
+    /// The worker with this thread waits for work, until its next dispatch.
+    pub fn excuse_thread(&self, tid: i32) {
+        let state = self.state();
+        if let Some(worker) = state.workers.iter().find(|worker| worker.info.tid == tid) {
+            worker.info.progress.excuse();
+        }
+    }
+
+    pub fn worker_name(&self, tid: i32) -> Option<String> {
+        let state = self.state();
+        let worker = state.workers.iter().find(|worker| worker.info.tid == tid)?;
+        Some(worker.info.name.clone())
+    }
+
     /// Makes the calling thread a worker, and returns its id and its hook. With no index it gets
     /// the one that it had before, or else the lowest that is free.
     pub fn attach(
@@ -164,6 +178,7 @@ impl Controller {
             was_added,
             tid,
             current_span: control.current_span(),
+            progress: control.progress(),
         };
         state.running().for_each(|run| run.admit(&info));
         let id = info.id;

@@ -27,7 +27,7 @@ use crate::error::{Code, Error};
 use crate::machine::Machine;
 use crate::sys::process;
 use crate::sys::thread::lock;
-use crate::workers::{NameList, Services};
+use crate::workers::{Facts, NameList, Services};
 use callback::Turn;
 use state::State;
 
@@ -39,6 +39,7 @@ pub(crate) struct Controller {
     library: Mutex<Arc<Library>>,
     machine: Mutex<Arc<Machine>>,
     pub services: Services,
+    pub facts: Arc<Facts>,
 }
 
 impl Controller {
@@ -49,6 +50,7 @@ impl Controller {
             state: Mutex::default(),
             library: Mutex::new(Library::new(registry).into()),
             services: Services::new(&machine),
+            facts: Arc::default(),
             machine: Mutex::new(machine.into()),
         }
     }

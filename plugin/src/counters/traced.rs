@@ -1,4 +1,4 @@
-//! What the kernel tells of one thread: its page faults, switches and interrupts, in one ring.
+//! What the kernel tells of one thread: its page faults, switches and interrupts, and where it runs, in one ring.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -36,6 +36,8 @@ pub(crate) enum Traced {
     FaultEnded {
         is_major: bool,
     },
+    /// Where a timer has found it running.
+    RunsAt(u64),
     /// Where it is about to leave its CPU.
     LeavesAt(u64),
     /// Who is about to get that.
@@ -55,6 +57,7 @@ pub(crate) enum Traced {
 enum Source {
     FaultBegan,
     FaultEnded { is_major: bool },
+    Timer,
     LeavesAt,
     NextTask(usize),
     Handler(usize),
@@ -129,7 +132,7 @@ fn tracepoints() -> Vec<(Source, Attributes)> {
 
 impl TracePlan {
     /// Switching a tracepoint on or off interrupts every CPU, so a light plan has none.
-    pub fn find(is_light: bool) -> Self {
+    pub fn find(is_light: bool, has_timer: bool) -> Self {
         if let Err(reason) = Privilege::User.check() {
             let note = format!(
                 "No cause can be seen, and a stall of a worker that has no packets is taken for an \
@@ -150,6 +153,14 @@ impl TracePlan {
             ended(false, abi::PERF_COUNT_SW_PAGE_FAULTS_MIN),
             ended(true, abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ),
         ];
+        if has_timer {
+            let tracing = Tracing::TIMER | Tracing::USER_ADDRESS;
+            events.push(software(
+                Source::Timer,
+                abi::PERF_COUNT_SW_CPU_CLOCK,
+                tracing,
+            ));
+        }
         let (has_kernel, it) = (Privilege::Kernel.check().is_ok(), Permissions::read());
         // A system call takes faults too, when it fills a fresh buffer.
         (events.iter_mut()).for_each(|(_, what)| what.exclude_kernel = !has_kernel);
@@ -187,7 +198,11 @@ impl TracePlan {
     /// How many of its events are worth opening for a thread, with so many descriptors at most.
     pub fn events_within(&self, descriptors: usize) -> usize {
         let can_end_before = |place: usize| match self.events.get(place) {
-            Some((Source::FaultBegan | Source::LeavesAt | Source::NextTask(_), _)) | None => true,
+            Some((
+                Source::FaultBegan | Source::Timer | Source::LeavesAt | Source::NextTask(_),
+                _,
+            ))
+            | None => true,
             // With only some kinds of interrupt, the others would seem not to happen.
             Some((next, _)) => next.is_interrupt() && !self.sees_interrupts(place),
         };
@@ -212,6 +227,7 @@ impl TracePlan {
                 Source::FaultBegan | Source::FaultEnded { .. } => {
                     "page faults, preemptions and sleeps"
                 }
+                Source::Timer => "where a worker spins",
                 Source::LeavesAt => "where a worker sleeps",
                 Source::NextTask(_) => "the task that preempts it",
                 _ => "interrupts",
@@ -254,13 +270,16 @@ impl TracePlan {
         for (.., event) in events.iter().rev() {
             event.enable().map_err(failed(Call::Enable))?;
         }
-        Ok(Some(ThreadTrace { ring, events }))
+        Ok(Some(ThreadTrace {
+            ring: ring.into(),
+            events,
+        }))
     }
 }
 
 /// One thread's events.
 pub(crate) struct ThreadTrace {
-    ring: Ring,
+    pub ring: Arc<Ring>,
     /// With the id that each one's samples have.
     events: Vec<(u64, Source, Descriptor)>,
 }
@@ -317,6 +336,7 @@ impl ThreadTrace {
             Source::FaultEnded { is_major } => Traced::FaultEnded { is_major },
             // The chain's length, a marker, and the user's address.
             Source::LeavesAt => Traced::LeavesAt((record.words > 7).then(|| record.word(7))?),
+            Source::Timer => Traced::RunsAt((record.words > 7).then(|| record.word(7))?),
             Source::NextTask(field) => Traced::NextTask(record.text(FIELDS + field).into()),
             Source::Handler(field) => {
                 let name = FIELDS + (record.number(FIELDS + field) & 0xffff) as usize;

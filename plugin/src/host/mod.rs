@@ -1,5 +1,6 @@
 //! What a dataplane holds: the [`Perfmon`] and its [`Worker`]s.
 
+mod gauges;
 mod perfmon;
 mod worker;
 

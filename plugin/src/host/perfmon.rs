@@ -28,7 +28,7 @@ static NOTE: [u32; 5] = {
 ///
 /// Dropping it ends the run and closes its sockets. Its workers then do nothing, and may detach later.
 pub struct Perfmon {
-    controller: Arc<Controller>,
+    pub(super) controller: Arc<Controller>,
     servers: Mutex<Vec<Server>>,
 }
 
@@ -104,6 +104,21 @@ impl Perfmon {
         if !self.controller.is_forked() {
             self.controller.add_queue_use(tid, used);
         }
+    }
+
+    /// [`Worker::idle`] for the worker with this thread, from another.
+    #[doc(hidden)]
+    pub fn excuse_thread(&self, tid: i32) {
+        if !self.controller.is_forked() {
+            self.controller.excuse_thread(tid);
+        }
+    }
+
+    /// The name of the worker with this thread.
+    #[doc(hidden)]
+    pub fn worker_name(&self, tid: i32) -> Option<String> {
+        self.controller.refuse_if_forked().ok()?;
+        self.controller.worker_name(tid)
     }
 
     /// Whether this instance attached the worker.

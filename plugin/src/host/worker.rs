@@ -92,6 +92,16 @@ impl Worker {
         self.hook().excuse_gap();
     }
 
+    /// Says that it begins to wait at the host's barrier. A watch gives a long wait that cause.
+    pub fn enter_barrier(&mut self) {
+        self.hook().enter_barrier();
+    }
+
+    /// Says that the wait is over.
+    pub fn leave_barrier(&mut self) {
+        self.hook().leave_barrier();
+    }
+
     /// The worker as the C ABI knows it. After a detach it does nothing.
     #[doc(hidden)]
     pub fn hook(&self) -> &'static Hook {

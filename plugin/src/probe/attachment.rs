@@ -10,8 +10,10 @@ use std::sync::atomic::{AtomicU64, fence};
 
 use super::config::{HeldConfig, WorkerConfig};
 use super::empty::Form;
+use super::habits::Habits;
 use super::hook::{Argument, Hook, NodeFunction};
 use super::mailbox::{Mailbox, Signals, State};
+use super::recent::Recent;
 use super::slot::{NEW, Slot, UNDECIDED};
 use super::spans::CurrentSpan;
 use super::table::Log;
@@ -32,6 +34,14 @@ impl HookMemory {
 
     pub fn signals(&self) -> &Signals {
         &self.hook().signals
+    }
+
+    pub fn recent(&self) -> &Recent {
+        &self.hook().tracer.recent
+    }
+
+    pub fn habits(&self) -> &Habits {
+        &self.hook().tracer.habits
     }
 
     pub fn current_span(&self) -> CurrentSpan {
@@ -246,6 +256,7 @@ impl Hook {
     pub unsafe fn begin_round(&self, last_end: u64, clock: Option<NonNull<u64>>) -> bool {
         if self.signals.traced_limit.load(Relaxed) == 0 {
             self.sync();
+            self.tracer.habits.has_rounds.store(true, Relaxed);
         }
         let is_timing = self.meter.is_own() && self.tracer.is_timing();
         if is_timing {
@@ -291,6 +302,7 @@ impl Unclaimed {
     pub fn claim(self) -> Attachment {
         let hook = self.memory.hook();
         hook.meter.claim();
+        hook.tracer.habits.is_attached.store(true, Relaxed);
         Attachment { hook, _all: self }
     }
 }

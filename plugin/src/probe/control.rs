@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::attachment::{HookMemory, Unclaimed};
 use super::config::WorkerConfig;
 use super::mailbox::Mailbox;
+use super::progress::Progress;
 use super::spans::CurrentSpan;
 
 /// A config as the commands hold it. Dropping the last one may close descriptors and unmap memory.
@@ -38,6 +39,10 @@ impl WorkerControl {
 
     pub fn current_span(&self) -> CurrentSpan {
         self.hook.current_span()
+    }
+
+    pub fn progress(&self) -> Progress {
+        Progress(self.hook.clone())
     }
 
     /// What the hook was last given.

@@ -256,6 +256,20 @@ impl Hook {
         }
     }
 
+    /// Tells it that the worker begins to wait at a barrier.
+    pub fn enter_barrier(&self) {
+        if self.meter.is_own() {
+            self.tracer.enter_barrier(&self.meter);
+        }
+    }
+
+    /// And that it goes on.
+    pub fn leave_barrier(&self) {
+        if self.meter.is_own() {
+            self.tracer.leave_barrier(&self.meter);
+        }
+    }
+
     /// Whether nothing runs, as far as the worker has learnt.
     #[inline(always)]
     pub fn is_idle(&self) -> bool {

@@ -3,7 +3,7 @@
 //! | How often | What | Where |
 //! |---|---|---|
 //! | Each dispatch | Count down to the next sample; add calls and packets | `hook`, in the host's code |
-//! | Each dispatch, if a source needs it | Tie the kernel's records to the node; notice a stall | `tracer`, `spans`, `recent`, `stalls` |
+//! | Each dispatch, if a source needs it | Tie the kernel's records to the node; notice a stall | `tracer`, `spans`, `recent`, `stretches`, `stalls` |
 //! | Each burst or round, in an adapter | Join the parts of a call; add up the busy time | `parts`, `rounds` |
 //! | Each sample | Read, check, record, and draw the next gap | `measure`, `meter`, `gaps` |
 //! | Every few milliseconds | Budget, rotation and calibration | `upkeep`, `sampler`, `empty` |
@@ -23,6 +23,7 @@ mod empty;
 #[allow(unsafe_code)]
 mod gaps;
 mod gather;
+mod habits;
 #[allow(unsafe_code)]
 mod hook;
 mod mailbox;
@@ -32,7 +33,9 @@ mod measure;
 mod meter;
 #[allow(unsafe_code)]
 mod parts;
+mod progress;
 mod recent;
+mod ring;
 mod rotation;
 mod round_log;
 mod rounds;
@@ -41,6 +44,8 @@ mod sampler;
 mod slot;
 mod spans;
 mod stalls;
+#[allow(unsafe_code)]
+mod stretches;
 mod sums;
 mod suspended;
 mod sync;
@@ -54,9 +59,10 @@ pub(crate) use config::{Needs, WorkerConfig};
 pub(crate) use control::{SentConfig, WorkerControl};
 pub use hook::Hook;
 pub use parts::Switch;
+pub(crate) use progress::{Position, Progress};
 pub(crate) use rotation::{Reads, Rotation};
 pub use slot::Outcome;
 pub(crate) use spans::{CurrentSpan, Span, SpanLog};
-pub(crate) use stalls::{CONTEXT, Marks, Queued, StallLog};
+pub(crate) use stalls::{BARRIER, CONTEXT, Marks, Queued, StallLog};
 pub(crate) use table::NodeStatsTable;
 pub use tracer::Tracing;

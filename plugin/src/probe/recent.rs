@@ -3,53 +3,44 @@
 //! The worker keeps its latest dispatches in the hook. At a stall it copies those around it to the
 //! queue. If that is full, it only counts the stall.
 
-use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
 
+use super::ring::{Ring, Word};
 use super::slot::Outcome;
-use super::stalls::{CONTEXT, Marks, RESERVE, StallLog, Timed};
+use super::stalls::{BARRIER, CONTEXT, Marks, RESERVE, StallLog};
 use super::sums;
 
-/// More than one round of any host's polls.
-const RECENT: usize = 64;
-
-/// A dispatch whose end was not read has an older dispatch's there, and lasted until the next began.
-#[repr(transparent)]
-struct Dispatches([Cell<Timed>; RECENT]);
-
-impl Default for Dispatches {
-    fn default() -> Self {
-        Self(std::array::from_fn(|_| Cell::default()))
-    }
-}
+/// A call stands out if it takes the threshold longer than this many times what is usual.
+const TIMES_THE_USUAL: u64 = 2;
 
 /// A worker's latest dispatches. They are numbered from 0. `ffi/vpp/traced.h` knows the first four fields.
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct Recent {
     /// The number of the last to begin, which wraps to 0 at the first.
-    latest: Cell<u64>,
-    latest_began: Cell<u64>,
+    pub latest: Word,
+    pub latest_began: Word,
     /// So long after that, the next begin or end is examined. It is 0 just after a stall.
-    trigger: Cell<u64>,
-    dispatches: Dispatches,
+    trigger: Word,
+    pub ring: Ring,
     /// The id of the queue, or 0.
-    log: Cell<u64>,
+    pub log: Word,
     /// The numbers that follow the last that was examined, the last in the queue, and the last that
     /// is wanted there.
-    examined: Cell<u64>,
-    queued: Cell<u64>,
-    wanted: Cell<u64>,
+    examined: Word,
+    queued: Word,
+    wanted: Word,
     /// What a stall must take to get into the queue's reserve.
-    reserve_threshold: Cell<u64>,
+    reserve_threshold: Word,
     /// The numbers of the latest empty polls in a row: the first, and that after the last.
-    empty_run: [Cell<u64>; 2],
+    empty_run: [Word; 2],
     /// The most in a row since the last stall without packets, and the number that follows them.
-    most_empty_polls: Cell<u64>,
-    after_the_most: Cell<u64>,
+    most_empty_polls: Word,
+    after_the_most: Word,
     /// The numbers that follow the last two idle gaps.
-    after_idle: [Cell<u64>; 2],
-    /// A node whose long dispatches are no stalls just now.
-    pub excused: Cell<Option<u32>>,
+    after_idle: [Word; 2],
+    /// 0, or one more than a node whose long dispatches are no stalls just now.
+    excused: Word,
 }
 
 impl Recent {
@@ -73,28 +64,34 @@ impl Recent {
         self.latest.get().wrapping_add(1)
     }
 
-    /// The gap that is in progress is no stall.
+    /// What is in progress is no stall. Any thread may say so.
     pub fn idle(&self) {
         self.after_idle[self.next() as usize % 2].set(self.next());
+    }
+
+    pub fn excuse(&self, node: Option<u32>) {
+        self.excused.set(node.map_or(0, |node| u64::from(node) + 1));
+    }
+
+    /// Whether the host has said that the gap before this dispatch is for want of work.
+    pub fn is_after_idle(&self, number: u64) -> bool {
+        self.after_idle[number as usize % 2].get() == number
+    }
+
+    /// Whether it has said so of this dispatch.
+    pub fn is_excused(&self, number: u64) -> bool {
+        let node = self.ring.entry(number).node.load(Relaxed);
+        self.excused.get() == u64::from(node) + 1 || self.is_after_idle(number.wrapping_add(1))
+    }
+
+    /// For [`Marks::POLLS_ON`].
+    pub fn polls_on(&self, number: u64) -> bool {
+        self.most_empty_polls.get() > 0 && self.after_the_most.get() < number
     }
 
     fn forget_empty_polls(&self) {
         self.empty_run.iter().for_each(|end| end.set(self.next()));
         self.most_empty_polls.set(0);
-    }
-
-    #[inline(always)]
-    fn place(&self, number: u64) -> &Cell<Timed> {
-        &self.dispatches.0[number as usize % RECENT]
-    }
-
-    /// One that has ended.
-    fn at(&self, number: u64) -> Timed {
-        let mut dispatch = self.place(number).get();
-        if dispatch.ended < dispatch.began {
-            dispatch.ended = self.place(number.wrapping_add(1)).get().began;
-        }
-        dispatch
     }
 
     /// Whether to [`Self::examine`] first, at a begin or an end.
@@ -106,18 +103,16 @@ impl Recent {
     #[inline(always)]
     pub fn begin(&self, node: u32, began: u64) {
         self.latest_began.set(began);
-        self.latest.update(|latest| latest.wrapping_add(1));
-        (self.place(self.latest.get())).update(|open| Timed {
-            node,
-            began,
-            ..open
-        });
+        let number = self.next();
+        self.latest.set(number);
+        self.ring.entry(number).node.store(node, Relaxed);
+        self.ring.entry(number).began.set(began);
     }
 
     #[inline(always)]
     pub fn set_outcome(&self, outcome: Outcome) {
         let number = self.latest.get();
-        self.place(number).update(|open| Timed { outcome, ..open });
+        self.ring.entry(number).outcome.set(outcome.0);
         if outcome.is_empty_poll() {
             std::hint::cold_path();
             let ([first, after], next) = (&self.empty_run, number.wrapping_add(1));
@@ -134,12 +129,12 @@ impl Recent {
 
     #[inline(always)]
     pub fn has_ended(&self) -> bool {
-        self.place(self.latest.get()).get().ended >= self.latest_began.get()
+        self.ring.entry(self.latest.get()).ended.get() >= self.latest_began.get()
     }
 
     #[inline(always)]
     pub fn end(&self, ended: u64) {
-        (self.place(self.latest.get())).update(|open| Timed { ended, ..open });
+        self.ring.entry(self.latest.get()).ended.set(ended);
     }
 
     /// Queues the latest dispatch, if it is at or just after a stall. It has ended by `now`, and
@@ -160,25 +155,33 @@ impl Recent {
 
     /// The clock goes back if the thread moves to a CPU whose own is behind, and the gap is then 0.
     fn gap_before(&self, number: u64, began: u64) -> u64 {
-        match number == 0 || self.after_idle[number as usize % 2].get() == number {
+        match number == 0 || self.is_after_idle(number) {
             true => 0,
-            false => began.saturating_sub(self.at(number - 1).ended),
+            false => began.saturating_sub(self.ring.at(number - 1).ended),
         }
     }
 
     fn examine_ended(&self, log: &StallLog, number: u64) {
-        let latest = self.at(number);
+        let latest = self.ring.at(number);
         let gap = self.gap_before(number, latest.began);
         let length = latest.ended.saturating_sub(latest.began);
         let mut marks = Marks::empty();
         marks.set(Marks::LONG_GAP, gap > log.threshold);
-        let is_excused = self.excused.get() == Some(latest.node);
-        marks.set(Marks::LONG, length > log.threshold && !is_excused);
+        if length > log.threshold && !self.is_excused(number) {
+            let is_call = !latest.outcome.is_empty_poll() && latest.node != BARRIER;
+            let usual = if log.is_relative && is_call {
+                self.ring.usual_length(number)
+            } else {
+                0
+            };
+            marks.set(
+                Marks::LONG,
+                length - log.threshold > usual.saturating_mul(TIMES_THE_USUAL),
+            );
+        }
         if !marks.is_empty() {
             if marks.contains(Marks::LONG_GAP) || latest.outcome.is_empty_poll() {
-                let polls_on =
-                    self.most_empty_polls.get() > 0 && self.after_the_most.get() < number;
-                marks.set(Marks::POLLS_ON, polls_on);
+                marks.set(Marks::POLLS_ON, self.polls_on(number));
                 self.forget_empty_polls();
             }
             self.queue_stall(log, number, marks, gap.max(length));
@@ -203,34 +206,25 @@ impl Recent {
             };
             count(is_quiet, 0, Marks::LONG_GAP);
             count(
-                is_quiet && self.at(number).outcome.is_empty_poll(),
+                is_quiet && self.ring.at(number).outcome.is_empty_poll(),
                 1,
                 Marks::LONG,
             );
             return;
         }
         for earlier in self.queued.get().max(number.saturating_sub(CONTEXT as u64))..number {
-            log.push(earlier, self.at(earlier), Marks::empty());
+            log.push(earlier, self.ring.at(earlier), Marks::empty());
         }
-        log.push(number, self.at(number), marks);
+        log.push(number, self.ring.at(number), marks);
         self.queued.set(number + 1);
         self.wanted.set(number + 1 + CONTEXT as u64);
     }
 
     fn round_before(&self, number: u64) -> Marks {
-        let (node, oldest) = (
-            self.at(number).node,
-            number.saturating_sub(RECENT as u64 - 1),
-        );
-        for earlier in (oldest..number).rev().map(|number| self.at(number)) {
-            if !earlier.outcome.is_empty_poll() {
-                return Marks::empty();
-            }
-            if earlier.node == node {
-                break;
-            }
+        match self.ring.follows_an_empty_round(number) {
+            true => Marks::AFTER_AN_EMPTY_ROUND,
+            false => Marks::empty(),
         }
-        Marks::AFTER_AN_EMPTY_ROUND
     }
 }
 
@@ -239,8 +233,36 @@ mod tests {
     use super::*;
 
     #[test]
+    fn by_default_a_call_must_stand_out_from_its_nodes_others() {
+        let (log, recent) = (StallLog::new(100, true, None).unwrap(), Recent::default());
+        recent.change_queue(Some(log.id));
+        // Each is a length and its packets. The node takes 1 for a packet.
+        let calls = [
+            (4, 4),
+            (256, 256),
+            (260, 256),
+            (5000, 256),
+            (300, 256),
+            (4, 4),
+            (900, 4),
+        ];
+        let mut now = 1;
+        for (length, packets) in calls {
+            recent.begin(0, now);
+            recent.set_outcome(Outcome::of(packets));
+            now += length;
+            recent.examine(&log, now, false);
+        }
+        let mut long = Vec::new();
+        log.drain(|queued| {
+            long.extend(queued.marks.contains(Marks::LONG).then_some(queued.number))
+        });
+        assert_eq!(long, [3, 6]);
+    }
+
+    #[test]
     fn a_storm_is_counted_exactly_and_its_worst_stall_is_queued() {
-        let (log, recent) = (StallLog::new(100).unwrap(), Recent::default());
+        let (log, recent) = (StallLog::new(100, false, None).unwrap(), Recent::default());
         recent.change_queue(Some(log.id));
         let mut random = fastrand::Rng::with_seed(1);
         let (mut now, mut truth, mut seen, mut longest) = (0, [0; 2], [0; 2], 0);

@@ -49,6 +49,12 @@ impl Span {
 #[derive(Clone)]
 pub(crate) struct CurrentSpan(pub(super) SharedWord);
 
+impl CurrentSpan {
+    pub(super) fn node(&self) -> Option<u32> {
+        Span(self.0.load(Acquire)).node()
+    }
+}
+
 /// One ring's marks.
 pub(crate) struct SpanLog {
     pub(super) ring: Arc<Ring>,

@@ -1,6 +1,7 @@
 //! The queue in which a worker leaves the dispatches around each stall, for a thread of ours to read.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -8,6 +9,7 @@ use crossbeam::utils::CachePadded;
 
 use super::slot::Outcome;
 use crate::sys::memory::Words;
+use crate::sys::ring::Ring;
 
 /// The dispatches that are kept on each side of a stall.
 pub(crate) const CONTEXT: usize = 5;
@@ -16,10 +18,12 @@ const QUEUE: u64 = 8192;
 /// This last part of the queue is only for stalls that are ever longer.
 pub(super) const RESERVE: u64 = QUEUE / 4;
 const WORDS: usize = 5;
+/// These stand for the node of a wait at the barrier, and of several short dispatches that were timed as one.
+pub(crate) const BARRIER: u32 = u32::MAX;
+pub(crate) const SEVERAL: u32 = u32::MAX - 1;
 
 /// A dispatch, in ticks.
 #[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
 pub(crate) struct Timed {
     pub began: u64,
     pub ended: u64,
@@ -57,6 +61,10 @@ pub(crate) struct StallLog {
     /// Differs from every other log's.
     pub(super) id: u64,
     pub(super) threshold: u64,
+    /// Whether a call must also stand out from its node's others.
+    pub(super) is_relative: bool,
+    /// The kernel's records of the worker, if short dispatches may be timed together.
+    pub(super) records: Option<Arc<Ring>>,
     queue: Words,
     written: CachePadded<AtomicU64>,
     read: AtomicU64,
@@ -67,11 +75,13 @@ pub(crate) struct StallLog {
 
 impl StallLog {
     /// `threshold` is in ticks.
-    pub fn new(threshold: u64) -> io::Result<Self> {
+    pub fn new(threshold: u64, is_relative: bool, records: Option<Arc<Ring>>) -> io::Result<Self> {
         static LOGS: AtomicU64 = AtomicU64::new(1);
         Ok(Self {
             id: LOGS.fetch_add(1, Relaxed),
             threshold,
+            is_relative,
+            records,
             queue: Words::zeroed(QUEUE as usize * WORDS)?,
             written: CachePadded::default(),
             read: AtomicU64::new(0),

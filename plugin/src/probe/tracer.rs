@@ -8,10 +8,13 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use super::habits::Habits;
 use super::meter::Meter;
 use super::recent::Recent;
 use super::slot::Outcome;
 use super::spans::Span;
+use super::stalls::BARRIER;
+use super::stretches::Stretches;
 use crate::sys::cpu::ticks;
 
 /// Stands in for a ring's head where there is no ring, or more than one.
@@ -51,9 +54,11 @@ pub(super) struct Tracer {
     timing: Cell<Timing>,
     has_rings: Cell<u16>,
     hosts_clock: Cell<Option<NonNull<u64>>>,
-    recent: Recent,
+    pub recent: Recent,
     /// The state that the hook would be in, were the open dispatch not traced.
     pub untraced_state: Cell<isize>,
+    stretches: Stretches,
+    pub habits: Habits,
 }
 
 impl Tracer {
@@ -62,7 +67,9 @@ impl Tracer {
         let last_span = Span(self.span.swap(Span::GAP.0, Release));
         self.head.set(Some(NonNull::from(&ZERO)));
         self.mark(meter, last_span);
+        self.stretches.load(None);
         let queue = meter.with_config(|config| {
+            self.stretches.load(config.needs.stalls.as_deref());
             if let [only] = &config.needs.spans[..] {
                 self.head.set(Some(NonNull::from(only.ring.head_word())));
             }
@@ -95,13 +102,17 @@ impl Tracer {
         if self.has_new_records() || self.is_timing() != (tracing == Tracing::Times) {
             return false;
         }
-        if tracing == Tracing::Times {
+        if tracing == Tracing::Times && self.stretches.is_under_way() {
+            if !self.stretches.try_skip(node, may_go_on) {
+                return false;
+            }
+        } else if tracing == Tracing::Times {
             let now = ticks();
             if self.recent.is_late(now) || !may_go_on() {
                 return false;
             }
             self.recent.set_outcome(outcome);
-            self.recent.begin(node, now);
+            self.stretches.begin(&self.recent, node, now);
         } else if !may_go_on() {
             return false;
         }
@@ -135,6 +146,7 @@ impl Tracer {
             if self.recent.is_late(now) {
                 return false;
             }
+            self.stretches.end(&self.recent);
             self.recent.end(now);
         }
         self.recent.set_outcome(outcome);
@@ -177,6 +189,7 @@ impl Tracer {
     pub fn time_end(&self, meter: &Meter, outcome: Outcome) {
         self.recent.set_outcome(outcome);
         if self.timing.get() == Timing::Own {
+            self.stretches.end(&self.recent);
             self.note_end(meter, ticks());
         }
     }
@@ -253,7 +266,8 @@ impl Tracer {
     }
 
     pub fn excuse(&self, node: Option<u32>) {
-        self.recent.excused.set(node);
+        self.habits.waits.fetch_or(node.is_some(), Relaxed);
+        self.recent.excuse(node);
     }
 
     /// The gap in progress is for want of work.
@@ -262,5 +276,27 @@ impl Tracer {
             self.note_end(meter, ticks());
         }
         self.recent.idle();
+        self.habits.waits.store(true, Relaxed);
+    }
+
+    /// The wait counts as a dispatch, so that it is apart from any sleep before it.
+    pub fn enter_barrier(&self, meter: &Meter) {
+        self.habits.is_at_barrier.store(true, Relaxed);
+        if self.is_timing() {
+            let now = ticks();
+            if self.recent.is_late(now) {
+                self.examine(meter, now, true);
+            }
+            self.recent.begin(BARRIER, now);
+            self.recent.set_outcome(Outcome::new(0, true));
+        }
+    }
+
+    pub fn leave_barrier(&self, meter: &Meter) {
+        self.habits.is_at_barrier.store(false, Relaxed);
+        let latest = self.recent.ring.at(self.recent.latest.get());
+        if self.is_timing() && latest.node == BARRIER && !self.recent.has_ended() {
+            self.note_end(meter, ticks());
+        }
     }
 }

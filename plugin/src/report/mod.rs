@@ -3,6 +3,8 @@
 pub(crate) mod bundle_info;
 mod csv;
 pub(crate) mod describe;
+#[doc(hidden)]
+pub mod drops;
 mod evaluated;
 mod json;
 mod layout;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use crate::snapshot::stalls::{Cause, Stall, Stalls, Sum, Watched};
+use crate::snapshot::stalls::{Cause, Stall, Stalls, Sum, UNKNOWN_NODE, Watched};
 use crate::text::{Align, printable, some_of, table, wrap};
 
 /// What stands for the node of what is in none.
@@ -32,6 +32,10 @@ pub fn remedy(cause: Cause) -> &'static str {
             "Steer interrupts off the workers' CPUs with /proc/irq/N/smp_affinity or irqaffinity, and \
              stop their timer ticks with nohz_full."
         }
+        Cause::Barrier => {
+            "Keep that command or message off a dataplane that carries traffic, or make it ask for \
+             less at a time. In VPP, read counters from the stats segment, which takes no barrier."
+        }
         Cause::Unexplained => {
             "If they are in one node, its own code is slow or spins, and `perfmon profile --node NAME \
              --lines` shows that code. If they are anywhere, suspect the hypervisor, the firmware, or \
@@ -48,14 +52,18 @@ pub fn explanation(stall: &Stall) -> String {
             format!("at least {count} page faults")
         }
         (Cause::PageFaults, count) => format!("{count} page faults"),
+        (Cause::Unexplained, _) if !stall.is_over => "running".into(),
         (Cause::Unexplained, _) if stall.is_incomplete => "unexplained; records were lost".into(),
         (cause, _) => cause.name().to_owned(),
     };
+    if !stall.is_over {
+        text.insert_str(0, "stuck, ");
+    }
     if stall.major_faults > 0 {
         text += &format!(" ({} major)", stall.major_faults);
     }
     match (stall.cause, &stall.by) {
-        (Cause::Interrupt, Some(name)) => text += &format!(": {name}"),
+        (Cause::Interrupt | Cause::Barrier, Some(name)) => text += &format!(": {name}"),
         (_, Some(task)) if task.starts_with("swapper/") => {
             text += " with its CPU left idle, by a cgroup's quota or a move to another CPU";
         }
@@ -87,6 +95,7 @@ pub fn explanation(stall: &Stall) -> String {
 pub fn place(stall: &Stall) -> String {
     match (&stall.node, stall.before.last()) {
         (Some(node), _) => node.to_string(),
+        (None, _) if stall.cause == Cause::Barrier => BETWEEN.into(),
         (None, Some(before)) => format!("(after {})", before.node),
         (None, None) => BETWEEN.into(),
     }
@@ -125,15 +134,22 @@ pub fn render(stalls: &Stalls) -> String {
     out
 }
 
+fn or_dash(count: Option<impl ToString>) -> String {
+    count.map_or("-".into(), |count| count.to_string())
+}
+
 fn list(stalls: &[Stall]) -> String {
     let mut places: Vec<_> = (0..stalls.len()).collect();
     let older = stalls.len().saturating_sub(LISTED);
-    places[..older].sort_by_key(|&place| Reverse(stalls[place].microseconds as u64));
+    places[..older].sort_by_key(|&place| Reverse(stalls[place].cost()));
     // The machine's stalls must not crowd out the only one that has a source line.
     let (mut rank, mut causes) = (0, BTreeSet::new());
     places.retain(|&place| {
         rank += 1;
-        causes.insert(stalls[place].cause) || rank <= LISTED || place >= older
+        causes.insert(stalls[place].cause)
+            || rank <= LISTED
+            || place >= older
+            || !stalls[place].is_over
     });
     places.sort_unstable();
     let lines = places.iter().map(|&place| &stalls[place]).map(|stall| {
@@ -141,15 +157,16 @@ fn list(stalls: &[Stall]) -> String {
             stall.time.clone(),
             stall.worker.to_string(),
             self::place(stall),
-            stall.packets.map_or("-".into(), |it| it.to_string()),
+            or_dash(stall.packets),
             format!("{:.1}", stall.microseconds),
+            or_dash(stall.lost),
             explanation(stall),
         ]
     });
     use Align::{Left, Right};
-    let heading = ["Time", "Worker", "Node", "Packets", "µs", "Cause"].map(String::from);
+    let heading = ["Time", "Worker", "Node", "Packets", "µs", "Lost", "Cause"].map(String::from);
     let lines = [heading].into_iter().chain(lines).collect();
-    let table = table(lines, [Left, Left, Left, Right, Right, Left]);
+    let table = table(lines, [Left, Left, Left, Right, Right, Right, Left]);
     match stalls.len() {
         0 => String::new(),
         kept if kept == places.len() => format!("\n{table}"),
@@ -165,22 +182,35 @@ fn sum_table(sums: &[Sum]) -> String {
             sum.stalls.to_string(),
             format!("{:.1}", sum.microseconds),
             sum.longest.map_or("-".into(), |it| format!("{it:.1}")),
+            or_dash(sum.lost),
         ]
     });
     use Align::{Left, Right};
-    let heading = ["Cause", "Node", "Stalls", "Total µs", "Longest"].map(String::from);
+    let heading = ["Cause", "Node", "Stalls", "Total µs", "Longest", "Lost"].map(String::from);
     let lines = [heading].into_iter().chain(lines).collect();
-    let table = table(lines, [Left, Left, Right, Right, Right]);
+    let table = table(lines, [Left, Left, Right, Right, Right, Right]);
     match sums.len() {
         0 => String::new(),
         1..=MOST_SUMS => format!("\n{table}"),
-        all => format!("\n{table}and {} more, with less time\n", all - MOST_SUMS),
+        all => format!("\n{table}and {} more, which cost less\n", all - MOST_SUMS),
     }
 }
 
 fn notes(stalls: &Stalls) -> Vec<String> {
     let mut notes = Vec::new();
-    let together = stalls.stalls.iter().filter(|it| it.other_workers > 0);
+    let stuck = stalls.workers.iter().filter(|worker| worker.is_stuck);
+    let stuck = some_of(stuck.map(|worker| &worker.worker));
+    if !stuck.is_empty() {
+        notes.push(format!("Stuck, and forwarding nothing: {stuck}."));
+    }
+    if (stalls.stalls.iter()).any(|stall| stall.node.as_deref() == Some(UNKNOWN_NODE)) {
+        notes.push(format!(
+            "The node `{UNKNOWN_NODE}` is not known: the worker was stuck before the watch began, or its calls \
+             are so short that several were timed as one. A watch with `over` times each."
+        ));
+    }
+    let together = (stalls.stalls.iter())
+        .filter(|stall| stall.other_workers > 0 && stall.cause != Cause::Barrier);
     if let count @ 1.. = together.count() {
         notes.push(format!(
             "{count} stalls hit several workers at one moment. That points at something that they \

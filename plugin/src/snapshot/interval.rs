@@ -37,6 +37,8 @@ impl Intervals {
         });
         now.header.seconds -= given.header.seconds;
         given.header.seconds += now.header.seconds;
+        let losses = std::mem::replace(&mut given.losses, now.losses.clone());
+        now.losses.subtract(&losses);
         let places = given.match_rows(&now);
         for (instance, place) in now.instances.iter_mut().zip(places) {
             instance.unpack()?;
@@ -78,6 +80,7 @@ impl Snapshot {
             return interval;
         }
         interval.header.seconds -= earlier.header.seconds;
+        interval.losses.subtract(&earlier.losses);
         let mut earlier = earlier.clone();
         for (instance, place) in interval.instances.iter_mut().zip(earlier.match_rows(self)) {
             if let Some(place) = place {
@@ -107,6 +110,7 @@ impl Snapshot {
     /// Adds a later stretch of the same run: the reverse of [`Self::since`].
     pub fn add(&mut self, later: &Self) {
         self.header.seconds += later.header.seconds;
+        self.losses.add(&later.losses);
         self.add_instances(&later.instances);
     }
 

@@ -3,6 +3,8 @@
 //! Every figure is a sum, so snapshots of several workers add, and two of one run subtract.
 //! Recordings store these types: a new field needs a default, and an old one keeps its meaning.
 
+#[doc(hidden)]
+pub mod drops;
 mod histogram;
 mod instance;
 mod interval;
@@ -139,6 +141,9 @@ impl Header {
 pub struct Snapshot {
     /// The run.
     pub header: Header,
+    /// The whole host's, in the same time.
+    #[serde(default, skip_serializing_if = "drops::Losses::is_empty")]
+    pub losses: drops::Losses,
     /// Its CPUs, sockets or boxes, and then its workers.
     pub instances: Vec<Instance>,
 }
@@ -146,7 +151,11 @@ pub struct Snapshot {
 impl Snapshot {
     /// A snapshot from its parts.
     pub fn new(header: Header, instances: Vec<Instance>) -> Self {
-        Self { header, instances }
+        Self {
+            header,
+            losses: Default::default(),
+            instances,
+        }
     }
 }
 

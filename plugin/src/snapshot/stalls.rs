@@ -9,6 +9,8 @@ use super::samples::Module;
 
 /// The threshold in microseconds, unless the user gives another.
 pub const USUAL_THRESHOLD: u32 = 100;
+/// Stands for a node that is not known.
+pub const UNKNOWN_NODE: &str = "?";
 /// The highest threshold.
 pub const HIGHEST_THRESHOLD: u32 = 60_000_000;
 
@@ -20,6 +22,8 @@ pub struct Stalls {
     pub format: u32,
     /// The threshold, in microseconds.
     pub over: u32,
+    /// Whether a call must also stand out from its node's others, as by default.
+    pub is_relative: bool,
     /// That of its earlier stalls, if it has gone on from a watch with another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub earlier_over: Option<u32>,
@@ -60,6 +64,8 @@ pub enum Cause {
     Slept,
     /// Its CPU served interrupts.
     Interrupt,
+    /// It waited at the host's barrier.
+    Barrier,
     /// None of those accounts for it.
     #[default]
     Unexplained,
@@ -67,11 +73,12 @@ pub enum Cause {
 
 impl Cause {
     /// Every cause.
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::PageFaults,
         Self::Preempted,
         Self::Slept,
         Self::Interrupt,
+        Self::Barrier,
         Self::Unexplained,
     ];
 
@@ -82,6 +89,7 @@ impl Cause {
             Self::Preempted => "preempted",
             Self::Slept => "slept",
             Self::Interrupt => "interrupt",
+            Self::Barrier => "barrier",
             Self::Unexplained => "unexplained",
         }
     }
@@ -98,6 +106,8 @@ pub struct Watched {
     /// Whether it is no longer watched.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_left: bool,
+    /// Whether it is in a stall that has not ended.
+    pub is_stuck: bool,
     /// Sleeps over the threshold that were no stalls, since it was idle.
     pub idle_sleeps: u64,
     /// The microseconds of the longest of those, if it is known.
@@ -126,6 +136,8 @@ pub struct Sum {
     pub microseconds: f64,
     /// The longest one's, if it is known.
     pub longest: Option<f64>,
+    /// The packets that they are known to have lost. None if that is known of none.
+    pub lost: Option<u64>,
 }
 
 /// A dispatch, or a gap between two, that took longer than the threshold.
@@ -144,9 +156,14 @@ pub struct Stall {
     pub microseconds: f64,
     /// Why.
     pub cause: Cause,
-    /// The task or the interrupt.
+    /// The task, the interrupt, or what held the barrier.
     pub by: Option<Arc<str>>,
-    /// From 1, in the order in which they were examined.
+    /// The packets that were missed or refused because of it, if the host's counters can tell.
+    pub lost: Option<u64>,
+    /// False while the worker is still stuck in it.
+    #[serde(default = "is_over_by_default")]
+    pub is_over: bool,
+    /// From 1, in the order in which they were examined. It is 0 until it is over.
     pub number: u64,
     /// `time` as a number.
     pub unix_microseconds: u64,
@@ -164,7 +181,7 @@ pub struct Stall {
     pub mapping: Option<Arc<str>>,
     /// And its address.
     pub address: Option<u64>,
-    /// The instruction that faulted or slept.
+    /// The instruction that faulted, slept or spun.
     pub code: Option<Code>,
     /// The microseconds of each cause. A fault's include up to 1 for entering and leaving the kernel.
     pub parts: BTreeMap<Cause, f64>,
@@ -176,6 +193,17 @@ pub struct Stall {
     pub after: Vec<Dispatch>,
     /// What the kernel did in it: the longest few.
     pub events: Vec<KernelEvent>,
+}
+
+fn is_over_by_default() -> bool {
+    true
+}
+
+impl Stall {
+    /// What stalls are ranked by: their packets, and then their time.
+    pub fn cost(&self) -> (u64, u64) {
+        (self.lost.unwrap_or(0), (1e3 * self.microseconds) as u64)
+    }
 }
 
 /// An instruction.
@@ -229,7 +257,7 @@ impl Sum {
         }
     }
 
-    /// One for each cause, node and further key, with the most time first.
+    /// One for each cause, node and further key, with the costliest first.
     pub fn merge<K: Ord>(
         sums: impl IntoIterator<Item = Self>,
         key: impl Fn(&Self) -> K,
@@ -241,11 +269,12 @@ impl Sum {
                 all.stalls = all.stalls.saturating_add(sum.stalls);
                 all.microseconds += sum.microseconds;
                 all.longest = all.longest.zip(sum.longest).map(|(a, b)| a.max(b));
+                all.add_lost(sum.lost);
             };
             known.and_modify(add).or_insert(sum);
         }
         let mut merged: Vec<_> = merged.into_values().collect();
-        merged.sort_by(|a, b| b.microseconds.total_cmp(&a.microseconds));
+        merged.sort_by_key(|sum| std::cmp::Reverse(sum.cost()));
         merged
     }
 
@@ -254,6 +283,20 @@ impl Sum {
         self.stalls += 1;
         self.microseconds += stall.microseconds;
         self.longest = Some(self.longest.unwrap_or(0.0).max(stall.microseconds));
+        self.add_lost(stall.lost);
+    }
+
+    fn add_lost(&mut self, lost: Option<u64>) {
+        self.lost = self
+            .lost
+            .into_iter()
+            .chain(lost)
+            .reduce(u64::saturating_add);
+    }
+
+    /// As for a stall.
+    pub fn cost(&self) -> (u64, u64) {
+        (self.lost.unwrap_or(0), (1e3 * self.microseconds) as u64)
     }
 }
 
@@ -270,10 +313,12 @@ impl Watched {
 }
 
 impl Stalls {
-    /// The stalls in its sums, and those that were not examined.
+    /// The stalls in its sums, those that were not examined, and those that are not over.
     pub fn count(&self) -> u64 {
         let examined = self.sums.iter().map(|sum| sum.stalls);
-        (examined.chain(self.workers.iter().map(Watched::unexamined))).fold(0, u64::saturating_add)
+        let others =
+            (self.workers.iter()).flat_map(|worker| [worker.unexamined(), worker.is_stuck.into()]);
+        examined.chain(others).fold(0, u64::saturating_add)
     }
 
     /// Leaves what has happened since `earlier`, if that is of the same watch.
@@ -294,6 +339,9 @@ impl Stalls {
             if let Some(old) = sums.get(&key(sum)) {
                 sum.stalls = sum.stalls.saturating_sub(old.stalls);
                 sum.microseconds = (sum.microseconds - old.microseconds).max(0.0);
+                sum.lost = sum
+                    .lost
+                    .map(|lost| lost.saturating_sub(old.lost.unwrap_or(0)));
                 sum.longest.take_if(|it| Some(*it) == old.longest);
             }
         }
@@ -309,7 +357,8 @@ impl Stalls {
                 less(&mut worker.unexamined_gaps, old.unexamined_gaps);
             }
         }
-        self.stalls.retain(|it| it.number > earlier.last_number);
+        self.stalls
+            .retain(|stall| stall.number > earlier.last_number || !stall.is_over);
         (self.total, self.seconds) = (self.count(), self.seconds - earlier.seconds);
     }
 }

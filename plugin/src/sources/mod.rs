@@ -3,6 +3,7 @@
 //! | Source | Opens for a worker | Asks of the hook |
 //! |---|---|---|
 //! | `counting` | A bundle's groups | Samples of those and of the clock |
+//! | `drops` | Nothing: the host has the counters | Nothing |
 //! | `profile` | An event that notes addresses | The node of each of its records |
 //! | `watch` | Records of faults, switches and interrupts | The long dispatches and gaps |
 //!
@@ -11,6 +12,7 @@
 
 mod cores;
 pub(crate) mod counting;
+pub(crate) mod drops;
 mod modules;
 pub(crate) mod profile;
 pub(crate) mod watch;

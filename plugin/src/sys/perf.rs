@@ -43,8 +43,13 @@ bitflags::bitflags! {
         const USER_ADDRESS = 2;
         /// A tracepoint's.
         const FIELDS = 4;
+        /// It is a clock, which occurs once in [`TIMER_NANOSECONDS`].
+        const TIMER = 8;
     }
 }
+
+/// A thread that spins for 2 ms is sure to be seen.
+pub(crate) const TIMER_NANOSECONDS: u64 = 1_800_000;
 
 /// How an event is to interrupt its thread, and record its address and period.
 #[derive(Clone, Copy, Debug)]
@@ -87,7 +92,8 @@ impl Descriptor {
             attr.sample_type = (bindings::PERF_SAMPLE_IP | bindings::PERF_SAMPLE_PERIOD).into();
         }
         if let Some(tracing) = what.tracing {
-            attr.__bindgen_anon_1.sample_period = 1;
+            let is_timer = tracing.contains(Tracing::TIMER);
+            attr.__bindgen_anon_1.sample_period = if is_timer { TIMER_NANOSECONDS } else { 1 };
             attr.sample_type = u64::from(
                 bindings::PERF_SAMPLE_IDENTIFIER
                     | bindings::PERF_SAMPLE_IP

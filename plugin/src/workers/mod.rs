@@ -1,12 +1,17 @@
-//! The host's nodes and workers, and the library's own threads, which keep clear of them.
+//! The host's nodes, workers and gauges, and the library's own threads, which keep clear of them.
 
+mod facts;
+mod gauges;
 mod nodes;
 mod place;
 mod services;
 
 use crate::error::{Code, Error};
-use crate::probe::CurrentSpan;
+use crate::probe::{CurrentSpan, Progress};
 
+pub(crate) use facts::{Facts, Interest, Reading};
+pub(crate) use gauges::Baseline;
+pub use gauges::{DropCounter, QueueGauge};
 pub(crate) use nodes::{NameList, NodeNames};
 pub(crate) use place::place_of;
 pub(crate) use services::Services;
@@ -32,9 +37,10 @@ pub(crate) struct WorkerInfo {
     pub was_added: bool,
     pub tid: i32,
     pub current_span: CurrentSpan,
+    pub progress: Progress,
 }
 
-/// `of` is `node` or `worker`.
+/// `of` says what it names.
 pub(crate) fn check_name(name: &str, of: &str) -> Result<(), Error> {
     match name.len() {
         0 => Err(Error::new(Code::Invalid, format!("a {of} needs a name"))),

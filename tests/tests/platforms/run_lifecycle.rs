@@ -136,6 +136,20 @@ fn the_table_of_offsets_agrees_with_the_installed_headers() {
             "fence": FENCE,
             "version": theirs["version"],
         });
+        let counts = json!({
+            "eth_fp_ops.rx_queue_count": release.burst + PORT_QUEUE_COUNT,
+            "eth_stats.imissed": STATS_MISSED,
+            "eth_stats.ierrors": STATS_RX_ERRORS,
+            "eth_stats.oerrors": STATS_TX_ERRORS,
+            "eth_stats.rx_nombuf": STATS_NO_BUFFERS,
+            "eth_dev_info.driver_name": INFO_DRIVER,
+            "mempool.pool_data": POOL_RING,
+            "mempool.size": POOL_SIZE,
+            "node.total_calls": graph.calls,
+            "node.total_objs": graph.objects,
+        });
+        let ours = [ours, counts].map(|part| part.as_object().unwrap().clone());
+        let ours = Value::Object(ours.into_iter().flatten().collect());
         assert_eq!(ours, theirs, "cache lines of {cache_line} bytes");
     }
 }

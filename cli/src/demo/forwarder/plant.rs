@@ -59,8 +59,11 @@ impl FromStr for Plant {
                 (node.parse()?, Fault::Slow(percent))
             }
             ["stall", name, ref node @ ..] if node.len() <= 1 => {
-                let cause = (Cause::ALL.into_iter()).find(|it| it.name() == name.replace('-', "_"));
-                let names = Cause::ALL.map(Cause::name).join(", ");
+                let mut causes = Cause::ALL
+                    .into_iter()
+                    .filter(|&cause| cause != Cause::Barrier);
+                let names = Vec::from_iter(causes.clone().map(Cause::name)).join(", ");
+                let cause = causes.find(|cause| cause.name() == name.replace('-', "_"));
                 let cause = cause.ok_or(format!("a stall's CAUSE is one of {names}"))?;
                 let node = node.first().map_or(Ok(Node::Ip4Rewrite), |it| it.parse())?;
                 return Ok(Self::InNode(node, Fault::Stall(cause)));

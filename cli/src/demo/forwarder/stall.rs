@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use memmap2::MmapMut;
 use perfmon_plugin::internal::snapshot::stalls::Cause;
 use rustix::event::epoll;
@@ -45,6 +45,7 @@ impl Staller {
             Cause::Slept => Method::Sleep,
             Cause::Interrupt => slow_timer().context("cannot make a timer")?,
             Cause::Unexplained => Method::Spin,
+            Cause::Barrier => bail!("the demo has no barrier"),
         };
         let next = Instant::now() + PERIOD;
         Ok(Self { next, method })

@@ -13,6 +13,7 @@ pub(crate) use report::Totals;
 pub use start::{Start, Subject};
 
 use super::cores::RunPlan;
+use super::drops::Drops;
 use crate::bundle::{Bundle, Kind, Registry, Variable};
 use crate::error::Error;
 use crate::probe::Needs;
@@ -25,6 +26,7 @@ use worker::WorkerCounts;
 
 pub(crate) struct Counting {
     pub setup: Arc<Setup>,
+    pub drops: Drops,
     is_exclusive: bool,
     system: Arc<[SystemRow]>,
 }
@@ -37,6 +39,7 @@ impl Counting {
         plan: RunPlan,
         registry: &Registry,
         workers: usize,
+        start_drops: impl FnOnce() -> Result<Drops, Error>,
     ) -> Result<Self, Error> {
         let (kind, is_exclusive) = (start.kind_for(bundle), plan.is_exclusive());
         let cores = plan.prove(start.includes_kernel || kind == Kind::System, workers)?;
@@ -47,6 +50,7 @@ impl Counting {
         };
         Ok(Self {
             setup: setup.into(),
+            drops: start_drops()?,
             is_exclusive,
             system: system.into(),
         })
@@ -122,5 +126,10 @@ impl Source for Counting {
 
     fn zero(&self) {
         self.system.iter().for_each(SystemRow::clear);
+        self.drops.zero();
+    }
+
+    fn stop(&self) {
+        self.drops.stop();
     }
 }

@@ -1,12 +1,33 @@
 //! Relates a worker's ticks to the clock of the kernel's records, and to the time of day.
 
+use std::sync::OnceLock;
+
 use crate::clock::{ticks, ticks_per_second};
 use crate::sys::process::{Clock, nanoseconds};
+
+/// A process with threads cannot change its time namespace.
+static OFFSET: OnceLock<i64> = OnceLock::new();
+
+/// The nanoseconds that a time namespace adds to the process's clock, but not to the kernel's records.
+fn namespace_offset() -> Option<i64> {
+    // The offsets are those of its children's namespace.
+    let namespace = |name| std::fs::read_link(format!("/proc/self/ns/{name}")).ok();
+    if namespace("time")? != namespace("time_for_children")? {
+        return None;
+    }
+    let offsets = crate::machine::read("/proc/self/timens_offsets")?;
+    let mut words = offsets
+        .split_whitespace()
+        .skip_while(|word| !["monotonic", "1"].contains(word));
+    let (seconds, nanoseconds): (i64, i64) =
+        (words.nth(1)?.parse().ok()?, words.next()?.parse().ok()?);
+    seconds.checked_mul(1_000_000_000)?.checked_add(nanoseconds)
+}
 
 /// The three clocks at one moment.
 #[derive(Clone, Copy)]
 pub(super) struct Clocks {
-    ticks: u64,
+    pub ticks: u64,
     /// In nanoseconds, as the records have it.
     pub raw: u64,
     unix: u64,
@@ -17,9 +38,13 @@ impl Clocks {
     /// The tightest of a few tries, since one may be interrupted.
     pub fn now() -> Self {
         let nanoseconds_a_tick = 1e9 / ticks_per_second();
+        let offset = *OFFSET.get_or_init(|| namespace_offset().unwrap_or(0));
         let read = || {
             let (unix, before) = (nanoseconds(Clock::Wall), ticks());
-            let (raw, after) = (nanoseconds(Clock::Raw), ticks());
+            let (raw, after) = (
+                nanoseconds(Clock::Raw).wrapping_add_signed(-offset),
+                ticks(),
+            );
             let clocks = Self {
                 ticks: before.midpoint(after),
                 raw,

@@ -5,7 +5,12 @@
 
 mod clocks;
 mod descriptors;
+mod idleness;
+mod losses;
 mod mappings;
+mod pause;
+mod sleeps;
+mod standstill;
 mod store;
 mod timeline;
 mod worker;
@@ -14,8 +19,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use super::drops::Drops;
 use super::modules::Modules;
-use crate::counters::{TracePlan, TracepointHold};
+use crate::counters::{ThreadTrace, TracePlan, TracepointHold};
 use crate::error::{Code, Error};
 use crate::machine::Machine;
 use crate::memory::{self, Reservation, Size};
@@ -24,10 +30,12 @@ use crate::run::{Collector, Events, Source, View};
 use crate::snapshot::stalls::{Cause, Stall, Stalls};
 use crate::sys::thread::lock;
 use crate::text::some_of;
-use crate::workers::{NameList, Services, WorkerInfo};
+use crate::workers::{Facts, NameList, Services, WorkerInfo};
 use clocks::Clocks;
 use descriptors::Descriptors;
+use losses::{Haste, Ledger};
 use mappings::Mappings;
+use pause::Namer;
 use store::Store;
 use worker::{Examination, WatchedWorker};
 
@@ -35,6 +43,8 @@ use worker::{Examination, WatchedWorker};
 const PERIOD: Duration = Duration::from_millis(20);
 const SHORT_PERIOD: Duration = Duration::from_millis(1);
 const QUICK_FILL: f64 = 0.25;
+/// Under this threshold in microseconds, our own timer's interrupts could be stalls.
+const LEAST_FOR_A_TIMER: u32 = 50;
 /// The most that a copy of a stall takes, and of a sum.
 const STALL_SIZE: Size = Size::new(2560, 10);
 const SUM_SIZE: Size = Size::new(256, 1);
@@ -56,6 +66,8 @@ pub(crate) struct Selection {
 pub(crate) struct Settings {
     /// The threshold, in microseconds.
     pub over: u32,
+    /// Whether a call must also stand out from its node's others.
+    pub is_relative: bool,
     /// Whether it does without tracepoints.
     pub is_light: bool,
 }
@@ -70,6 +82,8 @@ struct Earlier {
 
 pub(crate) struct Watch {
     pub settings: Settings,
+    pub drops: Drops,
+    facts: Arc<Facts>,
     earlier: OnceLock<Earlier>,
     descriptors: Mutex<Descriptors>,
     machine: Arc<Machine>,
@@ -88,6 +102,7 @@ struct Kept {
     /// Those that have left. Only the watch's thread closes their events, which can take long.
     finished: Vec<WatchedWorker>,
     store: Store,
+    ledger: Ledger,
     mappings: Mappings,
     modules: Modules,
 }
@@ -116,6 +131,7 @@ impl Source for Watch {
     /// Tells its thread to end.
     fn stop(&self) {
         self.is_on.store(false, Relaxed);
+        self.drops.stop();
     }
 }
 
@@ -130,28 +146,23 @@ impl Collector for Tracing {
 
     fn open(self: Arc<Self>, worker: &WorkerInfo, _needed: usize) -> Result<Events, Error> {
         let Self(watch) = &*self;
-        let threshold = f64::from(watch.settings.over) * crate::clock::ticks_per_second() / 1e6;
-        let log = memory::leaving_some(|| StallLog::new(threshold as u64)).map_err(|error| {
-            let remedy = "free some memory, or raise `ulimit -v` or `ulimit -l`";
-            Error::new(
-                Code::Limit,
-                format!("cannot map its queue: {error}; {remedy}"),
-            )
-        })?;
-        let log = Arc::new(log);
         let taken = lock(&watch.descriptors).take(&watch.plan);
+        let give_back = {
+            let watch = watch.clone();
+            move || lock(&watch.descriptors).give_back(taken)
+        };
+        let (trace, log) = watch
+            .open_worker(worker.tid, taken)
+            .inspect_err(|_| give_back())?;
         let needs = Needs {
             stalls: Some(log.clone()),
             ..Needs::default()
         };
-        // Made first, so that a failure gives the descriptors back.
-        let (own_watch, own_log) = (watch.clone(), log.clone());
+        let own_log = log.clone();
         let events = Events::new(needs, move || {
             own_log.close();
-            lock(&own_watch.descriptors).give_back(taken);
+            give_back();
         });
-        let trace = watch.plan.open(worker.tid, taken);
-        let trace = trace.map_err(|failure| failure.explain(taken, &watch.machine))?;
         let mut newcomers = lock(&watch.newcomers);
         // Otherwise its thread has ended, and would never close these.
         if watch.is_on.load(Relaxed) {
@@ -167,14 +178,17 @@ impl Watch {
         settings: Settings,
         workers: usize,
         machine: Arc<Machine>,
+        facts: &Arc<Facts>,
         services: &Services,
         names: impl Fn() -> NameList + Send + Sync + 'static,
     ) -> Result<Arc<Self>, Error> {
-        let plan = TracePlan::find(settings.is_light);
+        let plan = TracePlan::find(settings.is_light, settings.over >= LEAST_FOR_A_TIMER);
         let descriptors = Descriptors::new(&plan, workers);
         let hold = plan.hold_tracepoints(descriptors.next_share(&plan));
         let watch = Arc::new(Self {
             settings,
+            drops: Drops::start(facts, services)?,
+            facts: facts.clone(),
             earlier: OnceLock::new(),
             descriptors: descriptors.into(),
             machine,
@@ -185,15 +199,43 @@ impl Watch {
             newcomers: Mutex::default(),
             kept: Mutex::default(),
         });
+        lock(&watch.kept).ledger.read(facts);
         let own = watch.clone();
         services.spawn("perfmon-watch", move || own.run(hold))?;
         Ok(watch)
     }
 
+    /// So many of a worker's events, and its queue.
+    fn open_worker(
+        &self,
+        tid: i32,
+        events: usize,
+    ) -> Result<(Option<ThreadTrace>, Arc<StallLog>), Error> {
+        let Settings {
+            over, is_relative, ..
+        } = self.settings;
+        let trace = (self.plan.open(tid, events))
+            .map_err(|failure| failure.explain(events, &self.machine))?;
+        let threshold = f64::from(over) * crate::clock::ticks_per_second() / 1e6;
+        let records = trace
+            .as_ref()
+            .filter(|_| is_relative)
+            .map(|trace| trace.ring.clone());
+        let log = memory::leaving_some(|| StallLog::new(threshold as u64, is_relative, records));
+        let log = log.map_err(|error| {
+            let remedy = "free some memory, or raise `ulimit -v` or `ulimit -l`";
+            Error::new(
+                Code::Limit,
+                format!("cannot map its queue: {error}; {remedy}"),
+            )
+        })?;
+        Ok((trace, log.into()))
+    }
+
     /// Takes over what another watch has kept. It has no worker yet.
     pub fn go_on_from(&self, other: &Self, view: &View) {
         let mut kept = lock(&other.kept);
-        other.collect(&mut kept, true);
+        other.collect(&mut kept, Haste::All);
         lock(&self.kept).store = kept.store.clone();
         let before = other.earlier.get();
         let thresholds = [
@@ -215,7 +257,7 @@ impl Watch {
         loop {
             let is_on = self.is_on.load(Relaxed);
             let mut kept = lock(&self.kept);
-            let fill = self.collect(&mut kept, !is_on);
+            let fill = self.collect(&mut kept, if is_on { Haste::None } else { Haste::All });
             let mut finished = std::mem::take(&mut kept.finished);
             if !is_on {
                 finished.append(&mut kept.workers);
@@ -231,25 +273,39 @@ impl Watch {
     }
 
     /// Returns how full the fullest queue or ring was.
-    fn collect(&self, kept: &mut Kept, takes_all: bool) -> f64 {
+    fn collect(&self, kept: &mut Kept, haste: Haste) -> f64 {
         kept.workers.append(&mut lock(&self.newcomers));
         let has_left = |worker: &mut WatchedWorker| worker.log.is_closed();
         let mut left: Vec<_> = kept.workers.extract_if(.., has_left).collect();
         let all = kept.workers.iter_mut().chain(&mut left);
         let fill = all.map(WatchedWorker::drain).fold(0.0, f64::max);
+        kept.ledger.read(&self.facts);
+        let (clocks, is_on) = (self.first.later(), self.is_on.load(Relaxed));
         let mut with = Examination {
-            clocks: self.first.later(),
+            namer: Namer {
+                clocks,
+                names: &(self.names)(),
+                facts: &self.facts,
+                mappings: &mut kept.mappings,
+                modules: &mut kept.modules,
+                has_fresh_modules: false,
+            },
             threshold: 1000 * u64::from(self.settings.over),
-            names: &(self.names)(),
             store: &mut kept.store,
-            mappings: &mut kept.mappings,
-            modules: &mut kept.modules,
-            has_fresh_modules: false,
+            ledger: &mut kept.ledger,
         };
-        (kept.workers.iter_mut()).for_each(|worker| worker.examine(&mut with, takes_all));
+        for worker in &mut kept.workers {
+            worker.examine(&mut with, haste != Haste::None);
+            if is_on {
+                worker.look_for_a_hang(&mut with);
+            }
+        }
         (left.iter_mut()).for_each(|worker| worker.examine(&mut with, true));
-        kept.store
-            .set_present(kept.workers.iter().filter_map(WatchedWorker::row));
+        kept.ledger.settle(&mut kept.store, clocks.ticks, haste);
+        // A worker that was stuck when the watch ended stays so in what is kept.
+        if is_on {
+            (kept.store).set_present(kept.workers.iter().filter_map(WatchedWorker::row));
+        }
         kept.finished.append(&mut left);
         fill
     }
@@ -261,24 +317,28 @@ impl Watch {
         selection: Selection,
         memory: &Reservation,
     ) -> Result<Stalls, Error> {
+        self.facts.refresh();
         let mut kept = lock(&self.kept);
-        self.collect(&mut kept, true);
+        self.collect(&mut kept, Haste::Some);
         memory.take(SUM_SIZE * kept.store.sums() + Size::block(1 << 19))?;
         let (mut answer, stalls) = kept.store.read();
         drop(kept);
         let listed = stalls.iter().zip(store::other_workers(&stalls));
-        let listed: Vec<_> = listed
-            .filter(|(stall, _)| stall.number > selection.after)
-            .collect();
-        let listed = &listed[selection
-            .last
-            .map_or(0, |last| listed.len().saturating_sub(last))..];
+        let (mut listed, stuck): (Vec<_>, Vec<_>) = listed.partition(|(stall, _)| stall.is_over);
+        listed.retain(|(stall, _)| stall.number > selection.after);
+        listed.drain(
+            ..selection
+                .last
+                .map_or(0, |last| listed.len().saturating_sub(last)),
+        );
+        listed.extend(stuck);
         memory.take(STALL_SIZE * listed.len())?;
         answer.stalls = Vec::from_iter(listed.iter().map(|&(stall, other_workers)| Stall {
             other_workers,
             ..Stall::clone(stall)
         }));
         (answer.format, answer.over) = (1, self.settings.over);
+        answer.is_relative = self.settings.is_relative;
         self.tell_what_is_hidden(&mut answer);
         (answer.watch, answer.is_on) = (view.id, view.final_rate.is_none());
         (answer.seconds, answer.seconds_since_end) = (view.seconds, view.seconds_since_end);
@@ -306,11 +366,16 @@ impl Watch {
     fn tell_what_is_hidden(&self, answer: &mut Stalls) {
         let events = lock(&self.descriptors).fewest;
         answer.hidden_causes = Vec::from_iter(Cause::ALL.into_iter().filter(|cause| match cause {
-            Cause::Unexplained => false,
+            Cause::Barrier | Cause::Unexplained => false,
             Cause::Interrupt => !self.plan.sees_interrupts(events),
             _ => events == 0,
         }));
         answer.notes.extend(self.plan.note.clone());
+        if self.settings.over < LEAST_FOR_A_TIMER {
+            answer.notes.push(format!(
+                "Only a watch over {LEAST_FOR_A_TIMER} µs or more sees where a worker spins."
+            ));
+        }
         let unseen = self.plan.unseen_with(events);
         if !unseen.is_empty() {
             answer.notes.push(format!(

@@ -25,8 +25,10 @@ struct Row {
     counts: Watched,
     sums: BTreeMap<(Option<Arc<str>>, Cause), Sum>,
     latest: VecDeque<Arc<Stall>>,
-    /// The longest first.
+    /// The costliest first.
     worst: Vec<Arc<Stall>>,
+    /// The one that is not over.
+    stuck: Option<Arc<Stall>>,
 }
 
 impl Row {
@@ -63,6 +65,21 @@ impl Store {
             .iter_mut()
             .for_each(|row| row.counts.has_left = true);
         rows.for_each(|row| self.rows[row].counts.has_left = false);
+        for row in self.rows.iter_mut().filter(|row| row.counts.has_left) {
+            (row.stuck, row.counts.is_stuck) = (None, false);
+        }
+    }
+
+    pub fn set_stuck(&mut self, row: usize, stall: Option<Stall>) {
+        let Row { counts, stuck, .. } = &mut self.rows[row];
+        counts.is_stuck = stall.is_some();
+        *stuck = stall.map(|stall| {
+            Arc::new(Stall {
+                worker: counts.worker.clone(),
+                worker_index: counts.worker_index,
+                ..stall
+            })
+        });
     }
 
     fn room(&self) -> usize {
@@ -82,7 +99,7 @@ impl Store {
         let sum = row.sums.entry((stall.node.clone(), stall.cause));
         let sum = sum.or_insert_with(|| Sum::for_those_like(&stall));
         sum.add(&stall);
-        let place = (row.worst).partition_point(|worse| worse.microseconds >= stall.microseconds);
+        let place = (row.worst).partition_point(|worse| worse.cost() >= stall.cost());
         let stall = Arc::new(stall);
         row.worst.insert(place, stall.clone());
         row.latest.push_front(stall);
@@ -94,10 +111,10 @@ impl Store {
         let rows = self.rows.iter();
         let kept = rows
             .clone()
-            .flat_map(|row| row.latest.iter().chain(&row.worst));
+            .flat_map(|row| row.latest.iter().chain(&row.worst).chain(&row.stuck));
         let mut kept: Vec<_> = kept.cloned().collect();
         kept.sort_unstable_by_key(|stall| (stall.unix_microseconds, stall.number));
-        kept.dedup_by_key(|stall| stall.number);
+        kept.dedup_by(|a, b| Arc::ptr_eq(a, b));
         let mut stalls = Stalls {
             last_number: self.last_number,
             workers: rows.clone().map(|row| row.counts.clone()).collect(),

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::sleeps::{Sleep, Sleeps};
 use crate::counters::Traced;
 use crate::snapshot::stalls::Cause;
+use crate::sys::perf::TIMER_NANOSECONDS;
 
 /// More than a full ring has.
 const MOST_SPANS: usize = 4096;
@@ -15,8 +17,8 @@ const FAULT_ENTRY: u64 = 1000;
 const NEAR: u64 = 20_000;
 /// The most old spans, and the most times whose records are lost.
 const MOST_OLD: usize = 256;
-/// The nanoseconds over which a worker's share of sleep is taken.
-const SLEEP_MEMORY: f64 = 1e9;
+/// The timer's records of the last few seconds.
+const MOST_PLACES: usize = 2048;
 
 /// A fault, an interrupt or a time off the CPU.
 #[derive(Clone, Default)]
@@ -34,8 +36,7 @@ pub(super) struct Span {
     /// It is 1, except for old faults.
     pub count: u32,
     pub major_faults: u32,
-    /// For a sleep: which it is, and whether the worker had lately slept more than it had run.
-    pub sleep: (u64, bool),
+    pub sleep: Sleep,
 }
 
 /// What the records say of a stall.
@@ -65,41 +66,18 @@ pub(super) struct Timeline {
     faults: u64,
     latest: u64,
     sleeps: Sleeps,
-}
-
-/// Running sums, in which the older past counts for less.
-#[derive(Default)]
-struct Sleeps {
-    count: u64,
-    until: u64,
-    asleep: f64,
-    all: f64,
-}
-
-impl Sleeps {
-    /// Adds one, and returns whether the worker had mostly slept before it.
-    fn add(&mut self, time: &Range<u64>) -> bool {
-        self.pass(time.start, 0.0);
-        let was_mostly_asleep = 2.0 * self.asleep > self.all;
-        self.pass(time.end, 1.0);
-        self.count += 1;
-        was_mostly_asleep
-    }
-
-    fn pass(&mut self, until: u64, asleep: f64) {
-        let time = until.saturating_sub(std::mem::replace(&mut self.until, until));
-        let kept = (-(time as f64) / SLEEP_MEMORY).exp();
-        self.asleep = self.asleep * kept + asleep * (1.0 - kept);
-        self.all = self.all * kept + (1.0 - kept);
-    }
+    /// When the timer found it running, and where.
+    places: VecDeque<(u64, u64)>,
 }
 
 impl Timeline {
     /// The records begin at `now`.
     pub fn new(now: u64) -> Self {
-        let mut timeline = Self::default();
-        (timeline.latest, timeline.sleeps.until) = (now, now);
-        timeline
+        Self {
+            latest: now,
+            sleeps: Sleeps::new(now),
+            ..Self::default()
+        }
     }
 
     pub fn add(&mut self, now: u64, traced: Traced) {
@@ -125,6 +103,10 @@ impl Timeline {
                     self.end_fault(span, now);
                 }
             }
+            Traced::RunsAt(code) => {
+                self.places.truncate(MOST_PLACES - 1);
+                self.places.push_front((now, code));
+            }
             Traced::LeavesAt(code) => self.leaving.code = code,
             Traced::NextTask(name) => self.leaving.by = Some(name),
             Traced::LeftCpu { is_preempted } => {
@@ -139,7 +121,7 @@ impl Timeline {
             Traced::GotCpu => match self.off_cpu.take() {
                 Some(mut span) => {
                     if span.cause == Cause::Slept {
-                        span.sleep = (self.sleeps.count, self.sleeps.add(&(span.time.start..now)));
+                        span.sleep = self.sleeps.add(&(span.time.start..now));
                     }
                     self.end(span, now);
                 }
@@ -216,6 +198,39 @@ impl Timeline {
             let shortest = (0..MOST_OLD / 2).min_by_key(|&place| self.old[place].own);
             self.old.remove(shortest.unwrap_or(0));
         }
+    }
+
+    /// Its time off the CPU so far, if it is off.
+    pub fn off_cpu(&self, now: u64) -> Option<Span> {
+        let mut span = self.off_cpu.clone()?;
+        span.time.end = now.max(span.time.start);
+        span.sleep = self.sleeps.clone().add(&span.time);
+        Some(span)
+    }
+
+    /// The length of the first sleep that began after this time and has ended.
+    pub fn sleep_after(&self, time: u64) -> Option<u64> {
+        let first = self.spans.partition_point(|span| span.time.end <= time);
+        let mut later = self.spans.range(first..);
+        later
+            .find(|span| span.cause == Cause::Slept)
+            .map(|span| span.own)
+    }
+
+    /// Where it ran in this time. There are none if the timer was silent for most of that, as when
+    /// a hypervisor has stopped the whole CPU.
+    pub fn places(&self, time: &Range<u64>) -> Vec<u64> {
+        let first = self.places.partition_point(|(when, _)| *when > time.end);
+        let inside = self
+            .places
+            .range(first..)
+            .take_while(|(when, _)| *when >= time.start);
+        let mut places = Vec::from_iter(inside.map(|&(_, code)| code));
+        let due = ((time.end - time.start) / TIMER_NANOSECONDS).min(MOST_PLACES as u64);
+        if 2 * (places.len() as u64) < due {
+            places.clear();
+        }
+        places
     }
 
     /// A cause must take a quarter of a stall, and more than any other. With the others it must take

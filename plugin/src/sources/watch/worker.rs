@@ -1,24 +1,22 @@
 //! Puts one worker's queued dispatches together with the kernel's records, and so makes its stalls.
 
-use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
 
 use super::clocks::Clocks;
-use super::mappings::{Made, Mappings};
+use super::idleness::{Idleness, Verdict};
+use super::losses::{Ledger, Pending};
+use super::mappings::Made;
+use super::pause::{Namer, Pause};
+use super::standstill::{Standstill, blocked_at};
 use super::store::Store;
-use super::timeline::{Evidence, Span, Timeline};
+use super::timeline::Timeline;
 use crate::counters::{ThreadTrace, Traced};
-use crate::probe::{CONTEXT, Marks, Queued, StallLog};
-use crate::snapshot::stalls::{Cause, Code, Dispatch, KernelEvent, Stall};
-use crate::sources::modules::Modules;
+use crate::probe::{CONTEXT, Marks, Position, Queued, StallLog};
+use crate::snapshot::stalls::{Cause, Stall};
 use crate::workers::WorkerInfo;
 
 /// The nanoseconds for which a stall may wait for the dispatches after it.
 const PATIENCE: u64 = 10_000_000;
-const MOST_EVENTS: usize = 16;
-/// A worker that wakes for each interrupt makes no more dispatches than this between two sleeps.
-const FEW_DISPATCHES: u64 = 64;
 
 pub(super) struct WatchedWorker {
     pub info: WorkerInfo,
@@ -32,29 +30,19 @@ pub(super) struct WatchedWorker {
     dispatches: Vec<Queued>,
     examined: usize,
     unqueued: [[u64; 2]; 2],
-    /// The numbers of the last long sleep, among the dispatches and among all sleeps.
-    last_sleep: (u64, u64),
+    idleness: Idleness,
+    standstill: Standstill,
     /// Whether most of its latest long pauses were idle sleeps.
     is_idling: bool,
 }
 
 /// What all workers' examinations share.
 pub(super) struct Examination<'a> {
-    pub clocks: Clocks,
+    pub namer: Namer<'a>,
     /// In nanoseconds.
     pub threshold: u64,
-    pub names: &'a [Arc<str>],
     pub store: &'a mut Store,
-    pub mappings: &'a mut Mappings,
-    pub modules: &'a mut Modules,
-    pub has_fresh_modules: bool,
-}
-
-/// The microseconds for which a worker slept for want of work.
-struct IdleSleep(f64);
-
-fn microseconds(nanoseconds: i64) -> f64 {
-    nanoseconds as f64 / 1e3
+    pub ledger: &'a mut Ledger,
 }
 
 impl WatchedWorker {
@@ -63,13 +51,14 @@ impl WatchedWorker {
             info,
             log,
             row: None,
+            idleness: Idleness::new(trace.is_some()),
             trace,
             timeline: Timeline::new(Clocks::now().raw),
             made: Made::default(),
             dispatches: Vec::new(),
             examined: 0,
             unqueued: [[0; 2]; 2],
-            last_sleep: (0, 0),
+            standstill: Standstill::new(),
             is_idling: false,
         }
     }
@@ -99,25 +88,56 @@ impl WatchedWorker {
     pub fn examine(&mut self, with: &mut Examination, takes_all: bool) {
         let info = &self.info;
         let row = *(self.row).get_or_insert_with(|| with.store.row_for(&info.name, info.index));
-        let (mut stalls, mut sleeps) = (0, 0);
+        let (clocks, mut stalls, mut sleeps) = (with.namer.clocks, 0, 0);
         while let Some(&Queued {
             dispatch, marks, ..
         }) = self.dispatches.get(self.examined)
         {
-            let is_young = with.clocks.raw < with.clocks.raw_of(dispatch.ended) + PATIENCE;
+            let is_young = clocks.raw < clocks.raw_of(dispatch.ended) + PATIENCE;
             if !takes_all && is_young && self.examined + CONTEXT >= self.dispatches.len() {
                 break;
             }
-            for mark in marks & (Marks::LONG_GAP | Marks::LONG) {
-                match self.stall(mark == Marks::LONG_GAP, with) {
-                    Ok(stall) => {
-                        with.store.add(row, stall);
-                        stalls += 1;
-                    }
-                    Err(IdleSleep(length)) => {
-                        with.store.counts(row).add_idle_sleep(length);
-                        sleeps += 1;
-                    }
+            let pauses = (marks & (Marks::LONG_GAP | Marks::LONG))
+                .iter()
+                .map(|mark| {
+                    let (place, is_gap) = (
+                        (&self.dispatches[..], self.examined),
+                        mark == Marks::LONG_GAP,
+                    );
+                    let pause = Pause::new(place, is_gap, &self.timeline, clocks, with.threshold);
+                    let verdict =
+                        self.idleness
+                            .judge(&pause, &self.timeline, with.threshold, clocks.raw);
+                    (pause, verdict)
+                });
+            let pauses = arrayvec::ArrayVec::<_, 2>::from_iter(pauses);
+            if !takes_all
+                && pauses
+                    .iter()
+                    .any(|(_, verdict)| *verdict == Verdict::Undecided)
+            {
+                break;
+            }
+            for (pause, verdict) in pauses {
+                self.idleness.remember(&pause, verdict);
+                let may_be_idle = verdict != Verdict::Stall;
+                *(if may_be_idle {
+                    &mut sleeps
+                } else {
+                    &mut stalls
+                }) += 1;
+                if !may_be_idle || verdict == Verdict::IdleUnlessLost && with.ledger.has_counters()
+                {
+                    with.ledger.add(Pending {
+                        row,
+                        stall: pause.stall(&self.made, &mut with.namer),
+                        ticks: pause.ticks,
+                        may_be_idle,
+                    });
+                } else {
+                    with.store
+                        .counts(row)
+                        .add_idle_sleep(pause.nanoseconds() as f64 / 1e3);
                 }
             }
             self.examined += 1;
@@ -142,148 +162,69 @@ impl WatchedWorker {
         }
     }
 
-    /// The dispatches at these distances from the one in hand, as far as they were queued.
-    fn near(&self, distances: Range<isize>) -> impl Iterator<Item = &Queued> {
-        distances.filter_map(|distance| {
-            let number =
-                (self.dispatches[self.examined].number).checked_add_signed(distance as i64);
-            let found = (self.dispatches).get(self.examined.checked_add_signed(distance)?);
-            found.filter(|dispatch| Some(dispatch.number) == number)
-        })
+    /// Stores the stall that it is stuck in, if any.
+    pub fn look_for_a_hang(&mut self, with: &mut Examination) {
+        let position = self.info.progress.position(&self.log);
+        let is_still =
+            (self.standstill).look(position, self.info.tid, with.namer.clocks, with.threshold);
+        let stuck = is_still.then(|| self.stuck_in(position, with)).flatten();
+        // It may have gone on while it was read.
+        let stuck = stuck.filter(|_| self.info.progress.position(&self.log) == position);
+        if let Some(row) = self.row {
+            with.store.set_stuck(row, stuck);
+        }
     }
 
-    /// Whether the dispatch in hand, or the gap before it, was a sleep for want of work.
-    fn is_idle_sleep(&self, is_gap: bool, evidence: &Evidence, chief: &Span) -> bool {
-        let Queued {
-            number,
-            dispatch,
-            marks,
-        } = self.dispatches[self.examined];
-        let mut next = self.near(0..if is_gap { 1 } else { 2 });
-        let is_quiet = next.any(|dispatch| dispatch.marks.contains(Marks::AFTER_AN_EMPTY_ROUND));
-        // A busy poller has empty rounds all the time, so a sleep after one says nothing.
-        let polls_on = marks.contains(Marks::POLLS_ON);
-        let is_idle = match evidence.cause {
-            Cause::Slept => {
-                let (sleep, was_mostly_asleep) = chief.sleep;
-                let sleeps = sleep.saturating_sub(self.last_sleep.1).max(1);
-                let is_woken_often = number - self.last_sleep.0 <= FEW_DISPATCHES * sleeps;
-                // Where it seemed to poll on, it may have had sleeps under the threshold.
-                is_quiet && (!polls_on || sleeps > 1 || was_mostly_asleep)
-                    || was_mostly_asleep && is_woken_often
-            }
-            // A sleep would not have been seen.
-            Cause::Unexplained => {
-                is_quiet && !polls_on && (self.trace.is_none() || evidence.is_incomplete)
-            }
-            _ => false,
-        };
-        is_idle && (is_gap || dispatch.outcome.is_empty_poll())
-    }
-
-    /// The dispatch in hand, or the gap before it.
-    fn stall(&mut self, is_gap: bool, with: &mut Examination) -> Result<Stall, IdleSleep> {
-        let (
-            Queued {
-                number, dispatch, ..
-            },
+    fn stuck_in(&self, position: Position, with: &mut Examination) -> Option<Stall> {
+        let (tid, clocks) = (self.info.tid, with.namer.clocks);
+        let dispatches =
+            (self.info.progress).unfinished(position, self.standstill.since.ticks, clocks.ticks);
+        let place = dispatches.len() - 1;
+        let is_gap = dispatches[place].marks.contains(Marks::LONG_GAP);
+        let mut pause = Pause::new(
+            (&dispatches, place),
+            is_gap,
+            &self.timeline,
             clocks,
-        ) = (self.dispatches[self.examined], with.clocks);
-        let ticks = match self.near(-1..0).next().filter(|_| is_gap) {
-            Some(before) => before.dispatch.ended..dispatch.began,
-            None => dispatch.began..dispatch.ended,
-        };
-        let start = clocks.raw_of(ticks.start);
-        let time = start..clocks.raw_of(ticks.end).max(start);
-        let mut evidence = self.timeline.explain(&time, with.threshold);
-        let chief = evidence.chief().cloned().unwrap_or_default();
-
-        let since_start = |raw: u64| microseconds(raw.wrapping_sub(start) as i64);
-        let is_idle = self.is_idle_sleep(is_gap, &evidence, &chief);
-        if evidence.cause == Cause::Slept {
-            self.last_sleep = (number, chief.sleep.0);
+            with.threshold,
+        );
+        let lost = with
+            .ledger
+            .has_counters()
+            .then(|| with.ledger.lost_in(&pause.ticks))
+            .flatten();
+        if pause.evidence.cause != Cause::Barrier && !self.standstill.spins(tid, clocks) {
+            pause.chief = self.timeline.off_cpu(clocks.raw).unwrap_or_default();
+            if pause.chief.cause != Cause::Preempted {
+                pause.chief.cause = Cause::Slept;
+                pause.chief.code = blocked_at(tid).unwrap_or(pause.chief.code);
+            }
+            pause.evidence.cause = pause.chief.cause;
+            if pause.chief.cause == Cause::Slept && !self.is_blocked(position, &pause, lost) {
+                return None;
+            }
         }
-        if is_idle {
-            return Err(IdleSleep(since_start(time.end)));
-        }
-
-        let name = |node: u32| with.names.get(node as usize).cloned().unwrap_or("?".into());
-        let shown = |Queued { dispatch: it, .. }: &Queued| Dispatch {
-            node: name(it.node),
-            packets: it.outcome.packets(),
-            start: since_start(clocks.raw_of(it.began)),
-            microseconds: microseconds(
-                clocks
-                    .raw_of(it.ended)
-                    .saturating_sub(clocks.raw_of(it.began)) as i64,
-            ),
-        };
-        let (context, next) = (CONTEXT as isize, isize::from(!is_gap));
-        let faults = (evidence.spans.iter()).filter(|span| span.cause == Cause::PageFaults);
-        let address = (evidence.cause == Cause::PageFaults).then_some(chief.address);
-        let unix_microseconds = clocks.unix_microseconds_of(start);
-        let wall = UNIX_EPOCH + Duration::from_micros(unix_microseconds);
-        let parts = std::mem::take(&mut evidence.parts).into_iter();
-        Ok(Stall {
-            time: humantime::format_rfc3339_micros(wall).to_string(),
-            unix_microseconds,
-            dispatches_before: number,
-            node: (!is_gap).then(|| name(dispatch.node)),
-            packets: (!is_gap).then_some(dispatch.outcome.packets()),
-            microseconds: since_start(time.end),
-            cause: evidence.cause,
-            before: self.near(-context..0).map(shown).collect(),
-            after: self.near(next..next + context).map(shown).collect(),
-            faults: faults.clone().map(|span| span.count).sum(),
-            major_faults: faults.map(|span| span.major_faults).sum(),
-            mapping: address.and_then(|address| {
-                (self.made.find(chief.time.start, address)).or_else(|| with.mappings.find(address))
-            }),
-            address,
-            code: with.code(&chief),
-            by: chief.by,
-            parts: (parts.map(|(cause, time)| (cause, microseconds(time as i64)))).collect(),
-            is_incomplete: evidence.is_incomplete,
-            events: events(&evidence, since_start),
-            ..Stall::default()
-        })
+        let mut stall = pause.stall(&self.made, &mut with.namer);
+        stall.after.clear();
+        (stall.is_over, stall.packets, stall.lost) = (false, None, lost);
+        Some(stall)
     }
-}
 
-impl Examination<'_> {
-    fn code(&mut self, span: &Span) -> Option<Code> {
-        if span.code == 0 {
-            return None;
+    /// Whether a worker that has slept for long does so for another reason than want of work.
+    fn is_blocked(&self, position: Position, pause: &Pause, lost: Option<u64>) -> bool {
+        match position {
+            Position::Waiting | Position::Silent => false,
+            Position::Overdue => true,
+            Position::At(_)
+                if !pause.is_gap && !pause.queued().dispatch.outcome.is_empty_poll() =>
+            {
+                true
+            }
+            Position::At(_) => {
+                let is_idle =
+                    self.idleness.is_in_place(pause) && !self.idleness.breaks_its_habit(pause);
+                self.standstill.was_steady() && (!is_idle || lost > Some(0))
+            }
         }
-        if !std::mem::replace(&mut self.has_fresh_modules, true) {
-            self.modules.refresh();
-        }
-        let (module, offset) = self.modules.find(span.code)?;
-        Some(Code {
-            module: module.clone(),
-            offset,
-            place: None,
-        })
     }
-}
-
-/// The longest, in order of time. Faults that follow each other make one.
-fn events(evidence: &Evidence, since_start: impl Fn(u64) -> f64) -> Vec<KernelEvent> {
-    let are_faults = |a: &&Span, b: &&Span| [a.cause, b.cause] == [Cause::PageFaults; 2];
-    let runs = evidence.spans.chunk_by(are_faults).map(|run| {
-        let time = run[0].time.start..run[run.len() - 1].time.end;
-        KernelEvent {
-            cause: run[0].cause,
-            by: run[0].by.clone(),
-            count: run.iter().map(|span| span.count).sum(),
-            start: since_start(time.start),
-            microseconds: microseconds(time.end.saturating_sub(time.start) as i64),
-        }
-    });
-    let mut events: Vec<_> = runs.collect();
-    events.sort_by(|a, b| b.microseconds.total_cmp(&a.microseconds));
-    events.truncate(MOST_EVENTS);
-    events.sort_by(|a, b| a.start.total_cmp(&b.start));
-    events.shrink_to_fit();
-    events
 }

@@ -1,0 +1,79 @@
+/* Has the main thread read VPP's counters whenever the library asks. No other thread may: the main
+ * one moves them as interfaces come and go. */
+#include "shim.h"
+
+#include <pthread.h>
+#include <sys/eventfd.h>
+#include <vlib/unix/unix.h>
+
+/* The main thread may be in a long command. The library then asks again. */
+enum { PATIENCE_NS = 50000000, SECOND_NS = 1000000000 };
+
+static int look_event = -1;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t answered = PTHREAD_COND_INITIALIZER;
+/* The numbers of the last request and of the last that was met; and of the first since a pause, or 0 in one. */
+static struct {
+    u64 asked, met, first;
+} requests;
+
+/* For the library's thread. */
+static bool ask(__clib_unused void *context, bool is_wanted)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    deadline.tv_sec += (deadline.tv_nsec + PATIENCE_NS) / SECOND_NS;
+    deadline.tv_nsec = (deadline.tv_nsec + PATIENCE_NS) % SECOND_NS;
+
+    pthread_mutex_lock(&lock);
+    const u64 own = ++requests.asked;
+    requests.first = !is_wanted ? 0 : requests.first ? requests.first : own;
+    pthread_mutex_unlock(&lock);
+    eventfd_write(look_event, 1);
+
+    pthread_mutex_lock(&lock);
+    while (is_wanted && requests.met < own && !pthread_cond_clockwait(&answered, &lock, CLOCK_MONOTONIC, &deadline)) {}
+    const bool is_met = requests.met >= own;
+    pthread_mutex_unlock(&lock);
+    return is_met;
+}
+
+static clib_error_t *look(__clib_unused clib_file_t *file)
+{
+    static u64 last_first;
+    eventfd_t count;
+    eventfd_read(look_event, &count);
+    pthread_mutex_lock(&lock);
+    const u64 asked = requests.asked, first = requests.first;
+    pthread_mutex_unlock(&lock);
+
+    shim_follow_drop_node(first != 0);
+    if (first && shim_perfmon) {
+        shim_read_errors(first != last_first);
+        shim_read_interfaces(first != last_first);
+        shim_read_queues();
+    }
+    last_first = first;
+
+    pthread_mutex_lock(&lock);
+    requests.met = asked;
+    pthread_mutex_unlock(&lock);
+    pthread_cond_signal(&answered);
+    return 0;
+}
+
+void shim_prepare_looks(void)
+{
+    look_event = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (look_event < 0) {
+        vlib_log_err(shim_log, "drops are not counted: eventfd: %s", strerror(errno));
+        return;
+    }
+    clib_file_add(&file_main, &(clib_file_t){
+                                  .file_descriptor = look_event,
+                                  .read_function = look,
+                                  .description = format(0, "perfmon drops"),
+                              });
+    shim_wrap_drop_node();
+    perfmon_on_look(shim_perfmon, ask, NULL);
+}
