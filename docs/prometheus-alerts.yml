@@ -24,6 +24,18 @@ groups:
         annotations:
           summary: No bundle runs at {{ $labels.instance }}, so its counters stand still.
 
+      - alert: PerfmonPacketsLost
+        expr: increase(perfmon_lost_packets_total{kind!="dropped"}[5m]) > 0
+        annotations:
+          summary: The dataplane at {{ $labels.instance }} has {{ $labels.kind }} packets. `perfmon drops` says where.
+
+      # Nodes drop stray packets on every network, and a firewall drops on purpose. Set the rate to suit yours.
+      - alert: PerfmonPacketsDropped
+        expr: rate(perfmon_lost_packets_total{kind="dropped"}[5m]) > 1000
+        for: 5m
+        annotations:
+          summary: Nodes at {{ $labels.instance }} drop {{ $value | humanize }} packets a second. `perfmon drops` says why.
+
       - alert: PerfmonWorkerSaturated
         expr: |
           sum without (state) (rate(perfmon_worker_time_seconds_total{state="busy"}[5m]))
@@ -54,3 +66,9 @@ groups:
         expr: increase(perfmon_worker_stalls_total[5m]) > 0
         annotations:
           summary: Worker {{ $labels.worker }} has stalled ({{ $labels.cause }}). `perfmon stalls` says when and where.
+
+      # Needs --stalls too.
+      - alert: PerfmonWorkerStuck
+        expr: perfmon_worker_stuck == 1
+        annotations:
+          summary: Worker {{ $labels.worker }} is stuck, and forwards nothing. `perfmon stalls` says in which function.

@@ -33,6 +33,8 @@ fn main() {
         ("paranoid_above_2", paranoid > 2),
         ("irq_tracepoints", has_tracepoints("irq")),
         ("syscall_tracepoints", has_tracepoints("syscalls")),
+        ("time_namespaces", may_unshare("--time")),
+        ("net_namespaces", may_unshare("--net")),
         ("pmu", has_pmu()),
         ("one_cpu", cpus == 1),
         ("many_cpus", cpus > 8),
@@ -62,6 +64,14 @@ fn has_tracepoints(group: &str) -> bool {
     let mut unshare = Command::new("unshare");
     unshare.args(["--mount", "sh", "-c", &script]);
     let ended = unshare.stderr(Stdio::null()).status();
+    ended.is_ok_and(|status| status.success())
+}
+
+fn may_unshare(kind: &str) -> bool {
+    let ended = Command::new("unshare")
+        .args([kind, "true"])
+        .stderr(Stdio::null())
+        .status();
     ended.is_ok_and(|status| status.success())
 }
 

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use crossbeam::atomic::AtomicCell;
 use perfmon_plugin::internal::clock::ticks_per_second;
 use perfmon_plugin::internal::snapshot::HiddenInput;
-use perfmon_plugin::{Code, Perfmon};
+use perfmon_plugin::{Code, DropKind, Perfmon};
 
 use crate::dpdk::Dpdk;
 use crate::driver_queues::DriverQueues;
@@ -265,7 +265,11 @@ impl Host {
         self.hidden_input.store(static_vhost.or(unknown_ring));
         let looked = looked.and_then(|is_whole| rings.note_fullness(perfmon).map(|()| is_whole));
         looked.unwrap_or_else(|error| {
-            let _ = perfmon.mark_uncounted("further places", Some(&error.to_string()));
+            let _ = perfmon.mark_uncounted(
+                "further places",
+                DropKind::Missed,
+                Some(&error.to_string()),
+            );
             true
         })
     }

@@ -13,9 +13,10 @@ pub const STATS_TX_ERRORS: usize = 48;
 pub const STATS_NO_BUFFERS: usize = 56;
 pub const INFO_DRIVER: usize = 8;
 
-/// A mempool's ring, and its number of buffers.
+/// A mempool's ring; its number of buffers, and of those that it has been given so far.
 pub const POOL_RING: usize = 32;
 pub const POOL_SIZE: usize = 64;
+pub const POOL_POPULATED: usize = 104;
 
 /// An entry of `rte_crypto_fp_ops`, whose size is rounded up to whole cache lines.
 pub const CRYPTO_SIZE: usize = 64;

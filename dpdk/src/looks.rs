@@ -1,9 +1,9 @@
 //! One look at all that the program may lose, and the requests for such looks.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use perfmon_plugin::{Error, Perfmon};
+use perfmon_plugin::{DropKind, Error, Perfmon};
 
 use crate::dpdk::Dpdk;
 use crate::drop_nodes::DropNodes;
@@ -15,6 +15,9 @@ use crate::scanner::Scanner;
 use crate::tallies::Flow;
 
 const PATIENCE: Duration = Duration::from_millis(100);
+/// A driver may ask its firmware for its counters, and is then left alone for so many times as long.
+const DRIVERS_REST: u32 = 20;
+const LONGEST_REST: Duration = Duration::from_millis(200);
 /// The looks from one search for threads that have ended to the next.
 const LOOKS_A_ROLL_CALL: u64 = 200;
 
@@ -78,6 +81,8 @@ pub struct Series {
     drop_nodes: DropNodes,
     ring_losses: RingLosses,
     looks: u64,
+    drivers_due: Instant,
+    drivers_took: Duration,
 }
 
 impl Series {
@@ -89,10 +94,12 @@ impl Series {
             drop_nodes: DropNodes::default(),
             ring_losses: RingLosses::default(),
             looks: 0,
+            drivers_due: Instant::now(),
+            drivers_took: Duration::ZERO,
         }
     }
 
-    /// Returns false if a port could not be read just now.
+    /// Returns false if a port was not read this time.
     ///
     /// # Safety
     /// EAL has started, and does not clean up meanwhile.
@@ -113,6 +120,7 @@ impl Series {
         let reason = "the packets that the program itself discards are not seen";
         perfmon.mark_uncounted(
             "application",
+            DropKind::Dropped,
             (!self.drop_nodes.are_counted).then_some(reason),
         )?;
         self.looks += 1;
@@ -120,9 +128,17 @@ impl Series {
             Flow::free_those_of_ended_threads();
         }
         // SAFETY: passed on from the caller.
-        unsafe {
-            pools::read(self.dpdk, perfmon)?;
-            self.ports.read_drivers(perfmon, is_main)
+        unsafe { pools::read(self.dpdk, perfmon) }?;
+        let began = Instant::now();
+        if began < self.drivers_due {
+            return Ok(false);
         }
+        // SAFETY: passed on from the caller.
+        let is_whole = unsafe { self.ports.read_drivers(perfmon, is_main) };
+        // One slow reading may have been preempted.
+        let took = began.elapsed();
+        let usual = took.min(std::mem::replace(&mut self.drivers_took, took));
+        self.drivers_due = began + (DRIVERS_REST * usual).min(LONGEST_REST);
+        is_whole
     }
 }

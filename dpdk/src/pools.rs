@@ -6,7 +6,7 @@ use perfmon_plugin::{Error, Perfmon};
 
 use crate::dpdk::Dpdk;
 use crate::graphs::Zone;
-use crate::layout::{POOL_RING, POOL_SIZE};
+use crate::layout::{POOL_POPULATED, POOL_RING, POOL_SIZE};
 
 /// Only of pools that keep their free buffers in a ring, as they do by default.
 ///
@@ -34,6 +34,7 @@ pub unsafe fn read(dpdk: &Dpdk, perfmon: &Perfmon) -> Result<(), Error> {
         if let [Some((pool, zone)), Some((ring, _))] = *halves
             && zone.read(POOL_RING) == Some(ring)
             && let Some(size) = zone.read::<u32>(POOL_SIZE)
+            && zone.read(POOL_POPULATED) == Some(size)
         {
             // SAFETY: a pool that points to its ring has been set up.
             let used = size.saturating_sub(unsafe { count_free(pool) });

@@ -19,7 +19,7 @@ use crate::tallies::QueueTally;
 /// Room for a port's counters or its description, however DPDK was configured.
 const ANSWER_WORDS: usize = 8192;
 /// These drivers have no count of what finds a receive queue full, or have had none until lately.
-const UNCOUNTING_DRIVERS: [&str; 12] = [
+const UNCOUNTING_DRIVERS: [&str; 11] = [
     "net_af_packet",
     "net_e1000_igb_vf",
     "net_gve",
@@ -27,7 +27,6 @@ const UNCOUNTING_DRIVERS: [&str; 12] = [
     "net_ixgbe_vf",
     "net_memif",
     "net_mlx4",
-    "net_ring",
     "net_tap",
     "net_vhost",
     "net_virtio",
@@ -102,7 +101,7 @@ impl Ports {
             if queue.pool == Pool::Rx {
                 if queue.device.family == Family::Vhost {
                     let place = format!("rx-vhost{}", queue.device.number);
-                    perfmon.mark_uncounted(&place, Some(ONLY_THE_SENDER))?;
+                    perfmon.mark_uncounted(&place, DropKind::Missed, Some(ONLY_THE_SENDER))?;
                 }
                 if let Some(depth) = tally.depth.swap(0, Relaxed).checked_sub(1) {
                     // A driver may have more descriptors than it was asked for.
@@ -130,7 +129,11 @@ impl Ports {
             }
         }
         if QueueTally::is_list_full() {
-            perfmon.mark_uncounted("further queues", Some("the program has had too many"))?;
+            perfmon.mark_uncounted(
+                "further queues",
+                DropKind::Missed,
+                Some("the program has had too many"),
+            )?;
         }
         Ok(())
     }
@@ -152,11 +155,15 @@ impl Ports {
             let Some((guards, [stats, info])) = guards.as_ref().zip(self.functions) else {
                 let reason = "DPDK is linked into the program, so its counters cannot be read safely \
                               beside its own calls; link DPDK as shared libraries";
-                perfmon.mark_uncounted(&place, Some(reason))?;
+                perfmon.mark_uncounted(&place, DropKind::Missed, Some(reason))?;
                 continue;
             };
             if !is_main || !eal.is_primary() {
-                perfmon.mark_uncounted(&place, Some("the port is another process's to control"))?;
+                perfmon.mark_uncounted(
+                    &place,
+                    DropKind::Missed,
+                    Some("the port is another process's to control"),
+                )?;
                 continue;
             }
             let (answer, is_new) = (&mut self.answer, !self.ports.contains_key(&port));
@@ -175,9 +182,11 @@ impl Ports {
             });
             match read {
                 None => has_all = false,
-                Some((_, false)) => {
-                    perfmon.mark_uncounted(&place, Some("its driver gives no counters"))?
-                }
+                Some((_, false)) => perfmon.mark_uncounted(
+                    &place,
+                    DropKind::Missed,
+                    Some("its driver gives no counters"),
+                )?,
                 Some((driver, true)) => self.take_counts(perfmon, port, driver.as_deref())?,
             }
         }
@@ -202,7 +211,11 @@ impl Ports {
         let place = format!("rx-p{number}");
         if !self.ports.contains_key(&number) {
             let is_uncounting = driver.is_some_and(|driver| UNCOUNTING_DRIVERS.contains(&driver));
-            perfmon.mark_uncounted(&place, is_uncounting.then_some(ONLY_THE_SENDER))?;
+            perfmon.mark_uncounted(
+                &place,
+                DropKind::Missed,
+                is_uncounting.then_some(ONLY_THE_SENDER),
+            )?;
             self.refused.remove(&number);
             let port = Port {
                 missed: perfmon.register_drop(&place, DropKind::Missed, "receive queue full")?,
@@ -219,7 +232,7 @@ impl Ports {
         port.missed.set(missed);
         port.errors.set(errors);
         if missed > 0 {
-            perfmon.mark_uncounted(&place, None)?;
+            perfmon.mark_uncounted(&place, DropKind::Missed, None)?;
         }
         let last = std::mem::replace(&mut port.last, [no_buffers, unsent]);
         let gain = |now: u64, last| now.checked_sub(last).unwrap_or(now);

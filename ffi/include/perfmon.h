@@ -164,7 +164,10 @@ void perfmon_drop_set(struct perfmon_drop_t *counter, uint64_t total);
  *
  * Requires: As for `perfmon_drop_register`.
  */
-int32_t perfmon_mark_uncounted(struct perfmon_t *perfmon, const char *place, const char *reason);
+int32_t perfmon_mark_uncounted(struct perfmon_t *perfmon,
+                               const char *place,
+                               uint32_t kind,
+                               const char *reason);
 
 /**
  * Returns the gauge of the queue of this name, which is made if it is new, or null if that fails.

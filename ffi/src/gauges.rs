@@ -32,6 +32,14 @@ unsafe fn instance<'a>(perfmon: *mut Instance) -> Result<&'a Perfmon, Error> {
     Ok(&required(unsafe { perfmon.as_ref() }, "instance")?.0)
 }
 
+fn kind_of(number: u32) -> Result<DropKind, Error> {
+    let unknown = || Error::new(Code::Invalid, format!("{number} is no perfmon_drop_kind"));
+    DropKind::ALL
+        .get(number as usize)
+        .copied()
+        .ok_or_else(unknown)
+}
+
 /// The instance keeps a reference of its own, and the handle is only ever cast back.
 fn handle<T, H>(made: Result<Arc<T>, Error>) -> *mut H {
     made.map_or(std::ptr::null_mut(), |made| {
@@ -52,8 +60,7 @@ pub unsafe extern "C" fn perfmon_drop_register(
     reason: *const c_char,
 ) -> *mut Counter {
     handle(guarded(|| {
-        let unknown = || Error::new(Code::Invalid, format!("{kind} is no perfmon_drop_kind"));
-        let kind = *DropKind::ALL.get(kind as usize).ok_or_else(unknown)?;
+        let kind = kind_of(kind)?;
         // SAFETY: the caller vouches for all three.
         unsafe {
             instance(perfmon)?.register_drop(text(place, "place")?, kind, text(reason, "reason")?)
@@ -102,12 +109,17 @@ pub unsafe extern "C" fn perfmon_drop_set(counter: *mut Counter, total: u64) {
 pub unsafe extern "C" fn perfmon_mark_uncounted(
     perfmon: *mut Instance,
     place: *const c_char,
+    kind: u32,
     reason: *const c_char,
 ) -> i32 {
     // SAFETY: the caller vouches for all three.
     status(&guarded(|| unsafe {
         let reason = (!reason.is_null()).then(|| text(reason, "reason"));
-        instance(perfmon)?.mark_uncounted(text(place, "place")?, reason.transpose()?)
+        instance(perfmon)?.mark_uncounted(
+            text(place, "place")?,
+            kind_of(kind)?,
+            reason.transpose()?,
+        )
     }))
 }
 

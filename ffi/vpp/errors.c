@@ -107,7 +107,8 @@ static void read_drop_node(vlib_main_t *vm, bool is_first)
     /* By thread, and then by error: what has been passed on. The totals come apart. */
     static u64 **given, *given_all;
     const bool is_wrapped = drop_function && vlib_node_get_runtime(vm, drop_node)->function == count_and_drop;
-    perfmon_mark_uncounted(shim_perfmon, "drop", is_wrapped ? NULL : "the node has been given another function");
+    perfmon_mark_uncounted(shim_perfmon, "drop", PERFMON_DROP_KIND_DROPPED,
+                           is_wrapped ? NULL : "the node has been given another function");
     if (!is_wrapped)
         return;
     const u32 errors = clib_clamp(vec_len(vm->node_main.node_by_error), 1, (u32)ERRORS);

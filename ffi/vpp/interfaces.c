@@ -64,7 +64,7 @@ static void read_counters(vnet_main_t *vnm, const vnet_hw_interface_t *hardware,
 static void forget(struct interface *own)
 {
     if (*own->name)
-        perfmon_mark_uncounted(shim_perfmon, own->name, NULL);
+        perfmon_mark_uncounted(shim_perfmon, own->name, PERFMON_DROP_KIND_MISSED, NULL);
     *own->name = 0;
 }
 
@@ -79,7 +79,7 @@ static bool follow(vnet_main_t *vnm, const vnet_hw_interface_t *hardware, struct
     strcpy(own->name, name);
     const char *class = class_of(vnm, hardware);
     if (strcmp(class, "af-packet") && strcmp(class, "pg"))
-        perfmon_mark_uncounted(shim_perfmon, name, strcmp(class, "dpdk") ? ONLY_THE_SENDER : SELDOM);
+        perfmon_mark_uncounted(shim_perfmon, name, PERFMON_DROP_KIND_MISSED, strcmp(class, "dpdk") ? ONLY_THE_SENDER : SELDOM);
     return true;
 }
 

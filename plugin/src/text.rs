@@ -108,7 +108,7 @@ pub enum Align {
     Right,
 }
 
-/// Lines whose cells are made printable, and padded to their column's width.
+/// Lines whose cells are made printable, and padded to their column's width. An empty column is left out.
 #[doc(hidden)]
 pub fn table<const N: usize>(lines: Vec<[String; N]>, alignment: [Align; N]) -> String {
     let widths: [usize; N] = std::array::from_fn(|column| {
@@ -118,6 +118,9 @@ pub fn table<const N: usize>(lines: Vec<[String; N]>, alignment: [Align; N]) -> 
     let mut out = String::new();
     for cells in &lines {
         for ((cell, width), align) in cells.iter().zip(widths).zip(alignment) {
+            if width == 0 {
+                continue;
+            }
             let cell = printable(cell);
             let padding = " ".repeat(width - cell.width());
             match align {

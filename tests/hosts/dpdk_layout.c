@@ -31,6 +31,7 @@ int main(void)
     FIELD(eth_dev_info, driver_name);
     FIELD(mempool, pool_data);
     FIELD(mempool, size);
+    FIELD(mempool, populated_size);
     FIELD(eth_fp_ops, rxq.data);
     FIELD(eth_fp_ops, rxq.clbk);
     FIELD(eth_fp_ops, txq.data);

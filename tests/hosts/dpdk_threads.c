@@ -1,7 +1,7 @@
 /* Loops of known work that are hard to read from bursts. It has never heard of perfmon.
  *
- * Its last argument names a scenario, which runs until its input ends. It then prints its own counts
- * as JSON. Port 0 always has packets, and port 1 never.
+ * Its last argument names a scenario, which runs until a line of input or the input's end. It then prints
+ * its own counts as JSON, and waits for that end. Port 0 always has packets, and port 1 never.
  *
  * With -DPLUGIN it is a library, whose `start` is its `main`.
  */
@@ -21,7 +21,7 @@
 #define CHECK(condition) \
     ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), _exit(EXIT_FAILURE)))
 
-enum { BURST = 32, BUSY = 0, QUIET = 1 };
+enum { BURST = 32, BUSY = 0, QUIET = 1, SMALL = 2 };
 
 static struct rte_mempool *pool;
 static struct rte_ring *ring;
@@ -168,18 +168,42 @@ static void pipeline(void)
     CHECK(pthread_join(consumer, NULL) == 0);
 }
 
-/* Sends on a port whose ring is soon full for good. */
-static void refused(void)
+/* Makes port 2, which sends into `ring`. */
+static void start_small_port(void)
 {
-    struct rte_ring *in = rte_ring_create("in", 64, SOCKET_ID_ANY, 0), *out = rte_ring_create("out", 64, SOCKET_ID_ANY, 0);
-    const int port = rte_eth_from_rings("full", &in, 1, &out, 1, 0);
-    CHECK(port == 2);
-    start_port(port);
+    struct rte_ring *in = rte_ring_create("in", 64, SOCKET_ID_ANY, 0);
+    ring = rte_ring_create("out", 64, SOCKET_ID_ANY, 0);
+    CHECK(rte_eth_from_rings("full", &in, 1, &ring, 1, 0) == SMALL);
+    start_port(SMALL);
+}
+
+/* Sends on a port whose ring is soon full for good. */
+static void refused_of(uint16_t burst)
+{
+    start_small_port();
     settle();
     while (!is_done) {
-        const uint16_t count = receive(BUSY, BURST), taken = rte_eth_tx_burst(port, 0, packets, count);
+        const uint16_t count = receive(BUSY, burst), taken = rte_eth_tx_burst(SMALL, 0, packets, count);
         rte_pktmbuf_free_bulk(packets + taken, count - taken);
         passed += taken;
+    }
+}
+
+static void refused(void) { refused_of(BURST); }
+/* It then gets the same buffer again and again. */
+static void refused_singly(void) { refused_of(1); }
+
+/* Sends on a port that takes eight packets between two tries, until all have gone. */
+static void retrying(void)
+{
+    struct rte_mbuf *gone[8];
+    start_small_port();
+    settle();
+    while (!is_done) {
+        for (uint16_t count = receive(BUSY, BURST), taken = 0; taken < count; consumed += count - taken) {
+            rte_pktmbuf_free_bulk(gone, rte_ring_dequeue_burst(ring, (void **)gone, RTE_DIM(gone), NULL));
+            taken += rte_eth_tx_burst(SMALL, 0, packets + taken, count - taken);
+        }
     }
 }
 
@@ -233,7 +257,7 @@ static void crypto(void)
 static void *await_end(void *unused)
 {
     while (getchar() != EOF)
-        ;
+        is_done = true;
     is_done = true;
     return unused;
 }
@@ -250,7 +274,7 @@ int main(int argc, char **argv)
     } scenarios[] = {
         {"gather", gather},     {"paced", paced},     {"napping", napping}, {"sending", sending}, {"hidden", hidden},
         {"pipeline", pipeline}, {"refused", refused}, {"events", events},   {"crypto", crypto},   {"drain", drain},
-        {"backlog", backlog},
+        {"backlog", backlog},   {"refused_singly", refused_singly},         {"retrying", retrying},
     };
     const char *name = argv[argc - 1];
     rte_openlog_stream(stderr);
@@ -258,14 +282,16 @@ int main(int argc, char **argv)
     CHECK((pool = rte_pktmbuf_pool_create("pool", 8191, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE, SOCKET_ID_ANY)));
     start_port(BUSY);
     start_port(QUIET);
-    CHECK(pthread_create(&(pthread_t){0}, NULL, await_end, NULL) == 0);
+    pthread_t reader;
+    CHECK(pthread_create(&reader, NULL, await_end, NULL) == 0);
     for (size_t index = 0; index < RTE_DIM(scenarios); index++) {
         if (strcmp(name, scenarios[index].name) != 0)
             continue;
         scenarios[index].run();
         printf("{\"received\": %" PRIu64 ", \"passed\": %" PRIu64 ", \"consumed\": %" PRIu64 ", \"work_seconds\": %f}\n",
                received, passed, consumed, (double)work_ticks / rte_get_tsc_hz());
-        return 0;
+        fflush(stdout);
+        return pthread_join(reader, NULL);
     }
     return EXIT_FAILURE;
 }

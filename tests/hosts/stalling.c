@@ -1,16 +1,23 @@
 /* A host that stalls at known times and places. Its loop is `rx`, `nat`, an empty poll of `timers`,
  * and a gap.
  *
- *     stalling SOCKET pair|call WHAT [COUNT]
+ *     stalling SOCKET pair|call|ring|napping WHAT [COUNT]
  *
  * After a SIGUSR1 it does WHAT, and then prints `done`. If SOCKET is `-`, it watches itself and starts
  * at once; it then prints the watch's JSON in place of `done`, and ends.
  *
+ * With `ring`, a million packets a second come into a ring of 1,024, and it counts those that find no
+ * room. Its stalls then take 20 ms. `napping` is the same, but it naps for 50 µs after each empty round.
+ *
  * faults, sleep, preempt, spin, barrier
  *          COUNT stalls of about 300 µs in each of `nat`, `timers` and the gap, in turn. For each it
- *          prints the place, the time in µs since 1970, its length, and that of the rounds around it.
+ *          prints the place, the time in µs since 1970, its length, that of the rounds around it, and its loss.
  *          One that the kernel says was also preempted has two causes, so another takes its place.
  *          With `barrier` a second worker spins at the same moments.
+ * held     the same with waits at the barrier, all in the gap
+ * grind    the same with spins of 2 ms in its own code
+ * hang, deadlock
+ *          it spins or blocks in `nat` for good
  * file     the same with faults in a mapping of the program's own file
  * storm    COUNT calls of `nat` of 1.5 µs each, but one of 200 ms in their midst
  * idle     COUNT sleeps in the gap and as many in `timers`, each once `rx` has polled in vain
@@ -33,7 +40,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { RX, NAT, TIMERS, GAP, BATCH = 32, PAGES = 200, PAGE = 4096, LENGTH_NS = 300000 };
+enum { RX, NAT, TIMERS, GAP, BATCH = 32, PAGES = 200, PAGE = 4096, RING = 1024 };
 
 static perfmon_t *perfmon;
 static perfmon_worker_t *worker;
@@ -44,10 +51,15 @@ static sem_t rival_wake;
 static atomic_bool rival_runs;
 static _Atomic uint64_t barrier_end;
 static int own_file;
+static uint64_t length_ns = 300000;
+/* Null unless it has a ring. The rest count packets, and so microseconds. */
+static perfmon_drop_t *missed;
+static uint64_t next_packet, lost;
+static bool naps;
 
 static struct planted {
     int place;
-    uint64_t began, ended, around;
+    uint64_t began, ended, around, lost;
 } planted[3000];
 static size_t n_planted;
 
@@ -63,8 +75,8 @@ static void spin_until(uint64_t end)
     while (now() < end) {}
 }
 
-static void spin(void) { spin_until(now() + LENGTH_NS); }
-static void nap(void) { usleep(LENGTH_NS / 1000); }
+static void spin(void) { spin_until(now() + length_ns); }
+static void nap(void) { usleep(length_ns / 1000); }
 static void doze(void) { usleep(2000); }
 static void blink(void) { spin_until(now() + 1500); }
 static void freeze(void) { spin_until(now() + 200000000); }
@@ -77,9 +89,36 @@ __attribute__((noipa)) static void touch(volatile char *pages, size_t count)
 
 static void fault(void)
 {
-    char *pages = mmap(NULL, PAGES * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    touch(pages, PAGES);
-    munmap(pages, PAGES * PAGE);
+    const uint64_t end = now() + length_ns;
+    do {
+        char *pages = mmap(NULL, PAGES * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        touch(pages, PAGES);
+        munmap(pages, PAGES * PAGE);
+    } while (missed && now() < end);
+}
+
+__attribute__((noipa)) static void grind_for(uint64_t ns)
+{
+    for (const uint64_t end = now() + ns; now() < end;)
+        for (volatile int step = 0; step < 50000; step++) {} /* GRIND */
+}
+
+static void grind(void) { grind_for(2000000); }
+static void hang(void) { grind_for(UINT64_MAX / 2); }
+
+static void deadlock(void)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    for (;;)
+        pthread_mutex_lock(&lock);
+}
+
+static void held(void)
+{
+    perfmon_barrier_name(perfmon, "show sessions");
+    perfmon_worker_enter_barrier(worker);
+    spin();
+    perfmon_worker_leave_barrier(worker);
 }
 
 static void fault_in_file(void)
@@ -112,7 +151,7 @@ static void preempt(void)
         sched_yield();
 }
 
-static void barrier(void) { spin_until(barrier_end = now() + LENGTH_NS); }
+static void barrier(void) { spin_until(barrier_end = now() + length_ns); }
 
 static void *second_worker(void *unused)
 {
@@ -166,10 +205,24 @@ static void go_round(bool has_packets, int place, void (*work)(void))
         work();
 }
 
+/* Returns whether a whole batch was waiting. */
+static bool take_from_ring(void)
+{
+    const uint64_t waiting = now() / 1000 - next_packet, over = waiting > RING ? waiting - RING : 0;
+    perfmon_drop_add(missed, over);
+    lost += over;
+    next_packet += over + (waiting >= BATCH ? BATCH : 0);
+    return waiting >= BATCH;
+}
+
 static void forward_for(uint64_t ns)
 {
-    for (const uint64_t end = now() + ns; now() < end;)
-        go_round(true, RX, NULL);
+    for (const uint64_t end = now() + ns; now() < end;) {
+        const bool has_packets = !missed || take_from_ring();
+        go_round(has_packets, RX, NULL);
+        if (naps && !has_packets)
+            usleep(50);
+    }
 }
 
 /* After a round with packets come from 0 to 49 without, and the last of them has the work. */
@@ -188,16 +241,21 @@ static void plant(long count)
 {
     while (n_planted < 3 * (size_t)count) {
         struct planted *next = &planted[n_planted];
-        next->place = NAT + n_planted % 3;
+        next->place = stall == held ? GAP : NAT + n_planted % 3;
         const long expected = preemptions() + (stall == preempt);
         const uint64_t before = now();
         go_round(true, RX, NULL);
-        go_round(true, next->place, stall_and_note);
+        go_round(!naps || next->place == NAT, next->place, stall_and_note);
         go_round(true, RX, NULL);
         next->around = now() - before;
-        if (preemptions() == expected)
+        next->lost = lost;
+        if (missed)
+            take_from_ring();
+        next->lost = lost - next->lost;
+        /* So long a stall is nearly always preempted for a moment. */
+        if (preemptions() == expected || missed)
             n_planted++;
-        forward_for(3000000);
+        forward_for(missed ? 50000000 : 3000000);
     }
 }
 
@@ -228,7 +286,8 @@ int main(int argc, char **argv)
         const char *name;
         void (*stall)(void);
     } stalls[] = {{"faults", fault}, {"file", fault_in_file}, {"sleep", nap},
-                  {"preempt", preempt}, {"spin", spin}, {"barrier", barrier}};
+                  {"preempt", preempt}, {"spin", spin}, {"barrier", barrier},
+                  {"held", held}, {"grind", grind}, {"hang", hang}, {"deadlock", deadlock}};
     if (argc < 4)
         return EXIT_FAILURE;
     const char *what = argv[3];
@@ -245,6 +304,12 @@ int main(int argc, char **argv)
     for (int id = RX; id < GAP; id++)
         perfmon_node_register(perfmon, names[id]);
     worker = perfmon_worker_attach(perfmon, "w0");
+    naps = !strcmp(argv[2], "napping");
+    if (naps || !strcmp(argv[2], "ring")) {
+        missed = perfmon_drop_register(perfmon, "rx", PERFMON_DROP_KIND_MISSED, "ring full");
+        length_ns = 20000000;
+        next_packet = now() / 1000;
+    }
     pthread_t other;
     sem_init(&rival_wake, 0, 0);
     if (stall != barrier)
@@ -262,6 +327,9 @@ int main(int argc, char **argv)
     const bool is_woken = !strcmp(what, "woken");
     while (!may_start)
         go_round(true, is_woken ? GAP : RX, doze);
+    next_packet = now() / 1000;
+    if (missed)
+        forward_for(50000000);
     if (stall)
         plant(count);
     for (long number = 0; number < count && !stall; number++) {
@@ -288,8 +356,8 @@ int main(int argc, char **argv)
     go_round(true, RX, NULL);
     perfmon_worker_detach(worker);
     for (const struct planted *it = planted; it < planted + n_planted; it++)
-        printf("%s %.0f %.1f %.1f\n", names[it->place], it->began / 1e3, (it->ended - it->began) / 1e3,
-               it->around / 1e3);
+        printf("%s %.0f %.1f %.1f %.0f\n", names[it->place], it->began / 1e3, (it->ended - it->began) / 1e3,
+               it->around / 1e3, (double)it->lost);
     if (watches_itself) {
         puts(command("show perfmon stalls json"));
         return EXIT_SUCCESS;

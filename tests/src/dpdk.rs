@@ -41,6 +41,23 @@ pub fn plain_compiler(sources: &[PathBuf], output: &Path) -> Command {
     cc
 }
 
+/// Builds a file of `tests/hosts` that has DPDK but not perfmon, under a name and with these last arguments.
+pub fn build_plain(source: &str, name: &str, last: &[String]) -> PathBuf {
+    let program = product::target().join("tmp").join(name);
+    fs::create_dir_all(program.parent().unwrap()).unwrap();
+    let source = product::root().join("tests/hosts").join(source);
+    run(plain_compiler(&[source], &program)
+        .args(product::C_FLAGS)
+        .args(last));
+    program
+}
+
+/// The same with DPDK's shared libraries, after these arguments.
+pub fn build_shared(source: &str, name: &str, first: &[&str]) -> PathBuf {
+    let first = first.iter().map(|&flag| flag.into());
+    build_plain(source, name, &Vec::from_iter(first.chain(flags("--libs"))))
+}
+
 /// A host with DPDK's options: these many lcores, which share our CPUs, and files only in `folder`.
 pub fn host(program: &Path, lcores: usize, folder: &Path) -> Command {
     let cpus: Vec<_> = product::cpus().iter().map(usize::to_string).collect();

@@ -16,6 +16,8 @@ pub struct Score {
     pub right_length: u32,
     /// And whose cause was right.
     pub right_cause: u32,
+    /// And whose loss was, within 10%.
+    pub right_loss: u32,
 }
 
 /// Starts it without privilege.
@@ -45,11 +47,18 @@ pub struct Planted<'a> {
     pub place: &'a str,
     /// The least and the most microseconds that it can have taken, by the host's own clock.
     pub length: [f64; 2],
+    /// The packets that found its ring full.
+    pub lost: u64,
     /// What the watch listed for it, in the right node and within 1 ms, or null.
     pub stall: &'a Value,
 }
 
 impl Planted<'_> {
+    /// Whether the listed loss is right, within 10%.
+    pub fn has_right_loss(&self) -> bool {
+        (self.stall["lost"].as_u64()).is_some_and(|lost| lost.abs_diff(self.lost) <= self.lost / 10)
+    }
+
     /// Whether the listed length is right, within 10%.
     pub fn has_right_length(&self) -> bool {
         let allowed = 0.9 * self.length[0]..=1.1 * self.length[1];
@@ -64,7 +73,7 @@ pub fn planted<'a>(output: &'a str, stalls: &'a Value) -> Vec<Planted<'a>> {
     for line in output.lines().take_while(|&line| line != "done") {
         let (place, numbers) = line.split_once(' ').unwrap();
         let numbers = numbers.split(' ').map(|number| number.parse().unwrap());
-        let [time, least, most] = Vec::<f64>::from_iter(numbers)[..] else {
+        let [time, least, most, lost] = Vec::<f64>::from_iter(numbers)[..] else {
             panic!("{line}");
         };
         let is_near = |stall: &&Value| {
@@ -82,6 +91,7 @@ pub fn planted<'a>(output: &'a str, stalls: &'a Value) -> Vec<Planted<'a>> {
         planted.push(Planted {
             place,
             length: [least, most],
+            lost: lost as u64,
             stall: closest.unwrap_or(&Value::Null),
         });
     }
@@ -96,6 +106,7 @@ pub fn score(host: &CHost, stalls: &Value, place: &str, cause: &str) -> Score {
             score.planted += 1;
             score.found += u32::from(!planted.stall.is_null());
             score.right_length += u32::from(planted.has_right_length());
+            score.right_loss += u32::from(planted.has_right_loss());
             score.right_cause += u32::from(planted.stall["cause"] == cause);
         }
     }

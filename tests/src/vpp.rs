@@ -102,6 +102,7 @@ impl Vpp {
                  add-path {plugins}
                  plugin default {{ disable }}
                  plugin perfmon_rs_plugin.so {{ enable }}
+                 plugin af_packet_plugin.so {{ enable }}
                  plugin bufmon_plugin.so {{ enable }}
                  plugin memif_plugin.so {{ enable }}
              }}

@@ -68,6 +68,7 @@ pub fn behind_full_queues(ranking: &Ranking) -> Vec<Finding> {
                      packets on to others and waits for them, look at those first."
                 .into(),
             thread: Some(Arc::from(first.name.as_str())),
+            is_bottleneck: true,
             ..Finding::default()
         }
     });

@@ -16,6 +16,8 @@ pub struct Finding {
     pub suspect: Option<(Arc<str>, Option<&'static str>)>,
     /// The thread that it is about, if it is about no node.
     pub thread: Option<Arc<str>>,
+    /// Whether it says that this thread holds the others up.
+    pub is_bottleneck: bool,
     /// For stalls: the node and the event of a finding that would say the same.
     pub repeats: Option<(Arc<str>, &'static str)>,
     /// The packets that it accounts for.

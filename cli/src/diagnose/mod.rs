@@ -17,6 +17,7 @@ mod workers;
 use std::time::Duration;
 
 use anyhow::Result;
+use perfmon_plugin::DropKind;
 use perfmon_plugin::internal::snapshot::stalls::Stalls;
 use perfmon_plugin::internal::text::{printable, wrap};
 
@@ -42,7 +43,20 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     let (mut survey, run) = meter.finish()?;
     let mut stalls = survey.stalls.clone();
     let mut findings = on_loss(stalls.as_mut(), &survey, &ranking);
-    findings.extend(bottleneck::behind_full_queues(&ranking));
+    for bottleneck in bottleneck::behind_full_queues(&ranking) {
+        match findings
+            .iter_mut()
+            .find(|loss| loss.thread == bottleneck.thread)
+        {
+            Some(loss) => {
+                loss.claim += &format!(": {}", bottleneck.claim);
+                loss.is_bottleneck = true;
+                loss.evidence
+                    .extend(bottleneck.evidence.into_iter().take(1));
+            }
+            None => findings.push(bottleneck),
+        }
+    }
     findings.extend(nodes::findings(&ranking, &mut survey));
     for worker in ranking.workers.iter().filter(|worker| worker.is_unseen()) {
         let reason = "work cannot be told from waiting, as is said above";
@@ -71,8 +85,11 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
 
 /// Stuck workers first, and then by their packets. It takes out the stalls that it tells of.
 fn on_loss(stalls: Option<&mut Stalls>, survey: &Survey, ranking: &Ranking) -> Vec<Finding> {
+    let lost = survey.losses.lost_as(DropKind::Missed) + survey.losses.lost_as(DropKind::Refused);
     let stuck = stalls.as_deref().map(stalls::stuck).unwrap_or_default();
-    let mut others = stalls.map(stalls::take_costly).unwrap_or_default();
+    let mut others = stalls
+        .map(|stalls| stalls::take_costly(stalls, lost))
+        .unwrap_or_default();
     let in_stalls = stuck
         .iter()
         .chain(&others)
@@ -114,9 +131,7 @@ fn render(ranking: &Ranking, findings: &[Finding], is_clean: bool, survey: &Surv
         _ => wrap(&mut out, &printable(text), indent, hang),
     };
     line("", 0, 0);
-    let has_bottleneck = findings
-        .iter()
-        .any(|finding| finding.thread.is_some() && finding.lost == 0);
+    let has_bottleneck = findings.iter().any(|finding| finding.is_bottleneck);
     if let Some(text) = bottleneck::without_spare_time(ranking).filter(|_| !has_bottleneck) {
         line(&text, 0, 2);
         line("", 0, 0);

@@ -42,10 +42,10 @@ pub fn stuck(stalls: &Stalls) -> Vec<Finding> {
 }
 
 /// Takes out the stalls that have lost packets, and long barriers, and makes their findings. One
-/// such stall is enough.
-pub fn take_costly(stalls: &mut Stalls) -> Vec<Finding> {
+/// such stall is enough, if it has a hundredth of all that was `lost`.
+pub fn take_costly(stalls: &mut Stalls, lost: u64) -> Vec<Finding> {
     let is_costly = |sum: &Sum| {
-        sum.lost > Some(0)
+        sum.lost > Some(lost / 100)
             || sum.cause == Cause::Barrier
                 && sum.longest.is_none_or(|longest| longest >= LONG_BARRIER)
     };

@@ -46,8 +46,13 @@ impl Perfmon {
 
     /// Says why packets can be lost in this place with no count, so that no view claims that none
     /// were. No reason takes that back.
-    pub fn mark_uncounted(&self, place: &str, reason: Option<&str>) -> Result<(), Error> {
-        self.facts()?.gauges().mark_uncounted(place, reason)
+    pub fn mark_uncounted(
+        &self,
+        place: &str,
+        kind: DropKind,
+        reason: Option<&str>,
+    ) -> Result<(), Error> {
+        self.facts()?.gauges().mark_uncounted(place, kind, reason)
     }
 
     /// For a host that reads its counters and queues only when asked. Call it before any run.

@@ -39,6 +39,8 @@ pub(super) struct Recent {
     after_the_most: Word,
     /// The numbers that follow the last two idle gaps.
     after_idle: [Word; 2],
+    /// The head of the kernel's ring at the last call that was usual.
+    seen_head: Word,
     /// 0, or one more than a node whose long dispatches are no stalls just now.
     excused: Word,
 }
@@ -168,16 +170,18 @@ impl Recent {
         let mut marks = Marks::empty();
         marks.set(Marks::LONG_GAP, gap > log.threshold);
         if length > log.threshold && !self.is_excused(number) {
-            let is_call = !latest.outcome.is_empty_poll() && latest.node != BARRIER;
-            let usual = if log.is_relative && is_call {
-                self.ring.usual_length(number)
-            } else {
-                0
-            };
-            marks.set(
-                Marks::LONG,
-                length - log.threshold > usual.saturating_mul(TIMES_THE_USUAL),
-            );
+            let is_usual = log.is_relative
+                && latest.node != BARRIER
+                && length - log.threshold
+                    <= self
+                        .ring
+                        .usual_length(number)
+                        .saturating_mul(TIMES_THE_USUAL);
+            if !is_usual {
+                marks |= Marks::LONG;
+            } else if self.has_new_records(log) && log.room() > RESERVE {
+                marks |= Marks::LONG | Marks::USUAL;
+            }
         }
         if !marks.is_empty() {
             if marks.contains(Marks::LONG_GAP) || latest.outcome.is_empty_poll() {
@@ -189,6 +193,11 @@ impl Recent {
             log.push(number, latest, self.round_before(number));
             self.queued.set(number + 1);
         }
+    }
+
+    fn has_new_records(&self, log: &StallLog) -> bool {
+        let head = log.records.as_ref().map_or(0, |ring| ring.head());
+        self.seen_head.replace(head) != head
     }
 
     fn queue_stall(&self, log: &StallLog, number: u64, marks: Marks, length: u64) {

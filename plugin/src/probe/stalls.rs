@@ -44,6 +44,8 @@ bitflags::bitflags! {
         /// Since its last stall without packets, the worker has made as many empty polls in a row
         /// as led up to this one, and did not stop then.
         const POLLS_ON = 8;
+        /// It is long, but so are its node's other calls. Only a cause in the kernel makes it a stall.
+        const USUAL = 16;
     }
 }
 

@@ -80,7 +80,13 @@ impl Stretches {
         recent.begin(SEVERAL, now);
     }
 
-    /// For an end that reads the clock anyway.
+    /// For an end that has read the clock, and found no stall.
+    #[inline(always)]
+    pub fn end_in_time(&self) {
+        self.skips.set(0);
+    }
+
+    /// For any other end that reads the clock.
     #[inline(always)]
     pub fn end(&self, recent: &Recent) {
         let (node, skips) = (

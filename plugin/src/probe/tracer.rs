@@ -146,7 +146,7 @@ impl Tracer {
             if self.recent.is_late(now) {
                 return false;
             }
-            self.stretches.end(&self.recent);
+            self.stretches.end_in_time();
             self.recent.end(now);
         }
         self.recent.set_outcome(outcome);

@@ -138,6 +138,17 @@ fn or_dash(count: Option<impl ToString>) -> String {
     count.map_or("-".into(), |count| count.to_string())
 }
 
+/// Empties a column that has only dashes under its heading.
+fn without_unknown_losses<const N: usize>(
+    mut lines: Vec<[String; N]>,
+    column: usize,
+) -> Vec<[String; N]> {
+    if lines.iter().skip(1).all(|line| line[column] == "-") {
+        lines.iter_mut().for_each(|line| line[column].clear());
+    }
+    lines
+}
+
 fn list(stalls: &[Stall]) -> String {
     let mut places: Vec<_> = (0..stalls.len()).collect();
     let older = stalls.len().saturating_sub(LISTED);
@@ -166,7 +177,10 @@ fn list(stalls: &[Stall]) -> String {
     use Align::{Left, Right};
     let heading = ["Time", "Worker", "Node", "Packets", "µs", "Lost", "Cause"].map(String::from);
     let lines = [heading].into_iter().chain(lines).collect();
-    let table = table(lines, [Left, Left, Left, Right, Right, Right, Left]);
+    let table = table(
+        without_unknown_losses(lines, 5),
+        [Left, Left, Left, Right, Right, Right, Left],
+    );
     match stalls.len() {
         0 => String::new(),
         kept if kept == places.len() => format!("\n{table}"),
@@ -188,7 +202,10 @@ fn sum_table(sums: &[Sum]) -> String {
     use Align::{Left, Right};
     let heading = ["Cause", "Node", "Stalls", "Total µs", "Longest", "Lost"].map(String::from);
     let lines = [heading].into_iter().chain(lines).collect();
-    let table = table(lines, [Left, Left, Right, Right, Right, Right]);
+    let table = table(
+        without_unknown_losses(lines, 5),
+        [Left, Left, Right, Right, Right, Right],
+    );
     match sums.len() {
         0 => String::new(),
         1..=MOST_SUMS => format!("\n{table}"),

@@ -105,6 +105,8 @@ pub struct QueueLoad {
 pub struct Uncounted {
     /// Which.
     pub place: Arc<str>,
+    /// Of which kind.
+    pub kind: DropKind,
     /// Why not.
     pub reason: Arc<str>,
 }

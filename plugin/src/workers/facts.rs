@@ -3,17 +3,17 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::gauges::Gauges;
 use super::{MAX_NAME, Services};
 use crate::clock::ticks;
 use crate::error::{Code, Error};
-use crate::sys::thread::lock;
+use crate::sys::thread::{self, lock};
 
-/// The time between two looks. It is longer where a look is slow, so that they take a twentieth of it.
-const PERIODS: Range<Duration> = Duration::from_millis(5)..Duration::from_millis(200);
-const PERIODS_A_LOOK: u32 = 20;
+const PERIOD: Duration = Duration::from_millis(5);
+/// It rests longer after a look that takes much CPU time: this many times that.
+const REST: u32 = 20;
 /// For how long a command waits for a look.
 const PATIENCE: Duration = Duration::from_millis(250);
 /// Some seconds of each.
@@ -28,6 +28,8 @@ pub(crate) type LookCallback = Box<dyn FnMut(bool) -> bool + Send>;
 pub(crate) struct Reading {
     pub ticks: u64,
     pub overflowed: u64,
+    /// The part of them that was missed.
+    pub missed: u64,
 }
 
 #[derive(Default)]
@@ -113,27 +115,19 @@ impl Facts {
                 .as_mut()
                 .is_some_and(|callback| callback(is_wanted))
         };
-        let mut last_took = Duration::ZERO;
+        let cpu_time = || thread::cpu_time(thread::id()).unwrap_or_default();
         loop {
-            let (asked, began) = (lock(&self.looks).asked, Instant::now());
+            let (asked, began) = (lock(&self.looks).asked, cpu_time());
             let is_fresh = call(true);
             if is_fresh {
                 self.take_reading();
             }
-            // One slow look may have been preempted.
-            let took = began.elapsed();
-            let usual = took.min(std::mem::replace(&mut last_took, took));
-            let period = if is_fresh {
-                PERIODS_A_LOOK * usual
-            } else {
-                Duration::ZERO
-            };
+            let period = PERIOD.max(REST * cpu_time().saturating_sub(began));
             let mut looks = lock(&self.looks);
             if is_fresh {
                 looks.answered = asked;
                 self.changed.notify_all();
             }
-            let period = period.clamp(PERIODS.start, PERIODS.end);
             let is_resting = |looks: &mut Looks| looks.asked == asked && looks.readers > 0;
             let waited = self.changed.wait_timeout_while(looks, period, is_resting);
             if waited.unwrap_or_else(PoisonError::into_inner).0.readers > 0 {
@@ -151,7 +145,7 @@ impl Facts {
     }
 
     fn take_reading(&self) {
-        let Some(overflowed) = self.gauges().overflowed() else {
+        let Some([missed, overflowed]) = self.gauges().overflowed() else {
             return;
         };
         let readings = &mut lock(&self.looks).readings;
@@ -161,6 +155,7 @@ impl Facts {
         readings.push_back(Reading {
             ticks: ticks(),
             overflowed,
+            missed,
         });
     }
 

@@ -122,7 +122,7 @@ pub(crate) struct Gauges {
     counter_places: HashMap<(Arc<str>, DropKind, Arc<str>), usize>,
     queues: Vec<Arc<QueueGauge>>,
     queue_places: HashMap<(Arc<str>, bool), usize>,
-    uncounted: BTreeMap<Arc<str>, Arc<str>>,
+    uncounted: BTreeMap<Arc<str>, (DropKind, Arc<str>)>,
     peaks: Vec<Weak<Peaks>>,
 }
 
@@ -143,7 +143,7 @@ impl Gauges {
         if self.counters.len() == MAX_COUNTERS {
             let message = format!("there may be {MAX_COUNTERS} counters of drops at most");
             self.uncounted
-                .insert("further places".into(), message.as_str().into());
+                .insert("further places".into(), (kind, message.as_str().into()));
             return Err(Error::new(Code::Limit, message));
         }
         let counter = Arc::new(DropCounter {
@@ -183,7 +183,12 @@ impl Gauges {
         Ok(gauge.clone())
     }
 
-    pub fn mark_uncounted(&mut self, place: &str, reason: Option<&str>) -> Result<(), Error> {
+    pub fn mark_uncounted(
+        &mut self,
+        place: &str,
+        kind: DropKind,
+        reason: Option<&str>,
+    ) -> Result<(), Error> {
         check_name(place, "place")?;
         let Some(reason) = reason else {
             self.uncounted.remove(place);
@@ -194,7 +199,7 @@ impl Gauges {
             let message = format!("there may be {MOST_UNCOUNTED} such places at most");
             return Err(Error::new(Code::Limit, message));
         }
-        self.uncounted.insert(place.into(), reason.into());
+        self.uncounted.insert(place.into(), (kind, reason.into()));
         Ok(())
     }
 
@@ -205,16 +210,20 @@ impl Gauges {
         }
     }
 
-    /// All that has been missed or refused, as a stall may cause. None if nothing counts those.
-    pub fn overflowed(&self) -> Option<u64> {
+    /// All that has been missed, and that with all that has been refused: what a stall may cause.
+    /// None if nothing counts those.
+    pub fn overflowed(&self) -> Option<[u64; 2]> {
         let counters = (self.counters.iter()).filter(|counter| counter.kind != DropKind::Dropped);
-        counters
-            .map(|counter| counter.read()[0])
-            .reduce(u64::wrapping_add)
+        let counts = counters.map(|counter| (counter.kind == DropKind::Missed, counter.read()[0]));
+        let counts = counts.map(|(is_missed, lost)| [if is_missed { lost } else { 0 }, lost]);
+        counts.reduce(|a, b| [a[0].wrapping_add(b[0]), a[1].wrapping_add(b[1])])
     }
 
-    pub fn has_uncounted(&self) -> bool {
-        !self.uncounted.is_empty()
+    /// Whether some place cannot count what it misses.
+    pub fn has_uncounted_input(&self) -> bool {
+        self.uncounted
+            .values()
+            .any(|(kind, _)| *kind == DropKind::Missed)
     }
 
     fn update_peaks(&mut self) {
@@ -285,10 +294,14 @@ impl Gauges {
                 full_looks,
             }
         });
-        let uncounted = self.uncounted.iter().map(|(place, reason)| Uncounted {
-            place: place.clone(),
-            reason: reason.clone(),
-        });
+        let uncounted = self
+            .uncounted
+            .iter()
+            .map(|(place, (kind, reason))| Uncounted {
+                kind: *kind,
+                place: place.clone(),
+                reason: reason.clone(),
+            });
         let mut losses = Losses {
             format: 1,
             has_counters: !self.counters.is_empty(),

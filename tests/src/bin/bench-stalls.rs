@@ -25,6 +25,24 @@ fn main() {
         }
     }
 
+    for (form, what, cause) in [
+        ("ring", "faults", "page_faults"),
+        ("ring", "sleep", "slept"),
+        ("napping", "sleep", "slept"),
+        ("ring", "preempt", "preempted"),
+        ("ring", "spin", "unexplained"),
+        ("ring", "held", "barrier"),
+    ] {
+        let host = start(&[form, what, "34"]);
+        let stalls = watch(&host, "");
+        for place in ["nat", "timers", "gap"] {
+            println!(
+                "{form}: {what} in {place}\t{:?}",
+                score(&host, &stalls, place, cause)
+            );
+        }
+    }
+
     let host = start(&["call", "storm", &STORM.to_string()]);
     host.command("watch stalls over 1");
     host.signal(libc::SIGUSR1);

@@ -1,6 +1,8 @@
 //! Dataplanes that others wrote, each under a sender whose rate is set, and each with counts of its own.
 
 mod examples;
+mod link;
+pub mod loss;
 mod ovs;
 mod sender;
 mod testpmd;
@@ -13,6 +15,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 pub use examples::{Example, build_example};
+pub use link::Link;
 pub use ovs::Ovs;
 pub use sender::Sender;
 pub use testpmd::Forwarder;

@@ -7,28 +7,21 @@ use std::sync::OnceLock;
 
 use tempfile::TempDir;
 
+use super::Link;
 use crate::demo::wait_for;
 use crate::dpdk;
-use crate::product::{self, run};
+use crate::product;
 
 /// A running sender. Dropping it kills it.
 pub struct Sender {
     child: Child,
     answers: BufReader<ChildStdout>,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 fn program() -> &'static Path {
     static BUILT: OnceLock<PathBuf> = OnceLock::new();
-    BUILT.get_or_init(|| {
-        let program = product::target().join("tmp/dpdk_sender");
-        std::fs::create_dir_all(program.parent().unwrap()).unwrap();
-        let source = product::root().join("tests/hosts/dpdk_sender.c");
-        run(dpdk::plain_compiler(&[source], &program)
-            .args(product::C_FLAGS)
-            .args(dpdk::flags("--libs")));
-        program
-    })
+    BUILT.get_or_init(|| dpdk::build_shared("dpdk_sender.c", "dpdk_sender", &[]))
 }
 
 /// EAL's option for one end of a memif link.
@@ -43,7 +36,33 @@ impl Sender {
     /// As the client of a memif socket, once that is there.
     pub fn on_memif(socket: &Path) -> Self {
         wait_for("the memif socket", || socket.exists().then_some(()));
-        Self::start(&[memif("client", socket)])
+        Self::start(Command::new(program()), &[memif("client", socket)])
+    }
+
+    /// The same under `perfmon run`.
+    pub fn measured_on_memif(socket: &Path) -> Self {
+        wait_for("the memif socket", || socket.exists().then_some(()));
+        let mut perfmon = product::perfmon();
+        perfmon
+            .args(["--socket", "socket", "run", "--"])
+            .arg(program());
+        Self::start(perfmon, &[memif("client", socket)])
+    }
+
+    /// The `perfmon` program with these words, pointed at such a one.
+    pub fn perfmon(&self, words: &str) -> Command {
+        let mut perfmon = product::perfmon();
+        perfmon.current_dir(self.folder.path());
+        perfmon.args(["--socket", "socket"]).args(words.split(' '));
+        perfmon
+    }
+
+    /// On the link's end `out`.
+    pub fn on_link(link: &Link) -> Self {
+        Self::start(
+            link.command(program()),
+            &["net_af_packet0,iface=out".into()],
+        )
     }
 
     /// As the guest of these vhost-user sockets. It sends on the first.
@@ -54,12 +73,13 @@ impl Sender {
                 socket.display()
             )
         });
-        Self::start(&Vec::from_iter(devices))
+        Self::start(Command::new(program()), &Vec::from_iter(devices))
     }
 
-    fn start(devices: &[String]) -> Self {
+    fn start(mut command: Command, devices: &[String]) -> Self {
         let folder = TempDir::new().unwrap();
-        let mut child = Command::new(program())
+        let mut child = command
+            .current_dir(folder.path())
             .env("RUNTIME_DIRECTORY", folder.path())
             .args("--no-huge -m 128 --no-pci --no-shconf --no-telemetry".split(' '))
             .args([
@@ -74,7 +94,7 @@ impl Sender {
         let mut sender = Self {
             answers: BufReader::new(child.stdout.take().unwrap()),
             child,
-            _folder: folder,
+            folder,
         };
         sender.counts();
         sender

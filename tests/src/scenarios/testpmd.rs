@@ -30,14 +30,21 @@ pub(super) fn with_ports(program: &Path, lcores: &str, folder: &Path) -> Command
 
 /// testpmd, which counts the cycles of its bursts that had packets.
 pub struct Forwarder {
-    sender: Sender,
-    testpmd: Testpmd,
+    /// Its sender.
+    pub sender: Sender,
+    /// The program.
+    pub testpmd: Testpmd,
     began: Instant,
 }
 
 impl Forwarder {
     /// Returns once it forwards.
     pub fn start() -> Self {
+        Self::start_with(Sender::on_memif)
+    }
+
+    /// The same with another kind of sender.
+    pub fn start_with(sender: impl FnOnce(&Path) -> Sender) -> Self {
         let mut testpmd = Testpmd(Preloaded::start(&[], |folder| {
             let mut testpmd = with_ports(Path::new("dpdk-testpmd"), "0@FIRST,1@LAST", folder);
             testpmd
@@ -51,7 +58,7 @@ impl Forwarder {
         }));
         testpmd.ask("start");
         Self {
-            sender: Sender::on_memif(&testpmd.0.path("memif")),
+            sender: sender(&testpmd.0.path("memif")),
             testpmd,
             began: Instant::now(),
         }

@@ -2,6 +2,7 @@
 
 mod c_hosts;
 mod commands;
+mod drops;
 mod estimates;
 mod event_names;
 mod hook_cost;

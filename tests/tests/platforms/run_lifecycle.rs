@@ -20,20 +20,8 @@ use tempfile::TempDir;
 
 const REPORT: [&str; 4] = ["--bundle", "runtime", "--json", "report"];
 
-/// Builds a file of `tests/hosts` under a name, with these last arguments.
-fn build(source: &str, name: &str, last: &[String]) -> PathBuf {
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
-    let source = product::root().join("tests/hosts").join(source);
-    run(dpdk::plain_compiler(&[source], &program)
-        .args(product::C_FLAGS)
-        .args(last));
-    program
-}
-
 fn shared(name: &str, flags: &[&str]) -> PathBuf {
-    let flags = flags.iter().map(|&flag| flag.into());
-    let last: Vec<_> = flags.chain(dpdk::flags("--libs")).collect();
-    build("dpdk_plain.c", name, &last)
+    dpdk::build_shared("dpdk_plain.c", name, flags)
 }
 
 fn with_static_dpdk(name: &str, last: &str) -> PathBuf {
@@ -47,7 +35,7 @@ fn with_static_dpdk(name: &str, last: &str) -> PathBuf {
     flags.extend(all.split_whitespace().map(String::from).filter(is_needed));
     let rest = "-Wl,--no-whole-archive -lnuma -lbsd -lm -ldl -pthread -s";
     flags.extend(rest.split(' ').chain([last]).map(String::from));
-    build("dpdk_plain.c", name, &flags)
+    dpdk::build_plain("dpdk_plain.c", name, &flags)
 }
 
 fn plain() -> &'static Path {
@@ -94,7 +82,7 @@ fn the_table_of_offsets_agrees_with_the_installed_headers() {
     use layout::*;
     for (place, cache_line) in [64, 128].into_iter().enumerate() {
         let size = format!("-DCACHE_LINE={cache_line}");
-        let program = build("dpdk_layout.c", "dpdk_layout", &[size]);
+        let program = dpdk::build_plain("dpdk_layout.c", "dpdk_layout", &[size]);
         let theirs: Value = serde_json::from_str(&run(&mut Command::new(program))).unwrap();
         let (release, _) =
             Release::of(theirs["version"].as_str().unwrap()).expect("a known release");
@@ -145,6 +133,7 @@ fn the_table_of_offsets_agrees_with_the_installed_headers() {
             "eth_dev_info.driver_name": INFO_DRIVER,
             "mempool.pool_data": POOL_RING,
             "mempool.size": POOL_SIZE,
+            "mempool.populated_size": POOL_POPULATED,
             "node.total_calls": graph.calls,
             "node.total_objs": graph.objects,
         });

@@ -7,27 +7,14 @@ use std::time::Duration;
 use perfmon_tests::demo::wait_for;
 use perfmon_tests::dpdk;
 use perfmon_tests::preloaded::{Preloaded, total};
-use perfmon_tests::product::{self, assert_has, run};
+use perfmon_tests::product::{self, assert_has};
 use serde_json::Value;
 
-fn build(source: &str, name: &str, flags: &[String]) -> PathBuf {
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
-    let source = product::root().join("tests/hosts").join(source);
-    run(dpdk::plain_compiler(&[source], &program)
-        .args(product::C_FLAGS)
-        .args(flags));
-    program
-}
-
 fn with_dpdk(name: &str, flags: &[&str]) -> PathBuf {
-    let flags = flags
-        .iter()
-        .chain(&["-lrte_net_ring"])
-        .map(|&flag| flag.into());
-    build(
+    dpdk::build_shared(
         "dpdk_threads.c",
         name,
-        &Vec::from_iter(dpdk::flags("--libs").into_iter().chain(flags)),
+        &[flags, &["-lrte_net_ring"]].concat(),
     )
 }
 
@@ -47,7 +34,7 @@ fn start_as(program: &Path, bundle: &str, last: &str, plugin: &Path) -> Preloade
     program
 }
 
-fn start(bundle: &str, last: &str) -> Preloaded {
+pub fn start(bundle: &str, last: &str) -> Preloaded {
     start_as(program(), bundle, last, Path::new(""))
 }
 
@@ -162,7 +149,11 @@ fn a_rings_traffic_goes_to_its_threads_and_the_slow_one_is_the_bottleneck() {
     let diagnosis = program.command("diagnose --seconds 2");
     assert_has(
         &diagnosis,
-        &["Finding 1: consumer is the bottleneck", "inspect"],
+        &[
+            "Finding 1: ",
+            "to_consumer (ring full): consumer is",
+            "inspect",
+        ],
     );
     let [report, own] = finish(program);
     let threads = report["instances"].as_array().unwrap();
@@ -213,7 +204,7 @@ fn event_and_crypto_bursts_are_nodes() {
 #[test]
 fn a_dpdk_that_a_plugin_brings_is_measured() {
     let plugin = with_dpdk("dpdk_plugin.so", &["-DPLUGIN", "-shared", "-fPIC"]);
-    let loader = build("dpdk_loader.c", "dpdk_loader", &["-ldl".into()]);
+    let loader = dpdk::build_plain("dpdk_loader.c", "dpdk_loader", &["-ldl".into()]);
     let [report, own] = finish(start_as(&loader, "runtime", "gather", &plugin));
     assert_eq!(row(&report, "rx-p0q0")["packets"], own["received"]);
 }

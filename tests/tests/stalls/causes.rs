@@ -197,11 +197,11 @@ fn only_a_watch_that_was_asked_for_opens_tracepoints() {
             .then_some(())
     });
     let hidden = || host.json("show stalls json")["hidden_causes"].clone();
-    // Three kinds of page fault, and the switches.
+    // Three kinds of page fault, the timer, and the switches.
     let with_diagnose = (hidden(), host.perf_descriptors());
     diagnose.kill().unwrap();
     diagnose.wait().unwrap();
-    assert_eq!(with_diagnose, (json!(["interrupt"]), 4));
+    assert_eq!(with_diagnose, (json!(["interrupt"]), 5));
     host.command("watch stalls");
     assert_eq!(hidden(), json!([]));
 }

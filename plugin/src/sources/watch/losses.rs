@@ -15,6 +15,9 @@ const AFTERMATH: f64 = 0.001;
 const PATIENCE: f64 = 1.0;
 /// Those of a minute and more.
 const MOST_READINGS: usize = 16_384;
+const STEADY_READINGS: usize = 12;
+/// A stall has no part in a loss beside one that is this many times as long.
+const OUTWEIGHED: u64 = 8;
 /// Where more stalls than this wait, only long ones are worth comparing with the others.
 const MOST_COMPARED: usize = 1024;
 
@@ -32,8 +35,8 @@ pub(super) struct Ledger {
     pending: Vec<Pending>,
     /// The latest stalls, pending or not.
     latest: VecDeque<Range<u64>>,
-    /// Whether packets can be lost with no count.
-    has_uncounted: bool,
+    /// Whether packets can be missed with no count.
+    has_uncounted_input: bool,
 }
 
 /// For which stalls not to wait.
@@ -59,7 +62,7 @@ impl Ledger {
         self.readings.extend(facts.readings_after(last));
         self.readings
             .drain(..self.readings.len().saturating_sub(MOST_READINGS));
-        self.has_uncounted = facts.gauges().has_uncounted();
+        self.has_uncounted_input = facts.gauges().has_uncounted_input();
     }
 
     pub fn has_counters(&self) -> bool {
@@ -115,8 +118,20 @@ impl Ledger {
         )
     }
 
+    /// The packets a tick that are lost anyway, around these readings. That is none if a quarter of
+    /// the time has none, as between stalls that come often.
+    fn steady_rate(&self, first: usize, last: usize) -> f64 {
+        let places = (first.saturating_sub(STEADY_READINGS)..first).chain([last]);
+        let mut rates = Vec::from_iter(places.filter_map(|place| self.rate_after(place)));
+        rates.sort_by(f64::total_cmp);
+        match rates.get(rates.len() / 4) {
+            Some(&rate) if rate > 0.0 => rates[rates.len() / 2],
+            _ => 0.0,
+        }
+    }
+
     /// What was lost between the readings around a stall, less what is lost anyway at that time.
-    /// The longest stalls between those readings share it.
+    /// The stalls between those readings share it by their lengths.
     pub fn lost_in(&self, stall: &Range<u64>) -> Option<u64> {
         let first = self.first_after(stall.start).checked_sub(1)?;
         let last = self
@@ -124,28 +139,30 @@ impl Ledger {
             .min(self.readings.len() - 1);
         let (from, to) = (self.readings[first], self.readings[last]);
         let all = to.overflowed.wrapping_sub(from.overflowed);
-        if all == 0 {
-            return (!self.has_uncounted).then_some(0);
+        // What was refused would then be only the aftermath, and far too few.
+        if self.has_uncounted_input && to.missed == from.missed {
+            return None;
+        } else if all == 0 {
+            return Some(0);
         }
         let (own, window) = (length(stall), length(&(from.ticks..to.ticks)));
-        let rates = [first.checked_sub(1), Some(last)].map(|place| self.rate_after(place?));
-        let rates = rates.into_iter().flatten();
-        // Beside a steady loss, a short stall's own cannot be told.
-        if 4 * own < window && rates.clone().any(|rate| rate > 0.0) {
+        let neighbours = [first.checked_sub(1), Some(last)].map(|place| self.rate_after(place?));
+        // Beside another loss, a short stall's own cannot be told.
+        if 4 * own < window && neighbours.into_iter().any(|rate| rate > Some(0.0)) {
+            return None;
+        }
+        let extra = all.saturating_sub((self.steady_rate(first, last) * window as f64) as u64);
+        if extra < all / 2 {
             return None;
         }
         let rivals = (self.latest.iter())
             .filter(|other| other.start < to.ticks && other.end + in_ticks(AFTERMATH) > from.ticks);
-        let longest = rivals.map(length).fold(own, u64::max);
-        if 2 * own < longest {
-            return None;
-        }
-        let at_once = self.latest.iter().filter(|other| {
-            let shared = other.start.max(from.ticks)..other.end.min(to.ticks);
-            2 * length(other) >= longest && 2 * length(&shared) >= length(other)
-        });
-        let steady = rates.reduce(f64::min).unwrap_or(0.0) * window.saturating_sub(own) as f64;
-        Some(all.saturating_sub(steady as u64) / at_once.count().max(1) as u64)
+        let least = rivals.clone().map(length).fold(own, u64::max) / OUTWEIGHED;
+        let rivals = rivals.filter(|other| length(other) >= least);
+        let inside =
+            rivals.map(|other| length(&(other.start.max(from.ticks)..other.end.min(to.ticks))));
+        let share = own as f64 / inside.sum::<u64>().max(own).max(1) as f64;
+        (own >= least).then_some((share * extra as f64).round() as u64)
     }
 }
 
@@ -159,6 +176,7 @@ mod tests {
         let tick = |millisecond: f64| in_ticks(millisecond / 1e3);
         ledger.readings = VecDeque::from_iter((0..200).step_by(5).map(|now| Reading {
             ticks: tick(now as f64),
+            missed: 0,
             overflowed: (0..now).map(&rate).sum(),
         }));
         ledger.latest = stalls
@@ -182,18 +200,19 @@ mod tests {
     #[test]
     fn workers_at_one_barrier_share_the_loss() {
         let rate = |now| if (52..82).contains(&now) { 1000 } else { 0 };
-        assert_eq!(lost(&[52.0..82.0, 52.1..82.0], rate), [Some(15_000); 2]);
+        assert_eq!(lost(&[52.0..82.0, 52.0..82.0], rate), [Some(15_000); 2]);
     }
 
     #[test]
     fn a_steady_loss_is_not_a_stalls() {
-        let rate = |now| if (52..82).contains(&now) { 1000 } else { 400 };
+        let rate = |now| if (52..82).contains(&now) { 1000 } else { 200 };
         let [long, short] = lost(&[52.0..82.0, 121.0..121.2], rate)[..] else {
             unreachable!()
         };
         assert!(
-            long.unwrap().abs_diff(30_000) < 10 && short.is_none(),
+            long.unwrap().abs_diff(24_000) < 10 && short.is_none(),
             "{long:?} {short:?}"
         );
+        assert_eq!(lost(&[52.0..82.0, 90.0..99.0], |_| 1000), [None; 2]);
     }
 }

@@ -100,6 +100,13 @@ impl<'a> Pause<'a> {
         self.time.end - self.time.start
     }
 
+    /// Whether it took what its node's calls do, and the kernel had less than the threshold of that.
+    pub fn is_usual(&self, threshold: u64) -> bool {
+        let in_kernel: u64 = self.evidence.parts.values().sum();
+        let is_unexplained = self.evidence.cause == Cause::Unexplained || in_kernel <= threshold;
+        !self.is_gap && self.queued().marks.contains(Marks::USUAL) && is_unexplained
+    }
+
     /// Whether it came after a round without packets, or ended one.
     pub fn is_quiet(&self) -> bool {
         let mut next = near(

@@ -119,6 +119,9 @@ impl WatchedWorker {
                 break;
             }
             for (pause, verdict) in pauses {
+                if pause.is_usual(with.threshold) {
+                    continue;
+                }
                 self.idleness.remember(&pause, verdict);
                 let may_be_idle = verdict != Verdict::Stall;
                 *(if may_be_idle {

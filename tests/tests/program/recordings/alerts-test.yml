@@ -18,6 +18,12 @@ tests:
       - {series: 'perfmon_node_dropped_samples_total{instance="a",worker="w",node="n"}', values: 0+0x90 30000+30000x30}
       - {series: 'perfmon_worker_stalls_total{instance="a",worker="w",cause="slept"}', values: 0+0x116 1+0x3}
       - {series: 'perfmon_worker_stalls_total{instance="b",worker="w",cause="slept"}', values: 7+0x120}
+      - {series: 'perfmon_worker_stuck{instance="a",worker="w"}', values: 0+0x117 1+0x2}
+      - {series: 'perfmon_worker_stuck{instance="b",worker="w"}', values: 0+0x120}
+      - {series: 'perfmon_lost_packets_total{instance="a",kind="missed"}', values: 0+0x116 900+0x3}
+      - {series: 'perfmon_lost_packets_total{instance="a",kind="dropped"}', values: 0+0x90 600000+600000x30}
+      - {series: 'perfmon_lost_packets_total{instance="b",kind="missed"}', values: 900+0x120}
+      - {series: 'perfmon_lost_packets_total{instance="b",kind="dropped"}', values: 0+600x120}
       # Twice the cost a packet, but in batches a tenth of the size.
       - {series: 'perfmon_worker_seconds_total{instance="b",worker="w"}', values: 0+60x120}
       - {series: 'perfmon_node_busy_seconds_total{instance="b",worker="w",node="n"}', values: 0+10x90 920+20x30}
@@ -38,3 +44,6 @@ tests:
           - {labels: '{alertname="PerfmonNodeSlower",instance="a"}', value: 1}
           - {labels: '{alertname="PerfmonSamplesDropped",instance="a"}', value: 1}
           - {labels: '{alertname="PerfmonWorkerStalls",instance="a"}', value: 1}
+          - {labels: '{alertname="PerfmonWorkerStuck",instance="a"}', value: 1}
+          - {labels: '{alertname="PerfmonPacketsLost",instance="a"}', value: 1}
+          - {labels: '{alertname="PerfmonPacketsDropped",instance="a"}', value: 1}

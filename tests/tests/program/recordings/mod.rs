@@ -2,6 +2,7 @@
 
 mod diff;
 mod diff_path;
+mod drops;
 pub mod export;
 mod made_up;
 mod page;

@@ -27,9 +27,42 @@ fn promtool_accepts_the_rules_and_they_fire_when_they_should() {
 }
 
 #[test]
+fn the_dashboard_shows_a_first_stall_but_not_the_old_ones_of_a_host_that_was_down() {
+    let dashboard =
+        fs::read_to_string(product::root().join("docs/grafana-dashboard.json")).unwrap();
+    let dashboard: Value = dashboard.parse().unwrap();
+    let mut queries = (dashboard["panels"].as_array().unwrap().iter())
+        .map(|panel| panel["targets"][0]["expr"].as_str().unwrap());
+    let query = queries
+        .find(|query| query.contains("perfmon_stall_seconds_total"))
+        .unwrap();
+    let series = |name: &str, instance: &str, values: &str| json!({"series": format!("perfmon_{name}{{instance='{instance}'}}"), "values": values});
+    let test = json!({"tests": [{
+        "interval": "1m",
+        "input_series": [
+            series("stall_threshold_seconds", "down", "1+0x4 stale _x9 1+0x5"),
+            series("stall_seconds_total", "down", "90+0x4 stale _x9 90+0x5"),
+            series("stall_threshold_seconds", "up", "1+0x20"),
+            series("stall_seconds_total", "up", "_x15 3+0x5"),
+        ],
+        "promql_expr_test": [{
+            "expr": format!("{} > 0", query.replace("$instance", ".+")),
+            "eval_time": "17m",
+            "exp_samples": [{"labels": "{instance='up'}", "value": 0.01}],
+        }],
+    }]});
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, test.to_string()).unwrap();
+    run(Command::new("promtool")
+        .args(["test", "rules"])
+        .arg(file.path()));
+}
+
+#[test]
 fn promtool_accepts_the_metrics_of_each_type_of_run() {
     for bundle in ["runtime", "page-faults", "page-faults type node every 1"] {
         let mut host = OddHost::new();
+        host.keep_losing();
         let exporter = Exporter::start(host.program(), &["--bundle", bundle, "--stalls=1"]);
         host.dispatch();
         let page = wait_for("the nodes", || {
@@ -49,6 +82,7 @@ fn promtool_accepts_the_metrics_of_each_type_of_run() {
 fn prometheus_scrapes_the_demo_and_runs_the_manuals_and_the_dashboards_queries() {
     let demo = Demo::start(&["--load", "10", "--plant", "stall:page-faults"]);
     let (mut odd, options) = (OddHost::new(), ["--bundle", "runtime", "--stalls"]);
+    odd.keep_losing();
     let programs = [demo.perfmon(), odd.program()];
     let exporters = programs.map(|program| Exporter::start(program, &options));
     odd.dispatch();
@@ -88,6 +122,9 @@ fn prometheus_scrapes_the_demo_and_runs_the_manuals_and_the_dashboards_queries()
     }
     wait_for("a rate of stalls", || {
         query("rate(perfmon_stalls_total{node='ip4-rewrite',cause='page_faults'}[1m]) > 0").pop()
+    });
+    wait_for("a rate of loss", || {
+        query("rate(perfmon_dropped_packets_total[1m]) > 0").pop()
     });
     let read = |name| fs::read_to_string(product::root().join("docs").join(name)).unwrap();
     let dashboard: Value = read("grafana-dashboard.json").parse().unwrap();

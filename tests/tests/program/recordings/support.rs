@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use perfmon_plugin::{NodeId, Perfmon, Worker};
+use perfmon_plugin::{DropKind, NodeId, Perfmon, Worker};
 use perfmon_tests::demo::wait_for;
 use perfmon_tests::model::Host;
 use perfmon_tests::product;
@@ -170,6 +170,21 @@ impl OddHost {
                 self.worker.end(32);
             }
         }
+    }
+
+    /// It loses 10 packets at each look, and has a queue that is full. Both have odd names.
+    pub fn keep_losing(&self) {
+        let counter = self
+            .perfmon
+            .register_drop(ODD_NAMES[1], DropKind::Refused, ODD_NAMES[4])
+            .unwrap();
+        let queue = self.perfmon.register_queue(ODD_NAMES[3], 512).unwrap();
+        let look = move |_| {
+            counter.add(10);
+            queue.note(512);
+            true
+        };
+        self.perfmon.on_look(look).unwrap();
     }
 
     pub fn program(&self) -> Command {
