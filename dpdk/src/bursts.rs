@@ -114,7 +114,7 @@ unsafe fn make<B: Burst>(arguments: Arguments, tracing: Option<Tracing>) -> u16 
         };
         if local.state.get() == EPOCH.get()
             && let thread = &*local.thread.get()
-            && let Some(entry) = thread.cached(stub, queue)
+            && let Some(entry) = thread.cache.at_home(stub, queue)
             && thread.rounds.try_begin_burst(tracing, entry.get().node)
         {
             local.state.set(IN_A_CALL);
@@ -158,7 +158,7 @@ unsafe extern "C-unwind" fn make_carefully<B: Burst>(
     unsafe {
         if local.state.get() & !CAREFUL == EPOCH.get()
             && let thread = &*local.thread.get()
-            && let Some(entry) = thread.cached(stub, queue)
+            && let Some(entry) = thread.cache.find(stub, queue)
         {
             local.state.set(IN_A_CALL);
             thread
@@ -247,7 +247,7 @@ unsafe fn make_slowly<B: Burst>(burst: B) -> u16 {
             let tally = queue.map(|queue| burst.look_at_queue(dpdk, queue));
             (node.unwrap_or(NO_KEY), tally.unwrap_or(TallyId::NONE))
         };
-        thread.cache(stub, function, address, node, tally);
+        thread.remember(stub, function, address, node, tally);
         thread.hook().sync();
         thread.tell();
         Some((thread, node, tally))

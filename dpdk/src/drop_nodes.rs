@@ -45,6 +45,11 @@ impl DropNodes {
         self.last = Some(now);
     }
 
+    /// All that have been passed on.
+    pub fn total(&self) -> u64 {
+        self.totals.values().map(|(_, given)| given.total()).sum()
+    }
+
     /// `lost_in_sends` was read after the look.
     pub fn pass_on(&mut self, lost_in_sends: u64, perfmon: &Perfmon) -> Result<(), Error> {
         for (name, (total, given)) in &mut self.totals {

@@ -49,6 +49,7 @@ mod pollers;
 mod pools;
 mod ports;
 mod queue;
+mod queue_cache;
 mod report;
 mod ring_losses;
 mod ring_search;

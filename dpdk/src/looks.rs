@@ -113,10 +113,10 @@ impl Series {
         let balances = Balances::from_iter(Flow::balances());
         // SAFETY: passed on from the caller.
         unsafe { rings.look() };
-        self.ring_losses.look(&balances, rings, perfmon)?;
         self.drop_nodes.look(scanner);
         self.ports.read_queues(perfmon)?;
         self.drop_nodes.pass_on(self.ports.lost_in_sends, perfmon)?;
+        (self.ring_losses).look(&balances, rings, self.drop_nodes.total(), perfmon)?;
         let reason = "the packets that the program itself discards are not seen";
         perfmon.mark_uncounted(
             "application",

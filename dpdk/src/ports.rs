@@ -41,6 +41,10 @@ type Ask = unsafe extern "C" fn(port: u16, answer: *mut u64) -> c_int;
 pub struct HighWater(u64);
 
 impl HighWater {
+    pub fn total(self) -> u64 {
+        self.0
+    }
+
     pub fn rise_to(&mut self, total: u64) -> u64 {
         let rise = total.saturating_sub(self.0);
         self.0 += rise;

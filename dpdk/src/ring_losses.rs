@@ -55,19 +55,24 @@ fn taken_from_rings(threads: &[i32], rings: &Rings) -> Option<i64> {
 }
 
 impl RingLosses {
-    /// For just after a look at the rings. `before` is from just before that.
+    /// For just after a look at the rings. `before` is from just before that. The packets that have
+    /// gone to drop nodes since the first look are counted there, and so not here.
     pub fn look(
         &mut self,
         before: &Balances,
         rings: &Rings,
+        in_drop_nodes: u64,
         perfmon: &Perfmon,
     ) -> Result<(), Error> {
         let after = Balances::from_iter(Flow::balances());
         let first = self.first.get_or_insert_with(|| after.clone());
         let mut fed = BTreeMap::<_, Vec<_>>::new();
         for ring in rings.all().filter(|ring| !ring.ends[PRODUCER].is_of_a_port) {
-            if let Some(threads) = threads_of(ring, PRODUCER).filter(|threads| !threads.is_empty())
-            {
+            // A ring that the same threads drain is only their store, as in a driver that replays a capture.
+            let is_fed_to_others = |threads: &Vec<i32>| {
+                !threads.is_empty() && threads_of(ring, CONSUMER).as_ref() != Some(threads)
+            };
+            if let Some(threads) = threads_of(ring, PRODUCER).filter(is_fed_to_others) {
                 fed.entry(threads).or_default().push(ring);
             }
         }
@@ -85,7 +90,7 @@ impl RingLosses {
                             as i64,
                     )
                 };
-                taken + threads.iter().filter_map(gain).sum::<i64>()
+                taken - in_drop_nodes as i64 + threads.iter().filter_map(gain).sum::<i64>()
             });
             let (least, most) = (before.min(after), before.max(after));
             let name = perfmon.worker_name(threads[0]).unwrap_or("a thread".into());

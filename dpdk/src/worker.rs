@@ -1,9 +1,7 @@
 //! A thread of the program's, from its first call of a stub to its end, and the queues that it uses.
 
 use std::cell::{Cell, RefCell};
-use std::hint::cold_path;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::compiler_fence;
+use std::sync::atomic::Ordering::Relaxed;
 
 use perfmon_plugin::Worker;
 use perfmon_plugin::internal::snapshot::HiddenInput;
@@ -13,35 +11,10 @@ use crate::bindings::{NO_KEY, Pool};
 use crate::host::Host;
 use crate::output::say;
 use crate::queue::{Family, Queue};
+use crate::queue_cache::{Cached, QueueCache};
 use crate::rounds::{Request, Rounds};
 use crate::scanner::{Epoch, MAY_HAVE_NEW_GRAPH};
 use crate::tallies::{Flow, TallyId};
-
-const CACHE_BITS: u32 = 7;
-
-/// What is known of the queue that a stub was called for.
-#[derive(Clone, Copy)]
-#[repr(align(32))]
-pub struct Cached {
-    queue: usize,
-    stub: u32,
-    pub node: u32,
-    pub function: usize,
-    /// Its place in the thread's `shortest_steps`.
-    pub place: u8,
-    pub tally: TallyId,
-}
-
-impl Cached {
-    const NONE: Self = Self {
-        queue: 0,
-        stub: u32::MAX,
-        node: NO_KEY,
-        function: 0,
-        place: 0,
-        tally: TallyId::NONE,
-    };
-}
 
 struct KnownQueue {
     queue: Queue,
@@ -61,9 +34,8 @@ pub struct Thread {
     pub flow: &'static Flow,
     /// Whether it has called a graph's source node. One that has none waits between its nodes.
     pub polls: Cell<bool>,
-    /// Queues by their stub and their address. It is emptied at each epoch, since a queue
-    /// may be freed and its address given to another.
-    cache: [Cell<Cached>; 1 << CACHE_BITS],
+    /// It is emptied at each epoch, since a queue may be freed and its address given to another.
+    pub cache: QueueCache,
     queues: RefCell<Vec<KnownQueue>>,
     /// For each queue, the fewest ticks from an empty poll to its next burst. Past 255, queues share the last.
     shortest_steps: [Cell<u32>; 256],
@@ -105,7 +77,7 @@ impl Thread {
             epoch: Cell::new(0),
             flow: Flow::own(),
             polls: Cell::new(false),
-            cache: std::array::from_fn(|_| Cell::new(Cached::NONE)),
+            cache: QueueCache::new(),
             queues: RefCell::default(),
             shortest_steps: [const { Cell::new(u32::MAX) }; _],
             epochs: Cell::new(0),
@@ -120,31 +92,13 @@ impl Thread {
         self.rounds.hook
     }
 
-    #[inline(always)]
-    fn entry(&self, stub: u32, queue: usize) -> &Cell<Cached> {
-        let hash = (queue as u32).wrapping_add(stub).wrapping_mul(0x9e37_79b9);
-        &self.cache[(hash >> (u32::BITS - CACHE_BITS)) as usize]
-    }
-
-    #[inline(always)]
-    pub fn cached(&self, stub: u32, queue: usize) -> Option<&Cell<Cached>> {
-        let entry = self.entry(stub, queue);
-        if entry.get().queue != queue {
-            cold_path();
-            return None;
-        }
-        // Two branches take fewer instructions than the one that the compiler would make of them.
-        compiler_fence(SeqCst);
-        (entry.get().stub == stub).then_some(entry)
-    }
-
-    pub fn cache(&self, stub: u32, function: usize, queue: usize, node: u32, tally: TallyId) {
+    pub fn remember(&self, stub: u32, function: usize, queue: usize, node: u32, tally: TallyId) {
         let place = self
             .queues
             .borrow()
             .iter()
             .position(|known| known.node == node);
-        self.entry(stub, queue).set(Cached {
+        self.cache.insert(Cached {
             queue,
             stub,
             node,
@@ -241,7 +195,7 @@ impl Thread {
         self.rounds.end_application(request, &Cell::new(u32::MAX));
         if last_epoch != epoch {
             self.epochs.update(|epochs| epochs + 1);
-            self.cache.iter().for_each(|entry| entry.set(Cached::NONE));
+            self.cache.clear();
             (self.rounds.queues_polled).set(self.count_polled(&self.queues.borrow()).max(1));
         }
     }

@@ -29,10 +29,11 @@ static struct rte_mbuf *packets[2 * BURST];
 static volatile bool is_done;
 static uint64_t received, passed, consumed, work_ticks;
 
-static void start_port(uint16_t port)
+static void start_port(uint16_t port, uint16_t queues)
 {
-    CHECK(rte_eth_dev_configure(port, 1, 1, &(struct rte_eth_conf){0}) == 0);
-    CHECK(rte_eth_rx_queue_setup(port, 0, 128, SOCKET_ID_ANY, NULL, pool) == 0);
+    CHECK(rte_eth_dev_configure(port, queues, 1, &(struct rte_eth_conf){0}) == 0);
+    for (uint16_t queue = 0; queue < queues; queue++)
+        CHECK(rte_eth_rx_queue_setup(port, queue, 128, SOCKET_ID_ANY, NULL, pool) == 0);
     CHECK(rte_eth_tx_queue_setup(port, 0, 128, SOCKET_ID_ANY, NULL) == 0);
     CHECK(rte_eth_dev_start(port) == 0);
 }
@@ -113,6 +114,23 @@ static void paced(void)
     }
 }
 
+/* Has a packet every 2 µs, and polls 64 quiet queues for each. */
+static void sparse(void)
+{
+    CHECK(rte_eth_dev_stop(QUIET) == 0);
+    start_port(QUIET, 64);
+    settle();
+    for (uint64_t next = 0; !is_done;) {
+        const uint16_t count = receive(BUSY, rte_rdtsc() >= next);
+        for (uint16_t queue = 0; queue < 64; queue++)
+            rte_eth_rx_burst(QUIET, queue, packets + count, BURST);
+        if (count) {
+            CHECK(rte_eth_tx_burst(QUIET, 0, packets, count) == count);
+            next = rte_rdtsc() + ticks(2);
+        }
+    }
+}
+
 /* Sleeps for a millisecond after each round, though that had packets. */
 static void napping(void)
 {
@@ -174,7 +192,7 @@ static void start_small_port(void)
     struct rte_ring *in = rte_ring_create("in", 64, SOCKET_ID_ANY, 0);
     ring = rte_ring_create("out", 64, SOCKET_ID_ANY, 0);
     CHECK(rte_eth_from_rings("full", &in, 1, &ring, 1, 0) == SMALL);
-    start_port(SMALL);
+    start_port(SMALL, 1);
 }
 
 /* Sends on a port whose ring is soon full for good. */
@@ -275,13 +293,14 @@ int main(int argc, char **argv)
         {"gather", gather},     {"paced", paced},     {"napping", napping}, {"sending", sending}, {"hidden", hidden},
         {"pipeline", pipeline}, {"refused", refused}, {"events", events},   {"crypto", crypto},   {"drain", drain},
         {"backlog", backlog},   {"refused_singly", refused_singly},         {"retrying", retrying},
+        {"sparse", sparse},
     };
     const char *name = argv[argc - 1];
     rte_openlog_stream(stderr);
     CHECK(rte_eal_init(argc - 1, argv) >= 0);
     CHECK((pool = rte_pktmbuf_pool_create("pool", 8191, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE, SOCKET_ID_ANY)));
-    start_port(BUSY);
-    start_port(QUIET);
+    start_port(BUSY, 1);
+    start_port(QUIET, 1);
     pthread_t reader;
     CHECK(pthread_create(&reader, NULL, await_end, NULL) == 0);
     for (size_t index = 0; index < RTE_DIM(scenarios); index++) {

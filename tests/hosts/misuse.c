@@ -106,6 +106,39 @@ static void invalid_utf8(void)
     CHECK(ask(perfmon, "perfmon start bundle \x80") == PERFMON_STATUS_INVALID && strstr(answer, "UTF-8"));
 }
 
+static void careless_gauges(void)
+{
+    CHECK(!perfmon_drop_register(NULL, "p", 0, "r") && !perfmon_drop_register(perfmon, NULL, 0, "r"));
+    CHECK(!perfmon_drop_register(perfmon, "p", 0, NULL) && !perfmon_drop_register(perfmon, "\xff", 0, "r"));
+    CHECK(!perfmon_drop_register(perfmon, "p", 3, "r") && strstr(perfmon_last_error(), "no perfmon_drop_kind"));
+    CHECK(!perfmon_queue_register(perfmon, NULL, 1) && !perfmon_pool_register(NULL, "q", 1));
+    CHECK(perfmon_mark_uncounted(perfmon, NULL, 0, "r") == PERFMON_STATUS_INVALID);
+    CHECK(perfmon_queue_set_threads(NULL, "a", "b") == PERFMON_STATUS_INVALID);
+    CHECK(perfmon_barrier_name(NULL, "x") == PERFMON_STATUS_INVALID);
+    CHECK(perfmon_on_look(NULL, NULL, NULL) == PERFMON_STATUS_INVALID);
+    perfmon_drop_add(NULL, 1);
+    perfmon_drop_add_retried(NULL, 1);
+    perfmon_drop_set(NULL, 1);
+    perfmon_queue_note(NULL, 1);
+    perfmon_queue_add_packets(NULL, 1);
+    perfmon_worker_enter_barrier(NULL);
+    perfmon_worker_leave_barrier(NULL);
+
+    perfmon_drop_t *full = perfmon_drop_register(perfmon, "eth0", PERFMON_DROP_KIND_REFUSED, "full");
+    perfmon_queue_t *ring = perfmon_queue_register(perfmon, "ring", 8);
+    CHECK(perfmon_queue_set_threads(ring, NULL, "w0") == 0);
+    start(perfmon);
+    perfmon_worker_leave_barrier(worker);
+    perfmon_drop_add(full, 5);
+    perfmon_drop_add_retried(full, 2);
+    perfmon_queue_note(ring, 7);
+    CHECK(ask(perfmon, "show perfmon drops json") == 0 && strstr(answer, "\"lost\":5,"));
+    CHECK(strstr(answer, "\"packets\":7,\"retried\":2") && strstr(answer, "\"highest\":7"));
+    perfmon_drop_add(full, UINT64_MAX);
+    perfmon_queue_note(ring, UINT64_MAX);
+    CHECK(ask(perfmon, "show perfmon drops") == 0);
+}
+
 static void unknown_node(void)
 {
     start(perfmon);
@@ -420,6 +453,7 @@ static const struct {
     CASE(wrong_thread),       CASE(fork_in_a_dispatch), CASE(nodes_during_a_run),
     CASE(two_instances),      CASE(change_of_thread),   CASE(stale_handle),
     CASE(careless_calls),     CASE(two_threads_on_one_handle), CASE(two_threads_on_one_traced_handle),
+    CASE(careless_gauges),
 };
 
 /* Runs every case under each bundle that is given. */

@@ -172,6 +172,16 @@ fn want_of_buffers(losses: &Losses) -> Option<Finding> {
     })
 }
 
+/// A place whose receive queue can overflow with no count.
+pub fn unseen_input(losses: &Losses) -> Option<&str> {
+    let mut uncounted = losses.uncounted.iter();
+    Some(
+        &uncounted
+            .find(|uncounted| uncounted.kind == DropKind::Missed)?
+            .place,
+    )
+}
+
 /// Lines on all loss, whether or not it makes a finding.
 pub fn summary(losses: &Losses) -> Vec<String> {
     if losses.is_empty() {

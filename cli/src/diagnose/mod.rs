@@ -158,14 +158,18 @@ fn render(ranking: &Ranking, findings: &[Finding], is_clean: bool, survey: &Surv
         } else {
             " in the nodes"
         };
-        match survey.losses.lost > Some(0) {
-            true => line(
-                &format!("The nodes show no fault, and few packets were lost. {verdict}"),
-                0,
-                0,
+        let lead = match (
+            survey.losses.lost > Some(0),
+            losses::unseen_input(&survey.losses),
+        ) {
+            (true, _) => "The nodes show no fault, and few packets were lost".into(),
+            (_, Some(place)) if !ranking.nodes.is_empty() => format!(
+                "The nodes show no fault, but packets may be lost unseen at {place}: compare the \
+                 rate above with the sender's"
             ),
-            false => line(&format!("Nothing stands out{subject}. {verdict}"), 0, 0),
-        }
+            _ => format!("Nothing stands out{subject}"),
+        };
+        line(&format!("{lead}. {verdict}"), 0, 0);
     }
     for (number, finding) in (1..).zip(findings.iter().take(MOST_FINDINGS)) {
         if number > 1 || is_clean {

@@ -8,6 +8,8 @@ use crate::snapshot::{HiddenInput, Instance, Node, Role};
 const MOST_UNEXPLAINED: f64 = 0.05;
 /// A sleep also takes CPU time, so less of that is tolerated.
 const MOST_ASLEEP_WHILE_BUSY: f64 = 0.03;
+/// Counting may take longer than it does in a tight loop, so less of that is tolerated too.
+const MOST_IN_COUNTING: f64 = 0.03;
 /// The kernel lets a timer be this many seconds late, so few sleeps are shorter.
 const SHORTEST_SLEEP: f64 = 50e-6;
 /// A producer may be waiting for room, if its queue is full for this percentage of the time.
@@ -16,6 +18,8 @@ const OFTEN_FULL: f64 = 10.0;
 const LAG: f64 = 0.012;
 /// A queue that brings less than this part of a thread's packets only carries messages.
 const LEAST_OF_THE_PACKETS: u64 = 100;
+/// The hook's cost is only known roughly. From this share of a thread's work on, that would show.
+const MOST_IN_THE_HOOK: f64 = 0.25;
 
 /// Why a thread has no busy share.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +40,37 @@ pub enum Doubt {
     RunsElsewhere,
     /// It sleeps in rounds that have packets.
     Sleeps,
+    /// Its rounds are mostly short polls in vain, and so much of them is the hook's time.
+    ShortPolls,
+}
+
+/// Where rounds are inferred from bursts: the share of those that were in rounds with packets. Each
+/// of the others is followed by an empty poll of the node between them.
+pub(super) fn share_of_busy_bursts(worker: &Instance) -> Option<f64> {
+    let between = &worker.rounds.as_ref()?.guess.as_ref()?.node;
+    let (mut bursts, mut idle_bursts) = (0.0, 0.0);
+    for node in &worker.nodes {
+        match node.name == *between {
+            true => idle_bursts += node.empty_polls as f64,
+            false => bursts += node.calls as f64 + node.empty_polls as f64,
+        }
+    }
+    Some((1.0 - idle_bursts / f64::max(bursts, 1.0)).max(0.0))
+}
+
+/// The seconds that counting adds to a thread's rounds with packets, if they are much of those rounds.
+fn swamping_time(worker: &Instance, ticks_per_second: f64) -> Option<f64> {
+    let (share, rounds) = (share_of_busy_bursts(worker)?, worker.rounds.as_ref()?);
+    let (ran, waited) = (worker.cpu_seconds?, worker.preempted_seconds.unwrap_or(0.0));
+    let busy = rounds.busy_ticks as f64 * ran / (ran + waited).max(f64::MIN_POSITIVE);
+    let counting = share * worker.unmeasured_ticks;
+    let sampling = share * worker.overhead_ticks - counting;
+    let has_quiet_queues = worker
+        .nodes
+        .iter()
+        .any(|node| node.empty_polls > node.calls);
+    let is_much = counting > MOST_IN_THE_HOOK * (busy - sampling) + LAG * ticks_per_second;
+    (has_quiet_queues && is_much).then_some(counting / ticks_per_second)
 }
 
 impl Doubt {
@@ -78,6 +113,11 @@ impl Doubt {
             Self::RunsElsewhere => (
                 "between empty polls it runs other code, or naps very often".into(),
                 HOOK,
+            ),
+            Self::ShortPolls => (
+                "it polls so many quiet queues for each packet that counting them hides its work"
+                    .into(),
+                "`perfmon profile` shows what it runs",
             ),
             Self::Sleeps => ("it is off its CPU with packets in hand".into(), HOOK),
         };
@@ -135,6 +175,11 @@ impl Doubt {
                 false => Self::RunsElsewhere,
             });
         }
+        if swamping_time(worker, ticks_per_second)
+            .is_some_and(|time| is_much(time, MOST_IN_COUNTING))
+        {
+            return Some(Self::ShortPolls);
+        }
         // A hypervisor's turns are neither, so only a thread that has slept can be in doubt. After
         // a sleep it may wait for its CPU, and then only their number shows.
         let waits = worker.nodes.iter().find(|node| node.name == guess.node);
@@ -153,5 +198,6 @@ impl Doubt {
         Self::of(worker, ticks_per_second)
             .or(is_much(guess.sending_ticks).then_some(Self::Sends))
             .or(is_much(guess.holding_ticks / 2).then_some(Self::RunsElsewhere))
+            .or(swamping_time(worker, ticks_per_second).map(|_| Self::ShortPolls))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::doubt::Doubt;
+use super::doubt::{Doubt, share_of_busy_bursts};
 use super::source::Source;
 use super::{Evaluator, FEW_SAMPLES, Subject};
 use crate::bundle::Variable;
@@ -222,20 +222,6 @@ struct Sampled {
     share_of_calls: f64,
     has_untimed_nodes: bool,
     is_partial: bool,
-}
-
-/// Where rounds are inferred from bursts: the share of those that were in rounds with packets. Each
-/// of the others is followed by an empty poll of the node between them.
-fn share_of_busy_bursts(worker: &Instance) -> Option<f64> {
-    let between = &worker.rounds.as_ref()?.guess.as_ref()?.node;
-    let (mut bursts, mut idle_bursts) = (0.0, 0.0);
-    for node in &worker.nodes {
-        match node.name == *between {
-            true => idle_bursts += node.empty_polls as f64,
-            false => bursts += node.calls as f64 + node.empty_polls as f64,
-        }
-    }
-    Some((1.0 - idle_bursts / f64::max(bursts, 1.0)).max(0.0))
 }
 
 impl Evaluator {

@@ -53,6 +53,7 @@ mod table;
 #[allow(unsafe_code)]
 mod tracer;
 mod upkeep;
+mod usual;
 
 pub(crate) use attachment::{Attachment, Unclaimed};
 pub(crate) use config::{Needs, WorkerConfig};

@@ -9,6 +9,7 @@ use super::ring::{Ring, Word};
 use super::slot::Outcome;
 use super::stalls::{BARRIER, CONTEXT, Marks, RESERVE, StallLog};
 use super::sums;
+use super::usual::LongCalls;
 
 /// A call stands out if it takes the threshold longer than this many times what is usual.
 const TIMES_THE_USUAL: u64 = 2;
@@ -34,6 +35,8 @@ pub(super) struct Recent {
     reserve_threshold: Word,
     /// The numbers of the latest empty polls in a row: the first, and that after the last.
     empty_run: [Word; 2],
+    /// Those before them.
+    earlier_empty_polls: Word,
     /// The most in a row since the last stall without packets, and the number that follows them.
     most_empty_polls: Word,
     after_the_most: Word,
@@ -43,6 +46,7 @@ pub(super) struct Recent {
     seen_head: Word,
     /// 0, or one more than a node whose long dispatches are no stalls just now.
     excused: Word,
+    long_calls: LongCalls,
 }
 
 impl Recent {
@@ -59,6 +63,7 @@ impl Recent {
             .chain(&self.after_idle)
             .for_each(|cell| cell.set(0));
         self.forget_empty_polls();
+        self.long_calls.forget();
         true
     }
 
@@ -91,7 +96,16 @@ impl Recent {
         self.most_empty_polls.get() > 0 && self.after_the_most.get() < number
     }
 
+    /// It may start anywhere.
+    fn empty_polls(&self) -> u64 {
+        let [first, after] = self.empty_run.each_ref().map(Word::get);
+        self.earlier_empty_polls
+            .get()
+            .wrapping_add(after.wrapping_sub(first))
+    }
+
     fn forget_empty_polls(&self) {
+        self.earlier_empty_polls.set(self.empty_polls());
         self.empty_run.iter().for_each(|end| end.set(self.next()));
         self.most_empty_polls.set(0);
     }
@@ -118,9 +132,11 @@ impl Recent {
         if outcome.is_empty_poll() {
             std::hint::cold_path();
             let ([first, after], next) = (&self.empty_run, number.wrapping_add(1));
-            if after.replace(next) != number {
+            if after.get() != number {
+                self.earlier_empty_polls.set(self.empty_polls());
                 first.set(number);
             }
+            after.set(next);
             let polls = next.wrapping_sub(first.get());
             if polls > self.most_empty_polls.get() {
                 self.most_empty_polls.set(polls);
@@ -170,13 +186,7 @@ impl Recent {
         let mut marks = Marks::empty();
         marks.set(Marks::LONG_GAP, gap > log.threshold);
         if length > log.threshold && !self.is_excused(number) {
-            let is_usual = log.is_relative
-                && latest.node != BARRIER
-                && length - log.threshold
-                    <= self
-                        .ring
-                        .usual_length(number)
-                        .saturating_mul(TIMES_THE_USUAL);
+            let is_usual = log.is_relative && self.is_usual(number, length - log.threshold);
             if !is_usual {
                 marks |= Marks::LONG;
             } else if self.has_new_records(log) && log.room() > RESERVE {
@@ -193,6 +203,22 @@ impl Recent {
             log.push(number, latest, self.round_before(number));
             self.queued.set(number + 1);
         }
+    }
+
+    /// For the latest dispatch, which has taken `excess` longer than the threshold.
+    fn is_usual(&self, number: u64, excess: u64) -> bool {
+        let (latest, place) = (
+            self.ring.at(number),
+            number.wrapping_sub(self.empty_polls()),
+        );
+        if latest.node == BARRIER {
+            return false;
+        }
+        let usual = self.long_calls.usual_length(&self.ring, number, place);
+        if !latest.outcome.is_empty_poll() {
+            self.long_calls.keep(number, place, latest);
+        }
+        excess <= usual.saturating_mul(TIMES_THE_USUAL)
     }
 
     fn has_new_records(&self, log: &StallLog) -> bool {
@@ -241,22 +267,12 @@ impl Recent {
 mod tests {
     use super::*;
 
-    #[test]
-    fn by_default_a_call_must_stand_out_from_its_nodes_others() {
+    /// Each dispatch is its length and its packets. Returns the numbers of those that are stalls.
+    fn stalls_among(dispatches: &[(u64, u32)]) -> Vec<u64> {
         let (log, recent) = (StallLog::new(100, true, None).unwrap(), Recent::default());
         recent.change_queue(Some(log.id));
-        // Each is a length and its packets. The node takes 1 for a packet.
-        let calls = [
-            (4, 4),
-            (256, 256),
-            (260, 256),
-            (5000, 256),
-            (300, 256),
-            (4, 4),
-            (900, 4),
-        ];
         let mut now = 1;
-        for (length, packets) in calls {
+        for &(length, packets) in dispatches {
             recent.begin(0, now);
             recent.set_outcome(Outcome::of(packets));
             now += length;
@@ -266,7 +282,45 @@ mod tests {
         log.drain(|queued| {
             long.extend(queued.marks.contains(Marks::LONG).then_some(queued.number))
         });
-        assert_eq!(long, [3, 6]);
+        long
+    }
+
+    #[test]
+    fn by_default_a_call_must_stand_out_from_its_nodes_others() {
+        let calls = [
+            (4, 4),
+            (256, 256),
+            (260, 256),
+            (5000, 256),
+            (300, 256),
+            (4, 4),
+            (900, 4),
+        ];
+        assert_eq!(stalls_among(&calls), [3, 6]);
+    }
+
+    #[test]
+    fn a_calls_long_part_is_usual_beside_its_short_ones_and_across_empty_polls() {
+        for polls in [0, 500] {
+            let round = [vec![(400, 32), (1, 32), (1, 32)], vec![(1, 0); polls]].concat();
+            let late = stalls_among(&[round.repeat(20), vec![(2000, 32)]].concat());
+            let late = late
+                .into_iter()
+                .filter(|&number| number >= 2 * round.len() as u64);
+            assert_eq!(Vec::from_iter(late), [20 * round.len() as u64]);
+        }
+    }
+
+    #[test]
+    fn a_stall_that_comes_again_and_again_does_not_become_usual() {
+        let round = [
+            vec![(1, 32); 40],
+            vec![(1, 0); 100],
+            vec![(1, 32); 40],
+            vec![(400, 32)],
+        ]
+        .concat();
+        assert_eq!(stalls_among(&round.repeat(10)).len(), 10);
     }
 
     #[test]

@@ -9,8 +9,6 @@ use super::stalls::Timed;
 
 /// More than one round of any host's polls.
 pub(super) const RECENT: u64 = 64;
-/// A node's latest calls, which show what is usual for it.
-const COMPARED: usize = 5;
 
 /// A `Cell` that another thread may read.
 #[derive(Default)]
@@ -94,29 +92,5 @@ impl Ring {
             }
         }
         true
-    }
-
-    /// The ticks that this call would take at its node's usual pace: the median of the node's
-    /// earlier calls or empty polls, each stretched to this one's packets. It is 0 if there are none.
-    pub fn usual_length(&self, number: u64) -> u64 {
-        let call = self.at(number);
-        let is_alike = |other: &Timed| {
-            other.node == call.node && other.outcome.is_empty_poll() == call.outcome.is_empty_poll()
-        };
-        let lengths = self
-            .before(number)
-            .filter(is_alike)
-            .take(COMPARED)
-            .map(|other| {
-                let packets = u64::from(other.outcome.packets().max(1));
-                let length = other.ended.saturating_sub(other.began);
-                length.saturating_mul(packets.max(call.outcome.packets().into())) / packets
-            });
-        let mut lengths = arrayvec::ArrayVec::<_, COMPARED>::from_iter(lengths);
-        lengths.sort_unstable();
-        lengths
-            .get(lengths.len().saturating_sub(1) / 2)
-            .copied()
-            .unwrap_or(0)
     }
 }

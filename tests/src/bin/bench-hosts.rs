@@ -39,6 +39,7 @@ enum Mode {
     /// The program's commands, with their defaults.
     Top,
     Record,
+    Drops,
     Watch,
     Profile,
     /// `perf record`, on the same thread with the same event and rate.
@@ -46,11 +47,12 @@ enum Mode {
     Diagnose,
 }
 
-const MODES: [(&str, Mode); 11] = [
+const MODES: [(&str, Mode); 12] = [
     ("nothing", Mode::Nothing),
     ("runtime", Mode::Runtime("")),
     ("top", Mode::Top),
     ("record", Mode::Record),
+    ("drops", Mode::Drops),
     ("watch", Mode::Watch),
     ("profile", Mode::Profile),
     ("perf", Mode::Perf),
@@ -232,6 +234,7 @@ impl Bench<'_> {
                 claimed = highest_overhead(&run(&mut self.perfmon("report file --json")));
                 rate
             }
+            Mode::Drops => self.beside("drops", "name: drops", WINDOW).0,
             Mode::Watch => self.beside("stalls", "watch: on", WINDOW).0,
             Mode::Profile => {
                 let (rate, runs) = self.beside("profile", "name: profile", WINDOW);

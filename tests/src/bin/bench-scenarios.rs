@@ -27,10 +27,13 @@ fn measure(name: &str, mut scenario: impl Scenario, options: &str) -> bool {
         let bottleneck = (found.and_then(|(before, _)| before.rsplit(' ').next()))
             .or(likeliest.and_then(|(_, after)| after.split(',').next()));
         println!(
-            "| {name} | {load:?} | {:.2} | {:.0} | {packets} | {} | {} | {} | {} |",
+            "| {name} | {load:?} | {:.2} | {:.0} | {packets} | {} | {} | {} | {} | {} |",
             thread["packets_per_second"].as_f64().unwrap_or(0.0) / 1e6,
             seen.refused_percent,
             seen.own_packets,
+            seen.drops["lost"]
+                .as_u64()
+                .map_or("-".into(), |lost| lost.to_string()),
             show(busy),
             match seen.own_busy {
                 Some([least, most]) if least < most => format!("{least:.1} to {most:.1}"),
@@ -52,9 +55,9 @@ fn main() -> ExitCode {
     let options = Vec::from_iter(arguments).join(" ");
     let is_wanted = |name: &str| wanted == "all" || wanted.split(',').any(|word| word == name);
     println!(
-        "| Program | Load | Mpps | % refused | Packets | Its own | % busy | Its own | Bottleneck |"
+        "| Program | Load | Mpps | % refused | Packets | Its own | Lost | % busy | Its own | Bottleneck |"
     );
-    println!("|---|---|---|---|---|---|---|---|---|");
+    println!("|---|---|---|---|---|---|---|---|---|---|");
     let names = "ovs-ports ovs-vhost testpmd l2fwd l3fwd-power distributor eventdev_pipeline \
                  vpp-polling vpp-interrupt";
     let mut holds = true;

@@ -3,12 +3,42 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use perfmon_tests::stalling::{score, start, watch};
+use perfmon_tests::product::is_root;
+use perfmon_tests::scenarios::loss::{SLOW_COMMAND, VppOnLink, add_routes};
+use perfmon_tests::stalling::{listed, score, start, watch};
+use perfmon_tests::vpp;
+use serde_json::Value;
 
 /// An hour of 10,000 a second.
 const STORM: u64 = 36_000_000;
 
+/// Barriers of a real VPP on af_packet, against what its sender and it differ by.
+fn barriers() {
+    if vpp::prefix().is_none() || !is_root() {
+        println!("VPP's barriers are not measured: that needs VPP_PREFIX and root");
+        return;
+    }
+    let mut host = VppOnLink::start(true, "v2");
+    add_routes(&host.vpp, 10_000);
+    host.vpp.tell("perfmon watch stalls");
+    let (mut found, mut right_loss, mut after) = (0, 0, Value::from(0));
+    for _ in 0..100 {
+        let lost = host.lose_in(SLOW_COMMAND);
+        let asked = format!("show perfmon stalls after {after} json");
+        let stalls: Value = host.vpp.ask(&asked).parse().unwrap();
+        let barrier = listed(&stalls)
+            .iter()
+            .find(|stall| stall["cause"] == "barrier" && stall["by"] == SLOW_COMMAND);
+        let told = barrier.and_then(|stall| stall["lost"].as_u64());
+        found += u32::from(barrier.is_some());
+        right_loss += u32::from(told.is_some_and(|told| told.abs_diff(lost) <= lost / 10));
+        after = stalls["last_number"].clone();
+    }
+    println!("VPP on af_packet: of 100 barriers, {found} found, {right_loss} with the right loss");
+}
+
 fn main() {
+    barriers();
     for (what, cause) in [
         ("faults", "page_faults"),
         ("sleep", "slept"),

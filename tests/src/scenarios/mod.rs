@@ -79,6 +79,8 @@ pub struct Observation {
     pub own_packets: u64,
     /// The share of the sender's packets that found no room, in percent.
     pub refused_percent: f64,
+    /// The drops of that run.
+    pub drops: Value,
     /// Of a run under steady load.
     pub steady: Value,
     /// The program's own busy share in that run.
@@ -148,6 +150,7 @@ pub fn observe(
     wait_until_drained(scenario);
     let own_packets = scenario.own_packets().zip(own_before);
     let whole = statistics(scenario);
+    let drops = run(&mut scenario.perfmon("show drops json"));
 
     scenario.sender().set_rate(rate);
     sleep(time / 8);
@@ -161,6 +164,7 @@ pub fn observe(
     scenario.sender().set_rate(0.0);
     Observation {
         whole,
+        drops: drops.parse().unwrap(),
         own_packets: own_packets.map_or(sent, |(after, before)| after - before),
         refused_percent: 100.0 * refused as f64 / (sent + refused).max(1) as f64,
         steady,

@@ -53,10 +53,14 @@ impl Router {
         };
         router.set_mode("polling");
         router.sender.set_rate(USUAL_RATES[1]);
-        router.begin_own_busy();
-        std::thread::sleep(Duration::from_millis(500));
-        let input = router.runtime().into_iter().find(|node| node.0 == INPUT);
-        router.input_clocks = input.expect("the input node's line").2;
+        // Whenever the sender falls behind, the figure has empty polls in it.
+        let clocks = [(); 5].map(|()| {
+            router.begin_own_busy();
+            std::thread::sleep(Duration::from_millis(100));
+            let input = router.runtime().into_iter().find(|node| node.0 == INPUT);
+            input.map_or(f64::MAX, |(_, _, clocks)| clocks)
+        });
+        router.input_clocks = clocks.into_iter().fold(f64::MAX, f64::min);
         router.sender.set_rate(0.0);
         router.set_mode(mode);
         router

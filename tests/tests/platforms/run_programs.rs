@@ -8,6 +8,7 @@ use perfmon_tests::dpdk;
 use perfmon_tests::preloaded::{Preloaded, Testpmd, first_count, total};
 use perfmon_tests::product::assert_has;
 use perfmon_tests::scenarios::build_example;
+use perfmon_tests::scenarios::loss::drops_during;
 use perfmon_tests::terminal::Terminal;
 use serde_json::Value;
 
@@ -173,6 +174,20 @@ fn l3fwd_shows_its_ports() {
 fn l3fwd_graph_shows_its_nodes_and_not_its_ports() {
     let mut l3fwd = example("l3fwd-graph", &[]);
     wait_for_packets(&l3fwd, "ip4_lookup", 1_000_000);
+    // It has no route for any packet. The command's count lies within that of the run around it.
+    l3fwd.command("clear");
+    let dropped = || total(&l3fwd.statistics(), "pkt_drop", "packets");
+    let (drops, ()) = drops_during(
+        |words| l3fwd.perfmon(words),
+        || {
+            wait_for_packets(&l3fwd, "pkt_drop", dropped() + 5_000_000);
+        },
+    );
+    assert_eq!(drops["drops"][0]["place"], "pkt_drop");
+    assert!(
+        (5_000_000..=dropped()).contains(&drops["lost"].as_u64().unwrap()),
+        "{drops}"
+    );
     l3fwd.signal(libc::SIGINT);
     let statistics = l3fwd.report(0);
     let looked_up = total(&statistics, "ip4_lookup", "packets");

@@ -122,6 +122,18 @@ fn where_work_cannot_be_told_from_waiting_it_says_why() {
 }
 
 #[test]
+fn the_hooks_time_in_many_quiet_polls_is_not_given_to_the_application() {
+    let [report, own] = finish(start("runtime", "sparse"));
+    let application = row(&report, "application");
+    assert_eq!(application["packets"], own["received"]);
+    assert!(
+        application["metrics"]["ns_per_packet"].is_null(),
+        "{report}"
+    );
+    assert!(report["instances"][0]["busy_percent"].is_null(), "{report}");
+}
+
+#[test]
 fn a_thread_that_only_sends_has_no_stalls_for_its_waits() {
     let program = start("runtime", "sending");
     program.command("watch stalls");
