@@ -51,12 +51,12 @@ fn the_readmes_tour_ends_at_a_line_and_a_cause() {
     not(all(vpp, root, cpus_0_and_1)),
     ignore = "it needs VPP_PREFIX, root, and CPUs 0 and 1"
 )]
-fn the_guide_leads_from_a_slow_vpp_to_the_line_and_the_proof() {
+fn the_guide_leads_to_a_slow_line_and_its_proof_and_from_a_loss_to_its_command() {
     let prefix = vpp::prefix().expect("VPP_PREFIX is set");
     let _alone = alone();
     let plugins = vpp::plugin().parent().unwrap().to_str().unwrap();
     let guide =
-        commands("docs/guide.md", "## Set up", "\n## If").replace("$PWD/target/vpp", plugins);
+        commands("docs/guide.md", "## Set up", "\nTo be told").replace("$PWD/target/vpp", plugins);
     let output = follow(&guide, &[product::release(), &prefix.join("bin")]);
     let expected = [
         "Regression above 5%: the whole path, acl-plugin-in-ip4-fa",
@@ -64,6 +64,8 @@ fn the_guide_leads_from_a_slow_vpp_to_the_line_and_the_proof() {
         "Finding 1: acl-plugin-in-ip4-fa",
         "in single_rule_match_5tuple",
         "of the functions that changed",
+        "missed host-in",
+        "Finding 1: workers stall at the barrier, for `show ip fib`",
     ];
     assert_has(&output, &expected);
     let (_, proof) = output.rsplit_once("Whole path").unwrap();

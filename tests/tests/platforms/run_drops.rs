@@ -5,17 +5,16 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use perfmon_tests::demo::wait_for;
-use perfmon_tests::preloaded::Testpmd;
+use perfmon_tests::preloaded::{Preloaded, Testpmd};
 use perfmon_tests::product::{self, assert_has, run};
 use perfmon_tests::scenarios::loss::{TestpmdOnLink, drops_during, lost_as, settled};
 use perfmon_tests::scenarios::{Forwarder, Scenario, Sender};
 use serde_json::{Value, json};
 
-use super::run_threads::start;
+use super::run_threads::{start, start_pipeline};
 
-/// Runs a scenario of `dpdk_threads.c` for a while. Gives its drops, and its own counts.
-fn drops_of(scenario: &str) -> (Value, impl Fn(&str) -> u64) {
-    let mut program = start("runtime", scenario);
+/// Lets a scenario of `dpdk_threads.c` run for a while. Gives its drops, and its own counts.
+fn drops_of(mut program: Preloaded) -> (Value, impl Fn(&str) -> u64) {
     sleep(Duration::from_millis(600));
     let own: Value = program.ask("", "\n").parse().unwrap();
     (
@@ -42,7 +41,7 @@ fn again(perfmon: Command) -> impl Fn(&str) -> Command {
 #[test]
 fn what_a_send_does_not_take_is_refused_exactly() {
     for scenario in ["refused", "refused_singly"] {
-        let (drops, own) = drops_of(scenario);
+        let (drops, own) = drops_of(start("runtime", scenario));
         let row = json!({"place": "tx-p2q0", "kind": "refused", "reason": "send queue full",
                          "packets": own("received") - own("passed"), "retried": 0});
         assert_eq!(drops["drops"], json!([row]));
@@ -61,7 +60,7 @@ fn what_a_send_does_not_take_is_refused_exactly() {
 
 #[test]
 fn what_is_tried_again_is_no_loss() {
-    let (drops, own) = drops_of("retrying");
+    let (drops, own) = drops_of(start("runtime", "retrying"));
     assert_eq!(
         json!([drops["drops"][0]["retried"], drops["lost"]]),
         json!([own("consumed"), null]),
@@ -71,23 +70,16 @@ fn what_is_tried_again_is_no_loss() {
 
 #[test]
 fn what_finds_a_ring_full_is_refused_there() {
-    let (drops, own) = drops_of("pipeline");
-    if drops["queues"]
-        .to_string()
-        .contains("\"consumers\":[\"consumer\"]")
-    {
-        let (ours, theirs) = (
-            drops["lost"].as_u64().unwrap(),
-            own("received") - own("passed"),
-        );
-        assert!(ours.abs_diff(theirs) <= theirs / 100, "{theirs} {drops}");
-        assert_eq!(drops["drops"][0]["place"], "to_consumer");
-    } else {
-        product::skip(
-            "what_finds_a_ring_full_is_refused_there",
-            "the kernel gave no watchpoint",
-        );
-    }
+    let Some(program) = start_pipeline() else {
+        return product::skip("a ring's loss", "this machine gives no watchpoints");
+    };
+    let (drops, own) = drops_of(program);
+    let (ours, theirs) = (
+        drops["lost"].as_u64().unwrap(),
+        own("received") - own("passed"),
+    );
+    assert!(ours.abs_diff(theirs) <= theirs / 100, "{theirs} {drops}");
+    assert_eq!(drops["drops"][0]["place"], "to_consumer");
     assert!(queue(&drops, "to_consumer")["highest"].as_u64() >= Some(4000));
 }
 

@@ -146,8 +146,8 @@ fn a_thread_that_only_sends_has_no_stalls_for_its_waits() {
     assert!(stalls.all(|stall| stall["node"] != "application"));
 }
 
-#[test]
-fn a_rings_traffic_goes_to_its_threads_and_the_slow_one_is_the_bottleneck() {
+/// Starts `pipeline`, and waits until the ring's threads are known. None if they cannot be.
+pub fn start_pipeline() -> Option<Preloaded> {
     let program = start("runtime", "pipeline");
     let is_found = wait_for("the ring's threads", || {
         let statistics = program.statistics().to_string();
@@ -155,9 +155,14 @@ fn a_rings_traffic_goes_to_its_threads_and_the_slow_one_is_the_bottleneck() {
             && statistics.contains(r#""role":"producer""#);
         (is_found || statistics.contains("no hardware watchpoint")).then_some(is_found)
     });
-    if !is_found {
+    is_found.then_some(program)
+}
+
+#[test]
+fn a_rings_traffic_goes_to_its_threads_and_the_slow_one_is_the_bottleneck() {
+    let Some(program) = start_pipeline() else {
         return product::skip("a ring's threads", "this machine gives no watchpoints");
-    }
+    };
     let diagnosis = program.command("diagnose --seconds 2");
     assert_has(
         &diagnosis,
