@@ -1,7 +1,7 @@
 //! The packets that found a ring full. Nothing counts those, but the threads that feed the ring have
-//! then taken in more than they have passed on.
+//! then passed on less of what they took in than they do while it has room.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use perfmon_plugin::{DropKind, Error, Perfmon};
 
@@ -11,6 +11,14 @@ use crate::tallies::Flow;
 
 /// The packets that some threads may be holding.
 const IN_HAND: i64 = 512;
+/// The share that is passed on is measured over so many packets, and is then good to the second figure.
+const ENOUGH: i64 = 4096;
+const PRECISION: f64 = 0.03;
+const SHARES: usize = 16;
+/// The looks at a full ring for which a loss waits, in case that share can yet be measured.
+const PATIENCE: u32 = 40;
+/// The most packets of a burst.
+const BURST: i64 = 64;
 
 /// Each thread's packets received less those sent, by its id.
 pub type Balances = HashMap<i32, u64>;
@@ -21,6 +29,61 @@ struct Stage {
     /// The part of its shortfall that has been dealt with.
     settled: i64,
     is_losing: bool,
+    /// All that it has put in its rings, as of the last look.
+    passed: i64,
+    /// What it has passed on and kept back, while its rings had room and while one was full.
+    calm: [i64; 2],
+    full: [i64; 2],
+    full_looks: u32,
+    /// The latest shares that it has passed on while they had room. It may filter its packets, or
+    /// put several in one entry.
+    shares: VecDeque<f64>,
+}
+
+impl Stage {
+    fn add_calm(&mut self, passed: i64, kept: i64) {
+        let [passed, kept] = [self.calm[0] + passed, self.calm[1] + kept];
+        self.calm = [passed, kept];
+        if passed + kept >= ENOUGH {
+            self.shares.truncate(SHARES - 1);
+            self.shares
+                .push_front(passed as f64 / (passed + kept) as f64);
+            self.calm = [0; 2];
+        }
+    }
+
+    /// The upper quartile, since a low share may hide an overflow between two looks.
+    fn share(&self) -> Option<f64> {
+        let mut shares = Vec::from_iter(self.shares.iter().copied());
+        shares.sort_by(|a, b| b.total_cmp(a));
+        shares.get(shares.len() / 4).copied()
+    }
+
+    /// Returns what it has kept back, and would have passed on had there been room. It may
+    /// still hold `unsettled` more.
+    fn add_full(&mut self, passed: i64, kept: i64, unsettled: i64) -> u64 {
+        let [passed, kept] = [self.full[0] + passed, self.full[1] + kept];
+        (self.full, self.full_looks) = ([passed, kept], self.full_looks.saturating_add(1));
+        let refused = match self.share() {
+            None if self.full_looks < PATIENCE => return 0,
+            None if is_in_step(passed + kept + unsettled, passed) => return 0,
+            Some(share) if share < 1.0 - PRECISION => {
+                if passed + kept < SHARES as i64 * ENOUGH {
+                    return 0;
+                }
+                ((1.0 - PRECISION) * share * (passed + kept) as f64 - passed as f64) as u64
+            }
+            _ => kept as u64,
+        };
+        self.full = [0; 2];
+        refused
+    }
+}
+
+/// Whether each entry stands for the same number of packets. Then the feeder waits for room, since
+/// one that drops would drift away from its consumer.
+fn is_in_step(received: i64, passed: i64) -> bool {
+    (2..=BURST).any(|each| (received - each * passed).abs() <= BURST)
 }
 
 /// It lasts from a first look to a last.
@@ -93,37 +156,25 @@ impl RingLosses {
                 taken - in_drop_nodes as i64 + threads.iter().filter_map(gain).sum::<i64>()
             });
             let (least, most) = (before.min(after), before.max(after));
-            let name = perfmon.worker_name(threads[0]).unwrap_or("a thread".into());
             let stage = self.stages.entry(threads).or_default();
-            let lost = least - stage.settled;
-            stage.is_losing = lost > if stage.is_losing { 0 } else { IN_HAND };
-            if stage.is_losing {
-                stage.settled = least;
-                book(lost as u64, &own_rings, &name, perfmon)?;
+            let shortfall = least - stage.settled;
+            stage.is_losing = shortfall > if stage.is_losing { 0 } else { IN_HAND };
+            let kept = if stage.is_losing { shortfall } else { 0 };
+            stage.settled = (stage.settled + kept).min(most);
+            let totals = own_rings
+                .iter()
+                .map(|ring| ring.ends[PRODUCER].total as i64);
+            let passed = (totals.sum::<i64>() - stage.passed).max(0);
+            stage.passed += passed;
+            let Some(full) = own_rings.iter().find(|ring| ring.was_full.contains(&true)) else {
+                stage.add_calm(passed, kept);
+                continue;
+            };
+            if let refused @ 1.. = stage.add_full(passed, kept, shortfall - kept) {
+                (perfmon.register_drop(&full.name, DropKind::Refused, "ring full, inferred")?)
+                    .add(refused);
             }
-            stage.settled = stage.settled.min(most);
         }
         Ok(())
     }
-}
-
-fn book(lost: u64, rings: &[&Ring], thread: &str, perfmon: &Perfmon) -> Result<(), Error> {
-    let counter = match rings.iter().find(|ring| ring.was_full.contains(&true)) {
-        Some(full) => perfmon.register_drop(&full.name, DropKind::Refused, "ring full")?,
-        // It keeps most packets for itself, so its rings only carry some, or messages.
-        None if rings
-            .iter()
-            .map(|ring| ring.ends[PRODUCER].lately)
-            .sum::<u64>()
-            < lost / 4 =>
-        {
-            return Ok(());
-        }
-        None => {
-            let reason = "not passed on: discarded, or its ring was full for a moment";
-            perfmon.register_drop(thread, DropKind::Dropped, reason)?
-        }
-    };
-    counter.add(lost);
-    Ok(())
 }

@@ -1,8 +1,8 @@
 /* The packets that VPP's nodes lose, by the names of their error counters.
  *
  * A counter's severity does not tell whether it counts a loss: "L2 input packets" is an error too.
- * What does is that the packet reaches the node `drop`, which is told the counter. Only sends and
- * handoffs free packets by themselves. */
+ * What does is that the packet reaches the node `drop`, which is told the counter, or `punt` while
+ * nothing takes its packets. Only sends and handoffs free packets by themselves. */
 #include "shim.h"
 
 #include <vnet/vnet.h>
@@ -15,41 +15,63 @@ static struct drop_counts {
     u64 all;
     u64 by_error[ERRORS];
 } __attribute__((aligned(64))) **threads;
-static vlib_node_function_t *drop_function;
 static bool is_following;
+
+enum { DROP, PUNT };
+static struct {
+    u32 index;
+    vlib_node_function_t *function;
+} last_nodes[2];
+
+static void count_frame(vlib_main_t *vm, vlib_frame_t *frame)
+{
+    if (!__atomic_load_n(&is_following, __ATOMIC_RELAXED))
+        return;
+    struct drop_counts *own = threads[vm->thread_index];
+    const u32 *buffers = vlib_frame_vector_args(frame), count = frame->n_vectors;
+    for (u32 first = 0, next; first < count; first = next) {
+        const vlib_error_t error = vlib_get_buffer(vm, buffers[first])->error;
+        for (next = first + 1; next < count && vlib_get_buffer(vm, buffers[next])->error == error; next++) {}
+        __atomic_store_n(&own->by_error[error], own->by_error[error] + next - first, __ATOMIC_RELAXED);
+    }
+    __atomic_store_n(&own->all, own->all + count, __ATOMIC_RELEASE);
+}
 
 static uword count_and_drop(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame)
 {
-    if (__atomic_load_n(&is_following, __ATOMIC_RELAXED)) {
-        struct drop_counts *own = threads[vm->thread_index];
-        const u32 *buffers = vlib_frame_vector_args(frame), count = frame->n_vectors;
-        for (u32 first = 0, next; first < count; first = next) {
-            const vlib_error_t error = vlib_get_buffer(vm, buffers[first])->error;
-            for (next = first + 1; next < count && vlib_get_buffer(vm, buffers[next])->error == error; next++) {}
-            __atomic_store_n(&own->by_error[error], own->by_error[error] + next - first, __ATOMIC_RELAXED);
-        }
-        __atomic_store_n(&own->all, own->all + count, __ATOMIC_RELEASE);
-    }
-    return drop_function(vm, node, frame);
+    count_frame(vm, frame);
+    return last_nodes[DROP].function(vm, node, frame);
 }
 
-static u32 drop_node;
+static uword count_and_punt(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame)
+{
+    if (!vm->os_punt_frame)
+        count_frame(vm, frame);
+    return last_nodes[PUNT].function(vm, node, frame);
+}
+
+static const struct {
+    const char *name;
+    vlib_node_function_t *function;
+} WRAPPERS[] = {[DROP] = {"drop", count_and_drop}, [PUNT] = {"punt", count_and_punt}};
 
 void shim_wrap_drop_node(void)
 {
-    vlib_node_t *node = vlib_get_node_by_name(vlib_get_first_main(), (u8 *)"drop");
-    for (u32 thread = 0; node && thread < vlib_get_n_threads(); thread++) {
+    for (u32 thread = 0; thread < vlib_get_n_threads(); thread++) {
         void *counts = mmap(NULL, sizeof **threads, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (counts == MAP_FAILED)
             return;
         vec_add1(threads, counts);
     }
-    if (!node)
-        return;
-    drop_node = node->index;
-    drop_function = vlib_node_get_runtime(vlib_get_first_main(), drop_node)->function;
-    for (u32 thread = 0; thread < vlib_get_n_threads(); thread++)
-        vlib_node_get_runtime(vlib_get_main_by_index(thread), drop_node)->function = count_and_drop;
+    for (int last = DROP; last <= PUNT; last++) {
+        const vlib_node_t *node = vlib_get_node_by_name(vlib_get_first_main(), (u8 *)WRAPPERS[last].name);
+        if (!node)
+            continue;
+        last_nodes[last].index = node->index;
+        last_nodes[last].function = vlib_node_get_runtime(vlib_get_first_main(), node->index)->function;
+        for (u32 thread = 0; thread < vlib_get_n_threads(); thread++)
+            vlib_node_get_runtime(vlib_get_main_by_index(thread), node->index)->function = WRAPPERS[last].function;
+    }
 }
 
 void shim_follow_drop_node(bool is_on)
@@ -91,6 +113,9 @@ static bool only_informs(const vlib_node_t *node, const vlib_error_desc_t *error
 
 static void pass_on_dropped(vlib_main_t *vm, u32 error, u64 packets)
 {
+    /* A node may pass a packet on with a counter of its success, which a later one that drops it leaves there. */
+    static const char *const successes[] = {"permit", "no error", "good ", NULL};
+    const u32 drop_node = last_nodes[DROP].index;
     const u32 index = error < vec_len(vm->node_main.node_by_error) ? vm->node_main.node_by_error[error] : drop_node;
     const vlib_node_t *node = vlib_get_node(vm, index);
     if (error - node->error_heap_index >= node->n_errors) {
@@ -98,18 +123,28 @@ static void pass_on_dropped(vlib_main_t *vm, u32 error, u64 packets)
         return;
     }
     const vlib_error_desc_t *described = &vm->error_main.counters_heap[error];
-    if (!only_informs(node, described))
+    if (only_informs(node, described))
+        return;
+    if (has_any(reason_of(described), successes)) {
+        char reason[256];
+        snprintf(reason, sizeof reason, "no reason: some node after %.*s", (int)clib_min(vec_len(node->name), 200u), node->name);
+        perfmon_drop_add(counter_for(vlib_get_node(vm, drop_node), PERFMON_DROP_KIND_DROPPED, reason), packets);
+    } else {
         perfmon_drop_add(counter_for(node, PERFMON_DROP_KIND_DROPPED, reason_of(described)), packets);
+    }
 }
 
 static void read_drop_node(vlib_main_t *vm, bool is_first)
 {
     /* By thread, and then by error: what has been passed on. The totals come apart. */
     static u64 **given, *given_all;
-    const bool is_wrapped = drop_function && vlib_node_get_runtime(vm, drop_node)->function == count_and_drop;
-    perfmon_mark_uncounted(shim_perfmon, "drop", PERFMON_DROP_KIND_DROPPED,
-                           is_wrapped ? NULL : "the node has been given another function");
-    if (!is_wrapped)
+    for (int last = DROP; last <= PUNT; last++) {
+        const bool is_wrapped =
+            last_nodes[last].function && vlib_node_get_runtime(vm, last_nodes[last].index)->function == WRAPPERS[last].function;
+        perfmon_mark_uncounted(shim_perfmon, WRAPPERS[last].name, PERFMON_DROP_KIND_DROPPED,
+                               is_wrapped ? NULL : "the node has been given another function");
+    }
+    if (!vec_len(threads))
         return;
     const u32 errors = clib_clamp(vec_len(vm->node_main.node_by_error), 1, (u32)ERRORS);
     vec_validate(given, vec_len(threads) - 1);

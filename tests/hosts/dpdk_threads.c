@@ -186,6 +186,22 @@ static void pipeline(void)
     CHECK(pthread_join(consumer, NULL) == 0);
 }
 
+/* Passes on one empty entry for each burst, and waits for room. The consumer is too slow only after a second. */
+static void filtering(void)
+{
+    pthread_t consumer;
+    CHECK((ring = rte_ring_create("to_consumer", 4096, SOCKET_ID_ANY, RING_F_SP_ENQ | RING_F_SC_DEQ)));
+    CHECK(pthread_create(&consumer, NULL, consume, NULL) == 0);
+    settle();
+    for (const uint64_t rush = rte_rdtsc() + ticks(1e6); !is_done; passed++) {
+        CHECK(receive(BUSY, BURST) == BURST);
+        while (rte_ring_enqueue(ring, NULL) != 0) {}
+        rte_pktmbuf_free_bulk(packets, BURST);
+        inspect(rte_rdtsc() < rush ? ticks(100) : 0);
+    }
+    CHECK(pthread_join(consumer, NULL) == 0);
+}
+
 /* Makes port 2, which sends into `ring`. */
 static void start_small_port(void)
 {
@@ -293,7 +309,7 @@ int main(int argc, char **argv)
         {"gather", gather},     {"paced", paced},     {"napping", napping}, {"sending", sending}, {"hidden", hidden},
         {"pipeline", pipeline}, {"refused", refused}, {"events", events},   {"crypto", crypto},   {"drain", drain},
         {"backlog", backlog},   {"refused_singly", refused_singly},         {"retrying", retrying},
-        {"sparse", sparse},
+        {"sparse", sparse},     {"filtering", filtering},
     };
     const char *name = argv[argc - 1];
     rte_openlog_stream(stderr);

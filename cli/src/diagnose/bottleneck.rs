@@ -33,8 +33,13 @@ pub fn behind_full_queues(ranking: &Ranking) -> Vec<Finding> {
     };
     let mut slow = Vec::<(&QueueUse, Vec<&Worker>)>::new();
     for worker in ranking.workers.iter().filter(|worker| !is_held_up(worker)) {
-        let Some(queue) = full_queues(worker, Role::Consumer).max_by_key(|queue| queue.packets)
-        else {
+        // A ring that only this thread feeds is its own store, such as a list of free ids.
+        let is_fed_by_another = |queue: &&QueueUse| {
+            let mut own = worker.totals.queues.iter();
+            !own.any(|fed| fed.role == Role::Producer && fed.name == queue.name && fed.threads == 1)
+        };
+        let queues = full_queues(worker, Role::Consumer).filter(is_fed_by_another);
+        let Some(queue) = queues.max_by_key(|queue| queue.packets) else {
             continue;
         };
         match slow.iter_mut().find(|(known, _)| known.name == queue.name) {

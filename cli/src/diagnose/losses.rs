@@ -34,7 +34,7 @@ pub fn finding(losses: &Losses, ranking: &Ranking, in_stalls: u64) -> Option<Fin
         .fold(0, u64::saturating_add);
     let rest = lost.saturating_sub(in_stalls);
     let Some(worst) = drops.first().filter(|_| rest > lost / 10) else {
-        return want_of_buffers(losses);
+        return dead_send_queue(losses, ranking).or_else(|| want_of_buffers(losses));
     };
     let named = drops.iter().take(MOST_NAMED);
     let mut evidence =
@@ -102,7 +102,7 @@ fn explain(finding: &mut Finding, worst: &DropCount, losses: &Losses, ranking: &
         (DropKind::Dropped, _) => "Check that this reason is what you intend. If not, mend the route, the rule or the sender.",
         (_, Some(_)) if finding.thread.is_some() => "Make that thread's work cheaper, or spread it over more threads.",
         (DropKind::Missed, _) | (_, Some(_)) => {
-            "That thread has time to spare, so the packets came in bursts or while it stalled. See \
+            "That thread has time to spare, so the packets came in bursts, or while it stalled or slept. See \
              `perfmon stalls`, and make the queue longer."
         }
         (DropKind::Refused, None) => {
@@ -156,6 +156,25 @@ fn empty_pools(losses: &Losses) -> impl Iterator<Item = String> {
             "the pool {} had hardly a free buffer for {percent:.0}% of the time",
             pool.name
         )
+    })
+}
+
+/// A program that tries again for ever loses nothing that it counts, and forwards nothing.
+fn dead_send_queue(losses: &Losses, ranking: &Ranking) -> Option<Finding> {
+    let takes_none = |drop: &DropCount| {
+        let mut nodes = ranking.nodes.iter();
+        nodes.any(|node| node.name == drop.place && node.packets == 0)
+    };
+    let mut refusals = losses
+        .drops
+        .iter()
+        .filter(|drop| drop.kind == DropKind::Refused);
+    let tries = refusals.find(|drop| drop.retried > 0 && takes_none(drop))?;
+    Some(Finding {
+        claim: format!("{} takes no packets, and its thread keeps trying", tries.place),
+        evidence: vec![format!("{} packets were offered again: {} (drops)", tries.retried, tries.reason)],
+        advice: "Check the link and its peer. Meanwhile that thread receives nothing, so give up after a few tries.".into(),
+        ..Finding::default()
     })
 }
 

@@ -131,7 +131,9 @@ fn render(ranking: &Ranking, findings: &[Finding], is_clean: bool, survey: &Surv
         _ => wrap(&mut out, &printable(text), indent, hang),
     };
     line("", 0, 0);
-    let has_bottleneck = findings.iter().any(|finding| finding.is_bottleneck);
+    // A busy thread whose packets are refused is not what holds them up.
+    let has_bottleneck = findings.iter().any(|finding| finding.is_bottleneck)
+        || survey.losses.lost_as(DropKind::Refused) > survey.losses.lost_as(DropKind::Missed);
     if let Some(text) = bottleneck::without_spare_time(ranking).filter(|_| !has_bottleneck) {
         line(&text, 0, 2);
         line("", 0, 0);
@@ -143,7 +145,7 @@ fn render(ranking: &Ranking, findings: &[Finding], is_clean: bool, survey: &Surv
     } else if is_clean {
         let verdict = match (ranking.nodes.is_empty(), ranking.has_enough_calls()) {
             (true, _) if ranking.is_silent() => {
-                "No worker made a dispatch, not even an empty poll. If they should be polling, they \
+                "If they should be polling, they \
                  are blocked: `gdb -p PID` shows where. Otherwise send traffic."
             }
             (true, _) => "No node returned a packet. Send traffic, and run this again.",
@@ -167,6 +169,7 @@ fn render(ranking: &Ranking, findings: &[Finding], is_clean: bool, survey: &Surv
                 "The nodes show no fault, but packets may be lost unseen at {place}: compare the \
                  rate above with the sender's"
             ),
+            _ if ranking.is_silent() => "No worker made a dispatch, not even an empty poll".into(),
             _ => format!("Nothing stands out{subject}"),
         };
         line(&format!("{lead}. {verdict}"), 0, 0);

@@ -188,11 +188,10 @@ impl Ranking {
         costly.filter(|node| node.calls >= FEW_SAMPLES && node.packets > 0)
     }
 
-    /// Whether it has workers with a hook, and none of them has called that.
+    /// Whether it has workers, and none of them has made a dispatch.
     pub fn is_silent(&self) -> bool {
-        let mut workers = self.workers.iter().map(|worker| &worker.totals);
-        workers.clone().any(|totals| !totals.has_no_hook)
-            && workers.all(|totals| totals.nodes.is_empty())
+        let mut workers = self.workers.iter();
+        !self.workers.is_empty() && workers.all(|worker| worker.totals.nodes.is_empty())
     }
 
     pub fn has_enough_calls(&self) -> bool {

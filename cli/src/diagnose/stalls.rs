@@ -56,10 +56,11 @@ pub fn take_costly(stalls: &mut Stalls, lost: u64) -> Vec<Finding> {
             .filter(|sum| is_costly(sum))
             .map(|sum| (sum.cause, sum.node.clone())),
     );
-    let costly = stalls
-        .sums
-        .extract_if(.., |sum| causes.contains(&(sum.cause, sum.node.clone())));
-    // The machine stops a worker anywhere.
+    // The machine stops a worker anywhere, so its stalls of one cause are one finding.
+    let costly = stalls.sums.extract_if(.., |sum| {
+        let mut nodes = causes.iter().filter(|(cause, _)| *cause == sum.cause);
+        nodes.any(|(_, node)| *node == sum.node || comes_from_outside(sum.cause))
+    });
     let costly = costly.map(|sum| Sum {
         node: sum.node.filter(|_| !comes_from_outside(sum.cause)),
         ..sum
@@ -230,6 +231,8 @@ pub fn summary(stalls: &Stalls) -> String {
         let count: u64 = sums.map(|sum| sum.stalls).sum();
         (count > 0).then(|| format!("{count} {}", cause.name()))
     });
+    let stuck = stalls.stalls.iter().filter(|stall| !stall.is_over).count();
+    let counts = counts.chain((stuck > 0).then(|| format!("{stuck} not over")));
     let hint = match stalls.hidden_causes.contains(&Cause::Interrupt) {
         true => ", and with privilege tells interrupts from the unexplained",
         false => "",

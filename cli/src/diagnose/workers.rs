@@ -125,7 +125,7 @@ fn small_batches(workers: &[&Worker]) -> Option<Finding> {
         }
     });
     let evidence = busy.filter_map(|(worker, busy)| {
-        let node = fullest(worker).filter(|node| node.calls >= FEW_SAMPLES)?;
+        let node = fullest(worker).filter(|node| node.calls >= FEW_SAMPLES && node.packets > 0)?;
         let batch = node.packets as f64 / node.calls as f64;
         let load = load((worker, busy));
         (batch < SMALL_BATCH).then(|| format!("{load}, but {} gets {batch:.1} a call", node.name))

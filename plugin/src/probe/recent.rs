@@ -5,14 +5,16 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::ring::{Ring, Word};
+use super::ring::{RECENT, Ring, Word};
 use super::slot::Outcome;
 use super::stalls::{BARRIER, CONTEXT, Marks, RESERVE, StallLog};
 use super::sums;
-use super::usual::LongCalls;
+use super::usual::{COMPARED, KeptCalls};
 
 /// A call stands out if it takes the threshold longer than this many times what is usual.
 const TIMES_THE_USUAL: u64 = 2;
+/// Until a watch has seen what is usual, only a call of this many thresholds does.
+const THRESHOLDS_AT_FIRST: u64 = 50;
 
 /// A worker's latest dispatches. They are numbered from 0. `ffi/vpp/traced.h` knows the first four fields.
 #[derive(Default)]
@@ -46,7 +48,7 @@ pub(super) struct Recent {
     seen_head: Word,
     /// 0, or one more than a node whose long dispatches are no stalls just now.
     excused: Word,
-    long_calls: LongCalls,
+    kept_calls: KeptCalls,
 }
 
 impl Recent {
@@ -63,7 +65,8 @@ impl Recent {
             .chain(&self.after_idle)
             .for_each(|cell| cell.set(0));
         self.forget_empty_polls();
-        self.long_calls.forget();
+        self.earlier_empty_polls.set(0);
+        self.kept_calls.forget();
         true
     }
 
@@ -96,12 +99,17 @@ impl Recent {
         self.most_empty_polls.get() > 0 && self.after_the_most.get() < number
     }
 
-    /// It may start anywhere.
     fn empty_polls(&self) -> u64 {
         let [first, after] = self.empty_run.each_ref().map(Word::get);
         self.earlier_empty_polls
             .get()
             .wrapping_add(after.wrapping_sub(first))
+    }
+
+    fn calls_before_latest(&self) -> u64 {
+        let is_call = !self.ring.at(self.latest.get()).outcome.is_empty_poll();
+        self.next()
+            .saturating_sub(self.empty_polls() + u64::from(is_call))
     }
 
     fn forget_empty_polls(&self) {
@@ -138,6 +146,10 @@ impl Recent {
             }
             after.set(next);
             let polls = next.wrapping_sub(first.get());
+            // `examine` then keeps the calls, before the polls push them out of the ring.
+            if polls == RECENT / 2 {
+                self.trigger.set(0);
+            }
             if polls > self.most_empty_polls.get() {
                 self.most_empty_polls.set(polls);
                 self.after_the_most.set(next);
@@ -163,6 +175,7 @@ impl Recent {
             self.end(now);
         }
         if self.examined.replace(next) < next {
+            (self.kept_calls).keep(&self.ring, number, self.calls_before_latest());
             self.examine_ended(log, number);
         }
         // A gap is queued with the dispatch after it, once that has ended.
@@ -186,7 +199,7 @@ impl Recent {
         let mut marks = Marks::empty();
         marks.set(Marks::LONG_GAP, gap > log.threshold);
         if length > log.threshold && !self.is_excused(number) {
-            let is_usual = log.is_relative && self.is_usual(number, length - log.threshold);
+            let is_usual = log.is_relative && self.is_usual(number, length, log.threshold);
             if !is_usual {
                 marks |= Marks::LONG;
             } else if self.has_new_records(log) && log.room() > RESERVE {
@@ -205,20 +218,17 @@ impl Recent {
         }
     }
 
-    /// For the latest dispatch, which has taken `excess` longer than the threshold.
-    fn is_usual(&self, number: u64, excess: u64) -> bool {
-        let (latest, place) = (
-            self.ring.at(number),
-            number.wrapping_sub(self.empty_polls()),
-        );
+    /// For the latest dispatch, which has taken longer than the threshold.
+    fn is_usual(&self, number: u64, length: u64, threshold: u64) -> bool {
+        let latest = self.ring.at(number);
         if latest.node == BARRIER {
             return false;
         }
-        let usual = self.long_calls.usual_length(&self.ring, number, place);
-        if !latest.outcome.is_empty_poll() {
-            self.long_calls.keep(number, place, latest);
-        }
-        excess <= usual.saturating_mul(TIMES_THE_USUAL)
+        let is_among_the_first =
+            !latest.outcome.is_empty_poll() && self.calls_before_latest() < COMPARED as u64;
+        let usual = self.kept_calls.usual_length(&self.ring, number);
+        is_among_the_first && length < THRESHOLDS_AT_FIRST * threshold
+            || length - threshold <= usual.saturating_mul(TIMES_THE_USUAL)
     }
 
     fn has_new_records(&self, log: &StallLog) -> bool {
@@ -276,7 +286,10 @@ mod tests {
             recent.begin(0, now);
             recent.set_outcome(Outcome::of(packets));
             now += length;
-            recent.examine(&log, now, false);
+            recent.end(now);
+            if recent.is_late(now) {
+                recent.examine(&log, now, false);
+            }
         }
         let mut long = Vec::new();
         log.drain(|queued| {
@@ -288,7 +301,6 @@ mod tests {
     #[test]
     fn by_default_a_call_must_stand_out_from_its_nodes_others() {
         let calls = [
-            (4, 4),
             (256, 256),
             (260, 256),
             (5000, 256),
@@ -296,31 +308,38 @@ mod tests {
             (4, 4),
             (900, 4),
         ];
-        assert_eq!(stalls_among(&calls), [3, 6]);
+        assert_eq!(
+            stalls_among(&[&[(4, 4); 100][..], &calls].concat()),
+            [102, 105]
+        );
     }
 
     #[test]
     fn a_calls_long_part_is_usual_beside_its_short_ones_and_across_empty_polls() {
-        for polls in [0, 500] {
+        for polls in [0, 5, 20, 31, 40, 500] {
             let round = [vec![(400, 32), (1, 32), (1, 32)], vec![(1, 0); polls]].concat();
-            let late = stalls_among(&[round.repeat(20), vec![(2000, 32)]].concat());
-            let late = late
-                .into_iter()
-                .filter(|&number| number >= 2 * round.len() as u64);
-            assert_eq!(Vec::from_iter(late), [20 * round.len() as u64]);
+            let stalls = stalls_among(&[round.repeat(40), vec![(2000, 32)]].concat());
+            assert_eq!(stalls, [40 * round.len() as u64], "{polls}");
         }
     }
 
     #[test]
-    fn a_stall_that_comes_again_and_again_does_not_become_usual() {
-        let round = [
-            vec![(1, 32); 40],
-            vec![(1, 0); 100],
-            vec![(1, 32); 40],
-            vec![(400, 32)],
-        ]
-        .concat();
-        assert_eq!(stalls_among(&round.repeat(10)).len(), 10);
+    fn a_rare_full_batch_at_the_pace_of_the_small_ones_is_usual() {
+        let small = [vec![(10, 1)], vec![(1, 0); 200]].concat();
+        let round = [small.repeat(100), vec![(320, 32)]].concat();
+        assert_eq!(stalls_among(&round.repeat(5)), [0; 0]);
+    }
+
+    #[test]
+    fn stalls_that_come_again_and_again_or_in_runs_do_not_become_usual() {
+        let calm = [vec![(1, 32); 80], vec![(1, 0); 100], vec![(1, 32); 40]].concat();
+        let round = [calm, [(400, 32), (1, 32), (1, 32)].repeat(10)].concat();
+        assert_eq!(stalls_among(&round.repeat(10)).len(), 100);
+        for polls in [0, 3, 25, 40] {
+            let calm = [vec![(1, 1)], vec![(1, 0); polls]].concat().repeat(100);
+            let round = [calm, vec![(400, 1)]].concat();
+            assert_eq!(stalls_among(&round.repeat(30)).len(), 30, "{polls}");
+        }
     }
 
     #[test]

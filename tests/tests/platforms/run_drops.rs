@@ -84,6 +84,21 @@ fn what_finds_a_ring_full_is_refused_there() {
 }
 
 #[test]
+fn what_a_rings_feeder_filters_out_is_not_refused() {
+    let program = start("runtime", "filtering");
+    wait_for("a full ring", || {
+        let drops: Value = program.command("show drops json").parse().unwrap();
+        let mut queues = drops["queues"].as_array()?.iter();
+        queues
+            .any(|queue| queue["name"] == "to_consumer" && queue["full_looks"].as_u64() > Some(0))
+            .then_some(())
+    });
+    let (drops, own) = drops_of(program);
+    // It has received 32 times as many, and lost none.
+    assert!(lost_as(&drops, "refused") < own("passed") / 100, "{drops}");
+}
+
+#[test]
 fn over_memif_the_sender_counts_the_loss_and_the_receiver_claims_none() {
     let mut forwarder = Forwarder::start_with(Sender::measured_on_memif);
     let (of_sender, of_receiver) = (

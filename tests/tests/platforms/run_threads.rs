@@ -165,10 +165,10 @@ fn a_rings_traffic_goes_to_its_threads_and_the_slow_one_is_the_bottleneck() {
     };
     let diagnosis = program.command("diagnose --seconds 2");
     assert_has(
-        &diagnosis,
+        &Vec::from_iter(diagnosis.split_whitespace()).join(" "),
         &[
             "Finding 1: ",
-            "to_consumer (ring full): consumer is",
+            "to_consumer (ring full, inferred): consumer is",
             "inspect",
         ],
     );

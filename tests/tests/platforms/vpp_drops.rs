@@ -60,6 +60,29 @@ fn a_nodes_drops_have_its_counters_name_and_its_other_counters_are_none() {
 
 #[test]
 #[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
+fn what_is_punted_to_nobody_is_dropped() {
+    let _alone = alone();
+    let vpp = Vpp::start(true);
+    vpp.forward("pg0", 1, 3000);
+    vpp.tell("set interface mac address pg0 02:00:00:00:00:77");
+    let (drops, ()) = drops_during(
+        |words| vpp.perfmon(words),
+        || {
+            vpp.tell("packet-generator enable-stream stream");
+            wait_for("the punts", || {
+                (interface_count(&vpp, "pg0", "punt") == 3000).then_some(())
+            });
+        },
+    );
+    assert_eq!(
+        json!([drops["lost"], drops["drops"][0]["reason"]]),
+        json!([3000, "l3 mac mismatch"]),
+        "{drops}"
+    );
+}
+
+#[test]
+#[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
 fn between_two_vpps_the_sender_counts_what_a_barrier_loses() {
     let _alone = alone();
     let (sender, receiver) = (Vpp::start(false), Vpp::start(true));

@@ -227,6 +227,10 @@ impl Timeline {
             .take_while(|(when, _)| *when >= time.start);
         let mut places = Vec::from_iter(inside.map(|&(_, code)| code));
         let due = ((time.end - time.start) / TIMER_NANOSECONDS).min(MOST_PLACES as u64);
+        // In a shorter time the timer fires only by chance, or because a hypervisor has held it back.
+        if due == 0 {
+            return Vec::new();
+        }
         if 2 * (places.len() as u64) < due {
             places.clear();
         }
