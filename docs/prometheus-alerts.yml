@@ -1,4 +1,5 @@
 # Example rules for `perfmon export`; see prometheus.md. Those that use time need `--bundle runtime`.
+# Where a target has a label `node`, as in Kubernetes, Prometheus renames ours to `exported_node`.
 groups:
   - name: perfmon
     rules:
@@ -17,6 +18,12 @@ groups:
         for: 2m
         annotations:
           summary: The dataplane at {{ $labels.instance }} does not answer on its socket.
+
+      - alert: PerfmonExporterDown
+        expr: up == 0 and on (job, instance) last_over_time(perfmon_up[1d])
+        for: 2m
+        annotations:
+          summary: The exporter at {{ $labels.instance }} does not answer, so no other alert can fire for it.
 
       - alert: PerfmonNotMeasuring
         expr: perfmon_running == 0
@@ -51,12 +58,12 @@ groups:
             and node:perfmon_packets_per_call:rate5m > 0.9 * node:perfmon_packets_per_call:rate5m offset 1h
         for: 10m
         annotations:
-          summary: A packet costs {{ $labels.node }} {{ $value | humanize }} times what it did an hour ago.
+          summary: A packet costs {{ or $labels.exported_node $labels.node }} {{ $value | humanize }} times what it did an hour ago.
 
       - alert: PerfmonSamplesDropped
         expr: |
-          sum without (node) (rate(perfmon_node_dropped_samples_total[5m]))
-            / sum without (node) (rate(perfmon_node_calls_total[5m])) > 0.1
+          sum without (node, exported_node) (rate(perfmon_node_dropped_samples_total[5m]))
+            / sum without (node, exported_node) (rate(perfmon_node_calls_total[5m])) > 0.1
         for: 10m
         annotations:
           summary: Worker {{ $labels.worker }} is often preempted, or something else takes its counters.

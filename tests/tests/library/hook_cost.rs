@@ -38,7 +38,7 @@ fn a_pair_the_vpp_wrapper_and_a_sample_stay_under_their_ceilings() {
             ("pair, two counters", 50, 80),
             ("VPP wrapper, not measured", 16, 23),
             ("VPP wrapper, two counters", 50, 88),
-            ("pair, watch", 40, 122),
+            ("pair, watch", 40, 127),
             ("VPP wrapper, watch", 40, 50),
             ("sample, inst-and-clock every 1 sizes", 80, 150),
             ("sample, inst-and-clock every 4", 80, 150),

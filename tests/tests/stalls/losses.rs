@@ -111,12 +111,13 @@ fn a_spin_of_two_milliseconds_has_its_function() {
     // The timer stands still while a hypervisor has the CPU, so only those that it did not stretch count.
     let plain = planted.iter().filter(|planted| planted.length[0] < 3500.0);
     let places = Vec::from_iter(
-        plain.map(|planted| planted.stall["code"]["place"].as_str().expect("a place")),
+        plain.map(|planted| planted.stall["code"]["place"].as_str().unwrap_or("none")),
     );
-    // It looks at the clock now and then, too.
+    // It looks at the clock now and then, too, and a timer that fires in another interrupt has no place.
     let in_grind = places
         .iter()
         .filter(|place| place.starts_with("stalling.c:") && place.ends_with("in grind_for"));
+    println!("{places:?}");
     assert!(
         !places.is_empty() && in_grind.count() + 2 >= places.len(),
         "{places:?}"

@@ -171,7 +171,7 @@ fn counters_stay_exact_beside_it_and_a_failed_start_leaves_nothing() {
     let mut host = Machine::new(Cpu::Zen4).unprivileged(3).host();
     host.node(Node::new("lookup").spin_ns(200_000));
     host.worker("w0");
-    host.ok("perfmon watch stalls");
+    host.ok("perfmon watch stalls over 100");
     host.run(10);
     let text = host.ok("show perfmon stalls");
     assert_has(&text, &["unexplained  lookup", "No cause can be seen"]);

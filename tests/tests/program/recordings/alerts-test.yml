@@ -1,4 +1,5 @@
 # For `promtool test rules`. Host a goes wrong in every way after 90 minutes; host b stays well.
+# Target k has a label `node` of its own, and the exporter of c dies.
 rule_files: [../../../../docs/prometheus-alerts.yml]
 evaluation_interval: 1m
 tests:
@@ -24,6 +25,13 @@ tests:
       - {series: 'perfmon_lost_packets_total{instance="a",kind="dropped"}', values: 0+0x90 600000+600000x30}
       - {series: 'perfmon_lost_packets_total{instance="b",kind="missed"}', values: 900+0x120}
       - {series: 'perfmon_lost_packets_total{instance="b",kind="dropped"}', values: 0+600x120}
+      - {series: 'perfmon_node_calls_total{instance="k",node="m",worker="w",exported_node="n"}', values: 0+600x120}
+      - {series: 'perfmon_node_dropped_samples_total{instance="k",node="m",worker="w",exported_node="n"}', values: 0+0x90 300+300x30}
+      - {series: 'perfmon_worker_seconds_total{instance="k",node="m",worker="w"}', values: 0+60x120}
+      - {series: 'perfmon_worker_time_seconds_total{instance="k",node="m",worker="w",state="busy"}', values: 0+30x90 2758+58x30}
+      - {series: 'perfmon_up{instance="c"}', values: 1+0x90 stale}
+      - {series: 'up{instance="c"}', values: 1+0x90 0+0x30}
+      - {series: 'up{instance="another program"}', values: 0+0x120}
       # Twice the cost a packet, but in batches a tenth of the size.
       - {series: 'perfmon_worker_seconds_total{instance="b",worker="w"}', values: 0+60x120}
       - {series: 'perfmon_node_busy_seconds_total{instance="b",worker="w",node="n"}', values: 0+10x90 920+20x30}
@@ -47,3 +55,6 @@ tests:
           - {labels: '{alertname="PerfmonWorkerStuck",instance="a"}', value: 1}
           - {labels: '{alertname="PerfmonPacketsLost",instance="a"}', value: 1}
           - {labels: '{alertname="PerfmonPacketsDropped",instance="a"}', value: 1}
+          - {labels: '{alertname="PerfmonExporterDown",instance="c"}', value: 1}
+          - {labels: '{alertname="PerfmonWorkerSaturated",instance="k"}', value: 1}
+          - {labels: '{alertname="PerfmonSamplesDropped",instance="k"}', value: 1}
