@@ -15,14 +15,25 @@ const LEAST_DROPPED_SHARE: f64 = 0.001;
 const MOST_NAMED: usize = 3;
 /// A worker that is busy for this share of its time cannot keep up.
 const SATURATED: f64 = 0.9;
+/// If this share of the packets is refused, what takes them is slower than the workers.
+const MUCH_REFUSED: f64 = 0.1;
+
+fn handled(losses: &Losses, ranking: &Ranking) -> f64 {
+    let workers = ranking.workers.iter();
+    workers
+        .filter_map(|worker| worker.packets_per_second)
+        .sum::<f64>()
+        * losses.seconds
+}
+
+/// Whether the bottleneck lies after the workers, however busy they are.
+pub fn is_held_up_downstream(losses: &Losses, ranking: &Ranking) -> bool {
+    losses.lost_as(DropKind::Refused) as f64 > MUCH_REFUSED * handled(losses, ranking)
+}
 
 /// `in_stalls` are the packets that stalls account for, which have findings of their own.
 pub fn finding(losses: &Losses, ranking: &Ranking, in_stalls: u64) -> Option<Finding> {
-    let rates = ranking
-        .workers
-        .iter()
-        .filter_map(|worker| worker.packets_per_second);
-    let handled = rates.sum::<f64>() * losses.seconds;
+    let handled = handled(losses, ranking);
     let dropped = losses.lost_as(DropKind::Dropped);
     let counts_dropped =
         dropped >= LEAST_DROPPED && dropped as f64 >= LEAST_DROPPED_SHARE * handled;

@@ -131,9 +131,8 @@ fn render(ranking: &Ranking, findings: &[Finding], is_clean: bool, survey: &Surv
         _ => wrap(&mut out, &printable(text), indent, hang),
     };
     line("", 0, 0);
-    // A busy thread whose packets are refused is not what holds them up.
     let has_bottleneck = findings.iter().any(|finding| finding.is_bottleneck)
-        || survey.losses.lost_as(DropKind::Refused) > survey.losses.lost_as(DropKind::Missed);
+        || losses::is_held_up_downstream(&survey.losses, ranking);
     if let Some(text) = bottleneck::without_spare_time(ranking).filter(|_| !has_bottleneck) {
         line(&text, 0, 2);
         line("", 0, 0);
