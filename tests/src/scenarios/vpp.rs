@@ -20,6 +20,8 @@ pub struct Router {
     began: Instant,
     /// The input node's clocks for a packet, when it had no time to poll in vain or to sleep.
     input_clocks: f64,
+    /// The loops a second that it makes with no packets.
+    idle_loops: f64,
     is_polling: bool,
 }
 
@@ -49,6 +51,7 @@ impl Router {
             vpp,
             began: Instant::now(),
             input_clocks: 0.0,
+            idle_loops: 0.0,
             is_polling: mode == "polling",
         };
         router.set_mode("polling");
@@ -62,6 +65,10 @@ impl Router {
         });
         router.input_clocks = clocks.into_iter().fold(f64::MAX, f64::min);
         router.sender.set_rate(0.0);
+        std::thread::sleep(Duration::from_millis(100));
+        router.begin_own_busy();
+        std::thread::sleep(Duration::from_millis(300));
+        router.idle_loops = router.empty_loops_a_second();
         router.set_mode(mode);
         router
     }
@@ -75,6 +82,21 @@ impl Router {
                 .contains(&format!("memif1/0 queue 0 ({mode})"))
                 .then_some(())
         });
+    }
+
+    /// Each loop polls the input node once, and calls the next node if that has packets.
+    fn empty_loops_a_second(&self) -> f64 {
+        let (seconds, table) = (
+            self.began.elapsed().as_secs_f64(),
+            self.vpp.ask("show runtime"),
+        );
+        let (_, worker) = table.split_once(self.vpp.forwarder).expect(&table);
+        let calls = |node: &str| {
+            let line = worker.lines().find(|line| line.starts_with(node));
+            let calls = line.and_then(|line| line.split_whitespace().nth(2)?.parse().ok());
+            calls.unwrap_or(0.0)
+        };
+        (calls(INPUT) - calls("ethernet-input")) / seconds
     }
 
     /// The worker's nodes, with their packets and their clocks for each.
@@ -125,7 +147,8 @@ impl Scenario for Router {
 
     /// `show runtime` charges an input node with its empty polls and with the sleep before it. So its
     /// packets are given what they cost when it had neither. In interrupt mode they cost more than
-    /// that, but no more than it is charged.
+    /// that, but no more than it is charged. A poller that is mostly busy is better judged by its
+    /// few empty loops, since a packet's cost changes with the batch.
     fn own_busy(&mut self) -> Option<[f64; 2]> {
         let (seconds, nodes) = (self.began.elapsed().as_secs_f64(), self.runtime());
         let percent = |most_for_input: f64| {
@@ -135,6 +158,9 @@ impl Scenario for Router {
             });
             100.0 * clocks.fold(0.0, |sum, clocks| sum + clocks) / ticks_per_second() / seconds
         };
+        if self.is_polling && percent(self.input_clocks) > 50.0 {
+            return Some([100.0 * (1.0 - self.empty_loops_a_second() / self.idle_loops); 2]);
+        }
         let most = if self.is_polling {
             self.input_clocks
         } else {
