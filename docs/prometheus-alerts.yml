@@ -43,13 +43,14 @@ groups:
         annotations:
           summary: Nodes at {{ $labels.instance }} drop {{ $value | humanize }} packets a second. `perfmon drops` says why.
 
+      # A worker is busy long before it is full, so this rests on its load.
       - alert: PerfmonWorkerSaturated
         expr: |
-          sum without (state) (rate(perfmon_worker_time_seconds_total{state="busy"}[5m]))
-            / rate(perfmon_worker_seconds_total[5m]) > 0.9
+          rate(perfmon_worker_load_seconds_total[5m])
+            / rate(perfmon_worker_load_known_seconds_total[5m]) > 0.9
         for: 5m
         annotations:
-          summary: Worker {{ $labels.worker }} is busy for {{ $value | humanizePercentage }} of its time.
+          summary: Worker {{ $labels.worker }} is at {{ $value | humanizePercentage }} of its capacity. `perfmon capacity` says which node limits it.
 
       # Smaller batches make each packet dearer, so a fall in load must not raise this.
       - alert: PerfmonNodeSlower

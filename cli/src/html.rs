@@ -1,11 +1,11 @@
-//! What the program's pages share: their start, their files, and text that cannot become markup.
+//! What the program's pages share: their start, their files, their tables, and text that cannot become markup.
 
 use std::fmt::{self, Display, Write};
 use std::path::Path;
 
 use anyhow::Result;
 use perfmon_cli::recording::Destination;
-use perfmon_plugin::internal::text::printable;
+use perfmon_plugin::internal::text::{Align, Table, printable};
 
 /// How every page begins.
 const OPENING: &str = "<!doctype html>\n<!-- perfmon report -->\n";
@@ -26,6 +26,42 @@ pub fn head(title: &str) -> String {
 /// An earlier page can be made again, so it needs no protection.
 pub fn destination(path: &Path, may_replace: bool) -> Result<Destination> {
     Destination::replacing_its_like(path, OPENING.as_bytes(), may_replace)
+}
+
+/// An empty one is left out.
+pub fn write_table(out: &mut String, table: &Table) -> fmt::Result {
+    if table.is_empty() {
+        return Ok(());
+    }
+    out.push_str("<div class=scroll><table>");
+    for (number, line) in table.lines.iter().enumerate() {
+        out.push_str("\n<tr>");
+        for (cell, align) in line.iter().zip(&table.alignment) {
+            let tag = if number == 0 { "th scope=col" } else { "td" };
+            let class = if *align == Align::Left {
+                " class=words"
+            } else {
+                ""
+            };
+            write!(out, "<{tag}{class}>{}", Text(cell))?;
+        }
+    }
+    out.push_str("\n</table></div>\n");
+    match table.left_out {
+        0 => Ok(()),
+        more => writeln!(
+            out,
+            "<p class=facts>And {more} more, which the JSON lists.</p>"
+        ),
+    }
+}
+
+pub fn write_notes(out: &mut String, notes: impl IntoIterator<Item = String>) -> fmt::Result {
+    out.push_str("<ul class=notes>");
+    for note in notes {
+        writeln!(out, "<li>{}</li>", Text(&note))?;
+    }
+    out.write_str("</ul>\n")
 }
 
 /// Someone else's text, safe between tags and in an attribute in double quotes.

@@ -3,6 +3,7 @@
 //! A subcommand is a module with an `Args` and a `run`, a variant of [`Action`] and an arm of
 //! [`run`]. Any other words are a command for the host.
 
+mod capacity;
 mod catalog;
 mod client;
 mod demo;
@@ -73,6 +74,8 @@ enum Action {
     Profile(profile::Args),
     /// Show which packets are lost, where and why, and how full the queues are
     Drops(drops::Args),
+    /// Estimate how many packets each worker could take, and which node limits it
+    Capacity(capacity::Args),
     /// Show when a worker stopped for a moment, in which node, and why
     Stalls(stalls::Args),
     /// Watch a host's nodes live
@@ -104,6 +107,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Action::Diagnose(args) => diagnose::run(&args, &host)?,
         Action::Profile(args) => profile::run(&args, &host)?,
         Action::Drops(args) => drops::run(&args, &host)?,
+        Action::Capacity(args) => capacity::run(&args, &host)?,
         Action::Stalls(args) => stalls::run(&args, &host)?,
         Action::Top(args) => top::run(&args, &host)?,
         Action::Completions { shell } => manual::completions(Cli::command(), shell)?,

@@ -63,7 +63,7 @@ pub trait Burst: Copy {
     fn new(arguments: Arguments) -> Self;
     /// Two numbers that tell its queue and its function from all others.
     fn key(self) -> (u32, usize);
-    /// The packets that it is given, if it is a send.
+    /// The packets that it is given if it is a send, and else the most that it may return.
     fn count(self) -> u16;
     /// The address of its array of packets.
     fn array(self) -> usize;
@@ -208,7 +208,7 @@ impl<const IS_SEND: bool> Burst for VhostBurst<IS_SEND> {
 
     #[inline(always)]
     fn count(self) -> u16 {
-        self.0[3] as u16
+        self.0[if IS_SEND { 3 } else { 4 }] as u16
     }
 
     #[inline(always)]

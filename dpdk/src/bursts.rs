@@ -243,7 +243,7 @@ unsafe fn make_slowly<B: Burst>(burst: B) -> u16 {
             thread
                 .waits_in_bursts
                 .update(|waits| waits || burst.may_wait(dpdk));
-            let node = queue.and_then(|queue| thread.find_node(queue, address));
+            let node = queue.and_then(|queue| thread.find_node(queue, address, burst.count()));
             let tally = queue.map(|queue| burst.look_at_queue(dpdk, queue));
             (node.unwrap_or(NO_KEY), tally.unwrap_or(TallyId::NONE))
         };

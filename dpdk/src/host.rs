@@ -16,6 +16,7 @@ use perfmon_plugin::{Code, DropKind, Perfmon};
 
 use crate::dpdk::Dpdk;
 use crate::driver_queues::DriverQueues;
+use crate::eal;
 use crate::looks::{Requests, Series};
 use crate::output::{self, say, say_not_measured};
 use crate::pollers::Pollers;
@@ -120,6 +121,10 @@ impl Host {
 
     fn try_start(dpdk: &'static Dpdk, settings: &'static Settings) -> Result<(), Box<dyn Error>> {
         let perfmon = Arc::new(Perfmon::new(perfmon_bundles::registry()?));
+        let program = std::env::current_exe().unwrap_or_default();
+        let program = program.file_name().unwrap_or_default().to_string_lossy();
+        let version = eal::version().map(|version| format!("on {version}"));
+        perfmon.name_dataplane(&program, version.as_deref())?;
         let spare_cpus = dpdk.eal.spare_cpus();
         if !spare_cpus.is_empty() {
             perfmon.prefer_cpus(spare_cpus);

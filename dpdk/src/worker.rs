@@ -22,6 +22,8 @@ struct KnownQueue {
     /// What its driver is given for it. Another address may mean another device.
     address: usize,
     device_name: Option<String>,
+    /// The most that a burst was seen to ask of an input.
+    batch_limit: u16,
     /// The thread's count of epochs when it last used it.
     last_used: u64,
 }
@@ -117,23 +119,21 @@ impl Thread {
     /// The node of a queue, which is registered at its first burst.
     ///
     /// # Safety
-    /// The caller is in a burst on this queue, whose driver has been given `address`.
-    pub unsafe fn find_node(&self, queue: Queue, address: usize) -> Option<u32> {
+    /// The caller is in a burst on this queue, whose driver has been given `address` and `count`.
+    pub unsafe fn find_node(&self, queue: Queue, address: usize, count: u16) -> Option<u32> {
         let mut queues = self.queues.borrow_mut();
         let place = match queues.iter().position(|known| known.queue == queue) {
             Some(place) => place,
             None => {
                 let perfmon = self.host.perfmon.upgrade()?;
                 let node = perfmon.register_node(&queue.node_name());
-                if let (Ok(node), true) = (&node, queue.is_input()) {
-                    perfmon.mark_input(*node).ok()?;
-                }
                 queues.push(KnownQueue {
                     queue,
                     // The table counts the calls of a node that could not be registered.
                     node: node.map_or(NO_KEY, u32::from),
                     address: !address,
                     device_name: None,
+                    batch_limit: 0,
                     last_used: 0,
                 });
                 queues.len() - 1
@@ -143,6 +143,11 @@ impl Thread {
         let (node, is_vhost) = (known.node, queue.device.family == Family::Vhost);
         let is_new = std::mem::replace(&mut known.address, address) != address;
         let last_used = std::mem::replace(&mut known.last_used, self.epochs.get());
+        if queue.is_input() && count > known.batch_limit {
+            known.batch_limit = count;
+            // It fails only for a node that could not be registered.
+            let _ = (self.host.perfmon.upgrade()?).set_batch_limit(node.into(), count.into());
+        }
         if is_new && !is_vhost {
             // SAFETY: passed on from the caller.
             unsafe { self.host.driver_queues.note(thread::id(), queue, address) };

@@ -265,6 +265,24 @@ int32_t perfmon_node_register(struct perfmon_t *perfmon, const char *name);
 int32_t perfmon_node_mark_input(struct perfmon_t *perfmon, uint32_t node);
 
 /**
+ * The same, and that one of its calls takes up to `packets` when they are waiting. Capacity is then
+ * for batches of that size, and not for the largest that happened to be seen.
+ *
+ * Requires: `perfmon` is null or live.
+ */
+int32_t perfmon_node_set_batch_limit(struct perfmon_t *perfmon, uint32_t node, uint32_t packets);
+
+/**
+ * Says what the dataplane is, for recordings. Without this it has its program's name, and no
+ * version. Returns 0 or a negative code.
+ *
+ * Requires: `perfmon` is null or live. Each text is null or ends with NUL; they are copied. `version` may be null.
+ */
+int32_t perfmon_name_dataplane(struct perfmon_t *perfmon,
+                               const char *name,
+                               const char *version);
+
+/**
  * Makes another thread of this process a worker, by the id that `gettid` gives it. Returns 0 or a
  * negative code. The thread gets a row, thread bundles and profiles, and need do nothing for that.
  * If it attaches later, it finds its events open and its table mapped.

@@ -68,6 +68,53 @@ pub unsafe extern "C" fn perfmon_node_mark_input(perfmon: *mut Instance, node: u
     }))
 }
 
+/// The same, and that one of its calls takes up to `packets` when they are waiting. Capacity is then
+/// for batches of that size, and not for the largest that happened to be seen.
+///
+/// # Safety
+/// `perfmon` is null or live.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_node_set_batch_limit(
+    perfmon: *mut Instance,
+    node: u32,
+    packets: u32,
+) -> i32 {
+    // SAFETY: the caller vouches for it.
+    let perfmon = unsafe { perfmon.as_ref() };
+    status(&guarded(|| {
+        required(perfmon, "instance")?
+            .0
+            .set_batch_limit(node.into(), packets)
+    }))
+}
+
+/// Says what the dataplane is, for recordings. Without this it has its program's name, and no
+/// version. Returns 0 or a negative code.
+///
+/// # Safety
+/// `perfmon` is null or live. Each text is null or ends with NUL; they are copied. `version` may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_name_dataplane(
+    perfmon: *mut Instance,
+    name: *const c_char,
+    version: *const c_char,
+) -> i32 {
+    status(&guarded(|| {
+        // SAFETY: the caller vouches for all three.
+        let (perfmon, name, version) = unsafe {
+            let version = (!version.is_null()).then(|| boundary::text(version, "version"));
+            (
+                perfmon.as_ref(),
+                boundary::text(name, "dataplane's name")?,
+                version.transpose()?,
+            )
+        };
+        required(perfmon, "instance")?
+            .0
+            .name_dataplane(name, version)
+    }))
+}
+
 /// Makes another thread of this process a worker, by the id that `gettid` gives it. Returns 0 or a
 /// negative code. The thread gets a row, thread bundles and profiles, and need do nothing for that.
 /// If it attaches later, it finds its events open and its table mapped.

@@ -19,6 +19,9 @@ static void follow(const vlib_node_t *node)
     shim_tables.node_ids[node->index] = id < 0 ? SHIM_NO_ID : (u32)id;
     if (id < 0)
         vlib_log_warn(shim_log, "node %v is not measured: %s", node->name, perfmon_last_error());
+    /* Each stream of the packet generator has a limit of its own. */
+    else if (node->type == VLIB_NODE_TYPE_INPUT && strcmp((char *)*name, "pg-input"))
+        perfmon_node_set_batch_limit(shim_perfmon, (u32)id, VLIB_FRAME_SIZE);
     else if (node->type == VLIB_NODE_TYPE_INPUT)
         perfmon_node_mark_input(shim_perfmon, (u32)id);
 }

@@ -38,6 +38,7 @@ static clib_error_t *perfmon_rs_init(__clib_unused vlib_main_t *vm)
     shim_main_heap = clib_mem_get_heap();
     shim_log = vlib_log_register_class("perfmon", 0);
     shim_perfmon = perfmon_new();
+    perfmon_name_dataplane(shim_perfmon, "VPP", VPP_BUILD_VER);
     shim_prepare_threads();
     return 0;
 }

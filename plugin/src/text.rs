@@ -110,14 +110,16 @@ pub enum Align {
 
 /// Lines whose cells are made printable, and padded to their column's width. An empty column is left out.
 #[doc(hidden)]
-pub fn table<const N: usize>(lines: Vec<[String; N]>, alignment: [Align; N]) -> String {
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        let widths = lines.iter().map(|line| printable(&line[column]).width());
+pub fn table<Line: AsRef<[String]>>(lines: &[Line], alignment: &[Align]) -> String {
+    let widths = Vec::from_iter((0..alignment.len()).map(|column| {
+        let widths = lines
+            .iter()
+            .map(|line| printable(&line.as_ref()[column]).width());
         widths.max().unwrap_or(0)
-    });
+    }));
     let mut out = String::new();
-    for cells in &lines {
-        for ((cell, width), align) in cells.iter().zip(widths).zip(alignment) {
+    for cells in lines {
+        for ((cell, &width), align) in cells.as_ref().iter().zip(&widths).zip(alignment) {
             if width == 0 {
                 continue;
             }
@@ -132,4 +134,55 @@ pub fn table<const N: usize>(lines: Vec<[String; N]>, alignment: [Align; N]) -> 
         out.push('\n');
     }
     out
+}
+
+/// Cells that a terminal and a page can both show.
+#[doc(hidden)]
+pub struct Table {
+    /// The first is the heading.
+    pub lines: Vec<Vec<String>>,
+    /// For each column.
+    pub alignment: Vec<Align>,
+    /// The rows that there were no room for.
+    pub left_out: usize,
+}
+
+impl Table {
+    /// It keeps the first `most` rows.
+    pub fn new<const N: usize>(
+        columns: [(&str, Align); N],
+        rows: impl ExactSizeIterator<Item = [String; N]>,
+        most: usize,
+    ) -> Self {
+        let heading = Vec::from(columns.map(|(title, _)| title.to_owned()));
+        Self {
+            left_out: rows.len().saturating_sub(most),
+            lines: Vec::from_iter([heading].into_iter().chain(rows.take(most).map(Vec::from))),
+            alignment: columns.map(|(_, align)| align).into(),
+        }
+    }
+
+    /// Whether it has only its heading.
+    pub fn is_empty(&self) -> bool {
+        self.lines.len() == 1
+    }
+
+    /// Takes out the column of this title, if it has only dashes.
+    pub fn without_unknown(mut self, title: &str) -> Self {
+        let column = self.lines[0].iter().position(|own| own == title);
+        if let Some(column) =
+            column.filter(|&column| self.lines[1..].iter().all(|line| line[column] == "-"))
+        {
+            self.alignment.remove(column);
+            self.lines
+                .iter_mut()
+                .for_each(|line| drop(line.remove(column)));
+        }
+        self
+    }
+
+    /// For a terminal.
+    pub fn text(&self) -> String {
+        table(&self.lines, &self.alignment)
+    }
 }

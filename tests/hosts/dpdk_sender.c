@@ -1,7 +1,7 @@
 /* Sends UDP packets on port 0 at a set rate, and frees all that any port receives. It has never heard of perfmon.
  *
- * Each line of its input is a rate in packets a second. It answers with the packets that the port has
- * taken so far, and those that it has refused.
+ * Each line of its input is a rate in packets a second, and how many may be due before it sends them.
+ * It answers with the packets that the port has taken so far, and those that it has refused.
  */
 #include <inttypes.h>
 #include <poll.h>
@@ -67,7 +67,7 @@ static void drain(void)
 }
 
 /* Until there is input. What it could not send in time for want of a CPU, it leaves out. */
-static void send_at(double rate)
+static void send_at(double rate, double least)
 {
     const double each = rte_get_tsc_hz() / rate;
     double next = rte_rdtsc();
@@ -76,9 +76,10 @@ static void send_at(double rate)
         const bool naps = rate <= NAPPING_RATE;
         for (int round = 0; round < (naps ? 4 : 1000); round++) {
             const double now = rte_rdtsc();
-            if (rate > 0 && now >= next + BURST * each) {
-                send_packets(BURST);
-                next = RTE_MAX(next + BURST * each, now - 4 * BURST * each);
+            if (rate > 0 && now >= next + least * each) {
+                const uint16_t due = (uint16_t)RTE_MIN((now - next) / each + 1e-3, (double)BURST);
+                send_packets(due);
+                next = RTE_MAX(next + due * each, now - 4 * BURST * each);
             }
             drain();
         }
@@ -93,9 +94,11 @@ int main(int argc, char **argv)
     CHECK(rte_eal_init(argc, argv) >= 0);
     start_ports();
     setvbuf(stdin, NULL, _IONBF, 0);
-    for (char line[32] = "0";; CHECK(fgets(line, sizeof line, stdin))) {
+    for (char line[64] = "0 1";; CHECK(fgets(line, sizeof line, stdin))) {
         printf("%" PRIu64 " %" PRIu64 "\n", sent, refused);
         fflush(stdout);
-        send_at(atof(line));
+        double rate, least;
+        CHECK(sscanf(line, "%lf %lf", &rate, &least) == 2);
+        send_at(rate, least);
     }
 }

@@ -71,6 +71,17 @@ impl Vpp {
         vpp
     }
 
+    /// With a worker, and also one of VPP's own plugins, such as `acl`.
+    pub fn with_stock_plugin(name: &str) -> Self {
+        let section = format!(
+            "perfmon {{ socket FOLDER/perfmon.sock }} plugins {{ plugin {name}_plugin.so {{ enable }} }}"
+        );
+        let mut vpp = Self::spawn(program("vpp"), true, &section);
+        vpp.wait_until_ready();
+        vpp.add_interface(0);
+        vpp
+    }
+
     /// With a main heap of this size, such as `128M`, and no worker.
     pub fn with_heap(size: &str) -> Self {
         let section =
@@ -198,6 +209,18 @@ impl Vpp {
     pub fn add_interface(&self, number: u8) {
         self.ask(&format!("create packet-generator interface pg{number}"));
         self.route_through(&format!("pg{number}"), number + 1);
+    }
+
+    /// Makes `memif1/0`, and returns the socket on which it waits for its peer.
+    pub fn add_memif(&self) -> PathBuf {
+        let socket = self.folder().join("memif");
+        self.tell(&format!(
+            "create memif socket id 1 filename {}",
+            socket.display()
+        ));
+        self.ask("create interface memif socket-id 1 master hw-addr 02:00:00:00:00:01");
+        self.route_through("memif1/0", 2);
+        socket
     }
 
     /// Routes 10.`network`.0.0/16 out of an interface.

@@ -36,6 +36,7 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
         signal_hook::flag::register(signal, Arc::clone(&stop))?;
     }
     let perfmon = Perfmon::new(perfmon_bundles::registry()?);
+    perfmon.name_dataplane("perfmon demo", Some(env!("CARGO_PKG_VERSION")))?;
     let shared = Shared {
         args,
         limit: args.limit(host.named().is_some()),

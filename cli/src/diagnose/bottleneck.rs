@@ -1,17 +1,15 @@
 //! Which thread holds the others up.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use perfmon_plugin::internal::snapshot::{QueueUse, Role};
-use perfmon_plugin::internal::text::printable;
 
 use super::finding::Finding;
 use super::ranking::{Ranking, Worker};
 
 /// A queue that is full for this percentage of the time is filled faster than it is drained.
 const MOSTLY_FULL: f64 = 50.0;
-/// A worker that is busy for this share of its time has none to spare.
-const ALWAYS_BUSY: f64 = 0.95;
 
 fn full_queues(worker: &Worker, role: Role) -> impl Iterator<Item = &QueueUse> {
     let queues = worker.totals.queues.iter();
@@ -80,29 +78,26 @@ pub fn behind_full_queues(ranking: &Ranking) -> Vec<Finding> {
     findings.collect()
 }
 
-/// A line on the workers that never wait. That alone is no fault, since batches grow with the load.
-pub fn without_spare_time(ranking: &Ranking) -> Option<String> {
-    let busy = ranking
-        .packet_workers()
-        .filter(|worker| worker.busy() >= Some(ALWAYS_BUSY));
-    let mut busy = Vec::from_iter(busy);
-    busy.sort_by(|a, b| {
-        b.busy()
-            .partial_cmp(&a.busy())
-            .unwrap_or(std::cmp::Ordering::Equal)
-    });
-    let (busiest, others) = busy.split_first()?;
+/// A line on the workers that are saturated. That alone is no fault, if nothing is lost.
+pub fn saturated(ranking: &Ranking) -> Option<String> {
+    let mut full = Vec::from_iter(
+        ranking
+            .packet_workers()
+            .filter(|worker| worker.capacity.is_saturated()),
+    );
+    full.sort_by(|a, b| b.load().partial_cmp(&a.load()).unwrap_or(Ordering::Equal));
+    let (fullest, others) = full.split_first()?;
     let mut line = format!(
-        "The likeliest bottleneck is {}, which hardly ever waits for packets",
-        busiest.totals.name
+        "The likeliest bottleneck is {}, which is saturated",
+        fullest.totals.name
     );
     match others.len() {
         0 => {}
-        1 => line += &format!(", and nor does {}", others[0].totals.name),
-        count => line += &format!(", and nor do {count} others"),
+        1 => line += &format!(", as is {}", others[0].totals.name),
+        count => line += &format!(", as are {count} others"),
     }
-    if let Some(node) = &busiest.costliest {
+    if let Some(node) = &fullest.costliest {
         line += &format!(". Its costliest node is {node}");
     }
-    Some(printable(&line).into_owned() + ".")
+    Some(line + ".")
 }

@@ -1,7 +1,5 @@
 //! What the drops show: how many packets are lost, where, and who is behind that.
 
-use std::sync::Arc;
-
 use perfmon_plugin::DropKind;
 use perfmon_plugin::internal::report::drops::{blind_spots, headline, whereabouts};
 use perfmon_plugin::internal::snapshot::drops::{DropCount, Losses, QueueLoad};
@@ -13,15 +11,13 @@ use super::ranking::{Ranking, Worker};
 const LEAST_DROPPED: u64 = 100;
 const LEAST_DROPPED_SHARE: f64 = 0.001;
 const MOST_NAMED: usize = 3;
-/// A worker that is busy for this share of its time cannot keep up.
-const SATURATED: f64 = 0.9;
 /// If this share of the packets is refused, what takes them is slower than the workers.
 const MUCH_REFUSED: f64 = 0.1;
 
 fn handled(losses: &Losses, ranking: &Ranking) -> f64 {
     let workers = ranking.workers.iter();
     workers
-        .filter_map(|worker| worker.packets_per_second)
+        .filter_map(|worker| worker.capacity.packets_per_second)
         .sum::<f64>()
         * losses.seconds
 }
@@ -97,23 +93,25 @@ fn explain(finding: &mut Finding, worst: &DropCount, losses: &Losses, ranking: &
     };
     if let Some(worker) = behind {
         let name = &worker.totals.name;
-        let busy = worker.busy().map_or(String::new(), |busy| {
-            format!(", is {:.0}% busy", 100.0 * busy)
-        });
+        let load = worker
+            .capacity
+            .summary()
+            .map_or(String::new(), |load| format!(", is at {load}"));
         let node = (worker.costliest.as_ref()).map_or(String::new(), |node| {
             format!(", and spends the most in {node}")
         });
         finding
             .evidence
-            .push(format!("{name} takes those packets{busy}{node}"));
-        finding.thread = Some(Arc::from(name.as_str()))
-            .filter(|_| worker.busy().is_none_or(|busy| busy >= SATURATED));
+            .push(format!("{name} takes those packets{load}{node}"));
+        if !worker.capacity.has_room() {
+            finding.thread = Some(name.as_str().into());
+        }
     }
     finding.advice = match (worst.kind, behind) {
         (DropKind::Dropped, _) => "Check that this reason is what you intend. If not, mend the route, the rule or the sender.",
         (_, Some(_)) if finding.thread.is_some() => "Make that thread's work cheaper, or spread it over more threads.",
         (DropKind::Missed, _) | (_, Some(_)) => {
-            "That thread has time to spare, so the packets came in bursts, or while it stalled or slept. See \
+            "That thread has room to spare, so the packets came in bursts, or while it stalled or slept. See \
              `perfmon stalls`, and make the queue longer."
         }
         (DropKind::Refused, None) => {
@@ -153,7 +151,7 @@ fn receiver<'a>(drop: &DropCount, ranking: &'a Ranking) -> Option<&'a Worker> {
     let workers = ranking
         .packet_workers()
         .filter(|worker| !is_named || polls(worker));
-    workers.max_by(|a, b| a.busy().unwrap_or(1.0).total_cmp(&b.busy().unwrap_or(1.0)))
+    workers.max_by(|a, b| a.load().unwrap_or(1.0).total_cmp(&b.load().unwrap_or(1.0)))
 }
 
 fn empty_pools(losses: &Losses) -> impl Iterator<Item = String> {
@@ -217,8 +215,7 @@ pub fn summary(losses: &Losses) -> Vec<String> {
     if losses.is_empty() {
         return Vec::new();
     }
-    let worst = losses.drops.first().filter(|drop| drop.lost() > 0);
-    let worst = worst.map_or(String::new(), |drop| {
+    let worst = losses.worst().map_or(String::new(), |drop| {
         format!(", the most {}", whereabouts(drop))
     });
     let line = format!("Drops: {}{worst}.", headline(losses));

@@ -46,6 +46,15 @@ pub fn add(findings: &mut [Finding], host: &Host, time: Duration, survey: &mut S
     }
 }
 
+/// The same from a profile of all workers that has been taken, and so only for the nodes.
+pub fn add_from(findings: &mut [Finding], profile: &Profile) {
+    for finding in findings {
+        if let Some((node, _)) = &finding.suspect {
+            finding.place = hottest_place(profile, Some(node));
+        }
+    }
+}
+
 fn take(host: &Host, event: Option<&str>, worker: Option<&str>, time: Duration) -> Result<Profile> {
     let mut sampler = Sampler::start(host, "perfmon diagnose", event, Some(RATE))?;
     worker.inspect(|worker| sampler.keep_workers(worker));

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use perfmon_plugin::bundle::Variable;
-use perfmon_plugin::internal::metrics::{Evaluator, FEW_SAMPLES, Subject, WorkerTime};
+use perfmon_plugin::internal::metrics::{Capacity, Evaluator, FEW_SAMPLES, Subject, WorkerTime};
 use perfmon_plugin::internal::report::packet_rate;
 use perfmon_plugin::internal::snapshot::stalls::Stalls;
 use perfmon_plugin::internal::snapshot::{Instance, Node, Snapshot};
@@ -62,13 +62,18 @@ pub struct Worker {
     /// The node that takes most of its time.
     pub costliest: Option<Arc<str>>,
     pub time: WorkerTime,
-    pub packets_per_second: Option<f64>,
+    pub capacity: Capacity,
 }
 
 impl Worker {
     /// From 0 to 1.
     pub fn busy(&self) -> Option<f64> {
         self.time.percentages().map(|[busy, ..]| busy / 100.0)
+    }
+
+    /// Likewise.
+    pub fn load(&self) -> Option<f64> {
+        self.capacity.load_percent.map(|load| load / 100.0)
     }
 
     /// Whether it has run for much of the time, and nothing tells whether that was work.
@@ -139,7 +144,10 @@ impl Ranking {
                     continue;
                 }
                 let whole = evaluator.variable(Variable::BusyTime, Subject::Node(worker, node));
-                let seconds = evaluator.usual_busy_time(worker, node).unwrap_or(0.0);
+                let seconds = evaluator
+                    .usual_busy_time(worker, node)
+                    .or(whole)
+                    .unwrap_or(0.0);
                 let usual = evaluator.usual_call(node).unwrap_or(0.0);
                 let watched = stalls.filter(|_| node.measured() < node.calls);
                 let watched =
@@ -160,11 +168,12 @@ impl Ranking {
                     costliest = (seconds, Some(node.name.clone()));
                 }
             }
+            let time = evaluator.worker_time(worker);
             workers.push(Worker {
                 totals: worker.clone(),
                 costliest: costliest.1,
-                packets_per_second: worker.packets_per_second(&header.inputs, header.seconds),
-                time: evaluator.worker_time(worker).unwrap_or_default(),
+                capacity: evaluator.capacity(header, worker, time.as_ref()),
+                time: time.unwrap_or_default(),
             });
         }
         let mut nodes: Vec<_> = nodes.into_values().collect();
@@ -282,17 +291,21 @@ impl Ranking {
     fn write_workers(&self, out: &mut String) {
         let mut workers: Vec<_> = self.workers.iter().collect();
         let rank = |worker: &Worker| {
-            worker
-                .busy()
-                .unwrap_or(f64::from(u8::from(worker.is_unseen())))
+            (worker.load().or(worker.busy())).unwrap_or(f64::from(u8::from(worker.is_unseen())))
         };
         workers.sort_by(|a, b| rank(b).total_cmp(&rank(a)));
         out.push('\n');
         for worker in workers.iter().take(MOST_WORKERS) {
             let Worker { totals, time, .. } = worker;
-            let rate = worker.packets_per_second.filter(|&rate| rate > 0.0);
+            let rate = worker
+                .capacity
+                .packets_per_second
+                .filter(|&rate| rate > 0.0);
             let rate = rate.map_or(String::new(), |rate| format!("; {}", packet_rate(rate)));
             let _ = writeln!(out, "  {totals}: {}{rate}", time.summary());
+            if let Some(load) = worker.capacity.summary() {
+                let _ = writeln!(out, "    It is at {load}");
+            }
             for queue in totals.queues_to_others() {
                 let _ = writeln!(out, "    It {}", queue.summary(self.seconds));
             }

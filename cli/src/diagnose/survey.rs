@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use perfmon_cli::recording::Recording;
 use perfmon_plugin::Code;
 use perfmon_plugin::internal::metrics::{FEW_SAMPLES, Remark};
 use perfmon_plugin::internal::report::{Query, Report, Row};
@@ -37,7 +38,7 @@ pub struct Figure {
 /// What the bundles showed, and what they could not.
 #[derive(Default)]
 pub struct Survey {
-    reports: Vec<(&'static str, Report)>,
+    reports: Vec<(String, Report)>,
     /// Over all its time.
     pub stalls: Option<Stalls>,
     pub losses: Losses,
@@ -46,8 +47,21 @@ pub struct Survey {
 }
 
 impl Survey {
+    pub fn of_recording(recording: &Recording) -> Result<Self> {
+        let total = &recording.total;
+        Ok(Self {
+            reports: vec![(total.header.bundle.clone(), merged(total)?)],
+            stalls: recording
+                .stalls
+                .as_ref()
+                .map(|recorded| recorded.watch.clone()),
+            losses: total.losses.clone(),
+            unseen: BTreeMap::new(),
+        })
+    }
+
     pub fn bundles(&self) -> Vec<&str> {
-        let others = self.reports.iter().map(|(bundle, _)| *bundle);
+        let others = self.reports.iter().map(|(bundle, _)| bundle.as_str());
         ["runtime"].into_iter().chain(others).collect()
     }
 
@@ -208,7 +222,9 @@ impl Meter {
                 self.survey.miss(subject, problem.clone());
             }
         }
-        self.survey.reports.push((bundle, merged(&snapshot)?));
+        self.survey
+            .reports
+            .push((bundle.into(), merged(&snapshot)?));
         Ok(true)
     }
 

@@ -9,10 +9,6 @@ use super::finding::Finding;
 use super::ranking::{Ranking, Worker};
 
 const SMALL_BATCH: f64 = 8.0;
-/// Batches are small by nature while a worker has time to spare.
-const BUSY: f64 = 0.5;
-/// Short calls leave much time between nodes, so one that hardly ever polls in vain needs only this.
-const BUSY_IF_NEVER_IDLE: f64 = 0.1;
 const MOST_NAMED: usize = 4;
 
 pub fn findings(ranking: &Ranking) -> Vec<Finding> {
@@ -65,27 +61,27 @@ fn fullest(worker: &Worker) -> Option<&Node> {
     (worker.totals.nodes.iter().rev()).max_by_key(|node| node.packets)
 }
 
-/// A worker whose share is not known is taken for neither busy nor idle.
-fn with_shares<'a>(workers: &[&'a Worker]) -> Vec<(&'a Worker, f64)> {
+/// A worker whose load is not known is taken for neither full nor idle.
+fn with_loads<'a>(workers: &[&'a Worker]) -> Vec<(&'a Worker, f64)> {
     Vec::from_iter(
         workers
             .iter()
-            .filter_map(|&worker| Some((worker, worker.busy()?))),
+            .filter_map(|&worker| Some((worker, worker.load()?))),
     )
 }
 
-fn load((worker, busy): (&Worker, f64)) -> String {
+fn load((worker, load): (&Worker, f64)) -> String {
     format!(
-        "{} is {:.0}% busy, with {:.0} packets a second",
+        "{} is at {:.0}% load, with {:.0} packets a second",
         worker.totals.name,
-        100.0 * busy,
-        worker.packets_per_second.unwrap_or(0.0)
+        100.0 * load,
+        worker.capacity.packets_per_second.unwrap_or(0.0)
     )
 }
 
-/// By busy share, not by packets: those also differ when other programs slow one worker down.
+/// By load, not by packets: those also differ when other programs slow one worker down.
 fn uneven(workers: &[&Worker]) -> Option<Finding> {
-    let workers = with_shares(workers);
+    let workers = with_loads(workers);
     let &(most, highest) = workers.iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
     // A control thread does not poll the workers' input, and is no peer of theirs.
     let source = &input(most).filter(|node| node.calls >= FEW_SAMPLES)?.name;
@@ -115,19 +111,15 @@ fn uneven(workers: &[&Worker]) -> Option<Finding> {
     })
 }
 
+/// Batches are small by nature while a worker has room.
 fn small_batches(workers: &[&Worker]) -> Option<Finding> {
-    let busy = with_shares(workers).into_iter().filter(|&(worker, busy)| {
-        let is_never_idle = input(worker).is_some_and(|node| node.empty_polls < node.calls / 10);
-        busy >= if is_never_idle {
-            BUSY_IF_NEVER_IDLE
-        } else {
-            BUSY
-        }
-    });
-    let evidence = busy.filter_map(|(worker, busy)| {
+    let full = with_loads(workers)
+        .into_iter()
+        .filter(|(worker, _)| worker.capacity.is_saturated());
+    let evidence = full.filter_map(|(worker, share)| {
         let node = fullest(worker).filter(|node| node.calls >= FEW_SAMPLES && node.packets > 0)?;
         let batch = node.packets as f64 / node.calls as f64;
-        let load = load((worker, busy));
+        let load = load((worker, share));
         (batch < SMALL_BATCH).then(|| format!("{load}, but {} gets {batch:.1} a call", node.name))
     });
     listed(
@@ -188,13 +180,13 @@ fn listed(claim: &str, mut cases: impl Iterator<Item = String>, advice: &str) ->
 
 #[cfg(test)]
 mod tests {
-    use perfmon_plugin::internal::metrics::WorkerTime;
+    use perfmon_plugin::internal::metrics::Capacity;
     use perfmon_plugin::internal::snapshot::{Instance, Place};
 
     use super::*;
 
     /// Pinned to `cpu`, on a machine where CPUs n and n + 4 are one core.
-    fn worker(name: &str, cpu: u32, polls: &str, busy: f64) -> Worker {
+    fn worker(name: &str, cpu: u32, polls: &str, load: f64) -> Worker {
         let (mut totals, mut node, mut place) = <(Instance, Node, Place)>::default();
         (node.name, node.calls, node.packets) = (polls.into(), 1000, 64_000);
         (place.cpu, place.is_pinned, place.smt_siblings) = (cpu, true, vec![cpu ^ 4]);
@@ -203,8 +195,11 @@ mod tests {
         Worker {
             totals,
             costliest: Some(polls.into()),
-            packets_per_second: None,
-            time: WorkerTime::with_busy_share(busy),
+            capacity: Capacity {
+                load_percent: Some(100.0 * load),
+                ..Capacity::default()
+            },
+            time: Default::default(),
         }
     }
 

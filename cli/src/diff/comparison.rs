@@ -5,9 +5,11 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::curve::Point;
-use super::functions::{Function, Profiles};
+use super::functions::Function;
+use super::inputs::Inputs;
 use super::path::Path;
-use super::runs::Pair;
+use super::runs;
+use super::throughput::Throughput;
 use super::verdict::{Difference, Judge, Rules, Verdict};
 use super::warnings;
 
@@ -22,12 +24,16 @@ pub struct Comparison {
     pub metric: String,
     pub fail_above: f64,
     pub regression: bool,
-    /// Whether the path, or a node that matters to it, may have a regression that was not shown.
+    /// Why the comparison could not be made, and what to record instead.
+    pub obstacle: Option<&'static str>,
+    /// Whether the throughput, the path or a node that matters to it may have a regression that was not shown.
     pub unclear: bool,
     pub warnings: Vec<String>,
     /// What the rows' functions are counted in, if both sides have profiles.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub function_unit: Option<String>,
+    #[serde(flatten)]
+    pub throughput: Throughput,
     pub total: Difference,
     pub rows: Vec<Row>,
 }
@@ -50,27 +56,36 @@ pub struct Row {
 }
 
 impl Comparison {
-    /// `doubts` are warnings of a cost that the verdicts cannot see.
-    pub fn new(
-        metric: &str,
-        pairs: &[Pair],
-        rules: Rules,
-        mut warnings: Vec<String>,
-        doubts: Vec<String>,
-        profiles: &Profiles,
-    ) -> Self {
-        let fail_above = rules.fail_above;
+    pub fn new(inputs: Inputs, fail_above: f64) -> Self {
+        let Inputs {
+            mut warnings,
+            doubts,
+            profiles,
+            runs,
+            ..
+        } = inputs;
+        let rules = Rules {
+            fail_above,
+            is_comparable: inputs.is_comparable,
+            sway: inputs.sway,
+            sway_of_time: inputs.sway_of_time,
+        };
+        let pairs = &runs::pair(&runs);
         let (judge, path) = (Judge::new(rules, pairs), Path::new(pairs));
-        let total = path.judge(&judge);
+        let (total, rules) = (path.judge(&judge), &judge.rules);
+        let mut throughput = Throughput::new(&runs, &judge, path.hidden_rise());
+        if path.changed_cores() && throughput.capacity.was_made() {
+            throughput.capacity.verdict = Verdict::NotComparable;
+        }
         let [all_a, all_b] = [total.a, total.b].map(Option::unwrap_or_default);
-        let mut unclear = total.is_open(fail_above) || !doubts.is_empty();
+        let mut unclear = total.is_open(rules) || throughput.is_open(rules) || !doubts.is_empty();
         warnings.extend(doubts);
         let (mut rows, changed_functions) = (Vec::new(), profiles.changes());
         for (pair, costs) in pairs.iter().zip(path.node_costs()) {
             let share = costs.map_or(0.0, |[a, b]| (a + b) / (all_a + all_b));
             let difference = judge.node(pair, share);
             let matters = |[a, b]: [f64; 2]| a > LEAST_SHARE * all_a || b > LEAST_SHARE * all_b;
-            unclear |= difference.is_open(fail_above) && costs.is_some_and(matters);
+            unclear |= difference.is_open(rules) && costs.is_some_and(matters);
             let contribution = costs.map(|[a, b]| 100.0 * (b - a) / all_a);
             rows.push(Row {
                 node: pair.key.node.clone(),
@@ -87,17 +102,54 @@ impl Comparison {
         warnings.extend(warnings::of_path(&path));
         let size = |row: &Row| row.contribution.map_or(0.0, f64::abs);
         rows.sort_by(|a, b| size(b).total_cmp(&size(a)));
+        let gates = [&throughput.loss, &throughput.capacity, &total].map(|gate| gate.verdict);
+        let regression = gates
+            .iter()
+            .chain(&verdicts)
+            .any(|verdict| *verdict == Verdict::Regression);
         Self {
             format: 1,
-            metric: metric.into(),
+            metric: inputs.column.name,
             fail_above,
-            regression: total.verdict == Verdict::Regression
-                || verdicts.contains(&Verdict::Regression),
+            regression,
+            obstacle: obstacle(&throughput, &total).filter(|_| !regression),
             unclear,
             warnings,
             function_unit: profiles.unit().map(String::from),
+            throughput,
             total,
             rows,
         }
+    }
+}
+
+/// Either the nodes or a clear capacity must have been compared.
+fn obstacle(throughput: &Throughput, path: &Difference) -> Option<&'static str> {
+    let capacity = &throughput.capacity;
+    if capacity.was_made()
+        && capacity.verdict != Verdict::Unclear
+        && path.verdict != Verdict::TooFewData
+    {
+        return None;
+    }
+    match path.verdict {
+        Verdict::NotComparable => Some(
+            "the sides were not measured alike. Record both on the same cores, with the same options",
+        ),
+        Verdict::NoOverlap => Some(
+            "their batch sizes differ too much. Record both under the same traffic, or both saturated",
+        ),
+        Verdict::TooFewData => {
+            Some("too few calls were measured. Record both for longer, or under more traffic")
+        }
+        _ if throughput.delivered.verdict == Verdict::Less
+            && capacity.verdict == Verdict::NotCounted =>
+        {
+            Some(
+                "B delivered less, and nothing shows whether it was offered less. Record both under the same \
+             traffic; `perfmon capacity` says why a worker has no capacity",
+            )
+        }
+        _ => None,
     }
 }

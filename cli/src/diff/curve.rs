@@ -8,6 +8,7 @@ use perfmon_plugin::internal::metrics::{Evaluator, FEW_SAMPLES, Subject};
 use perfmon_plugin::internal::snapshot::{Header, Instance, Node, Part, REPLICATES, Snapshot};
 use serde::Serialize;
 
+use super::delivery::Delivery;
 use super::statistics::{self, Method, Observation};
 use super::times::{Percentiles, Times};
 
@@ -48,6 +49,7 @@ pub struct Run {
     pub is_timed: bool,
     /// The hook's seconds for a sample, which tell how fast the machine was.
     pub hook_seconds: Option<f64>,
+    pub delivery: Delivery,
 }
 
 /// One node in one recording.
@@ -59,6 +61,8 @@ pub struct NodeRun {
     pub mean_curve: Vec<Point>,
     /// Whether it has rare long calls that the machine's interruptions cannot account for.
     pub has_own_long_calls: bool,
+    /// Its mean cost over its quiet cost, without the time that the kernel or the hypervisor took.
+    pub slowness: f64,
     /// Its packets for each of the busiest node's.
     pub visits: f64,
     pub times: Option<Percentiles>,
@@ -223,7 +227,7 @@ impl Collector {
         samples.max().unwrap_or(0)
     }
 
-    pub fn finish(self, ticks_per_second: f64) -> Run {
+    pub fn finish(self, ticks_per_second: f64, delivery: Delivery) -> Run {
         // A node's packets may be spread over several kinds of core.
         let mut packets = HashMap::<&str, f64>::new();
         for (key, node) in &self.nodes {
@@ -255,6 +259,7 @@ impl Collector {
                     && own[1] > LONG_CALLS_SHARE * (quiet + lost)
                     && others[0] > LEAST_OTHERS * own[0]
                     && own[1] * others[0] > TIMES_THE_OTHERS * others[1] * own[0],
+                slowness: (1.0 - delivery.taken) * (1.0 + own[1] / own[0].max(f64::MIN_POSITIVE)),
                 visits: node.packets / busiest,
                 times: node.times.percentiles(ticks_per_second),
             };
@@ -265,6 +270,7 @@ impl Collector {
             nodes: nodes.collect(),
             is_timed,
             hook_seconds: hook.map(|quiet| quiet.cost / ticks_per_second),
+            delivery,
         }
     }
 }

@@ -22,7 +22,7 @@ pub fn leave_out(inputs: &mut Inputs, files: [&[PathBuf]; 2]) {
     if matches!(inputs.sway, Sway::Nothing) || files.iter().all(|it| it.len() < LEAST_RECORDINGS) {
         return;
     }
-    let places = find(&Path::new(&runs::pair(inputs.runs.clone())).costs_by_run());
+    let places = find(&Path::new(&runs::pair(&inputs.runs)).costs_by_run());
     let mut names = Vec::new();
     for (side, places) in places.iter().enumerate() {
         names.extend(

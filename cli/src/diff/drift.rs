@@ -65,6 +65,11 @@ impl Drift {
         }
     }
 
+    /// For where the nodes' costs do not show the machine's speed. It is taken to have slowed all that it can.
+    pub fn unseen(sway: Sway) -> Self {
+        Self::new(sway, vec![100.0; 3], MOST_IN_TIME)
+    }
+
     /// The interval of a change, given the margin from its own data.
     pub fn interval(&self, change: f64, margin: f64, others: Others) -> [f64; 2] {
         let [in_clocks, in_time] = [MOST_IN_CLOCKS, MOST_IN_TIME].map(|most| most.min(self.reach));

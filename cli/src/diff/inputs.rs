@@ -11,6 +11,7 @@ use perfmon_plugin::internal::snapshot::Header;
 use perfmon_plugin::internal::text::printable;
 
 use super::curve::{Collector, Run};
+use super::delivery;
 use super::drift::Sway;
 use super::functions::Profiles;
 use super::unpriced::Unpriced;
@@ -18,7 +19,7 @@ use super::unpriced::Unpriced;
 /// All are open at once.
 const MAX_RECORDINGS: usize = 100;
 const SIDES: [&str; 2] = ["A", "B"];
-const NO_REGRESSION: &str = "so nothing counts as a regression";
+const NO_REGRESSION: &str = "so they cannot be compared";
 
 pub struct Inputs {
     /// The cost to compare.
@@ -26,6 +27,7 @@ pub struct Inputs {
     pub runs: [Vec<Run>; 2],
     pub is_comparable: bool,
     pub sway: Sway,
+    pub sway_of_time: Sway,
     pub profiles: Profiles,
     pub warnings: Vec<String>,
     /// Warnings of what may hide a regression.
@@ -59,27 +61,34 @@ pub fn read(sides: [&[PathBuf]; 2], metric: Option<&str>) -> Result<Inputs> {
     let (mut profiles, mut unpriced) = (Profiles::default(), Unpriced::default());
     for ((side, path, reader), (name, header)) in files.into_iter().zip(&headers) {
         let mut collector = Collector::new(header, &column.name);
-        let recording = reader.read(|interval| collector.add(interval))?;
+        let mut delivery = delivery::Collector::default();
+        let recording = reader.read(|interval| {
+            collector.add(interval);
+            delivery.add(interval);
+        })?;
         ensure!(
             collector.most_samples() >= FEW_SAMPLES,
             "{path:?} has no traffic to compare: no node has {FEW_SAMPLES} measured calls with \
              packets. Record it again under load; `perfmon report` shows what it holds"
         );
         warnings.extend(recording.warning().map(|text| format!("{name}: {text}")));
-        unpriced.add(side, &recording.total);
+        unpriced.add(&recording.total);
         collector.leave_out_unclear(&recording.total);
-        runs[side].push(collector.finish(header.ticks_per_second));
+        runs[side]
+            .push(collector.finish(header.ticks_per_second, delivery.finish(&recording.total)));
         times[side].push(recording.origin.time);
         profiles.0[side].extend(recording.profile);
     }
     warnings.extend(profiles.warnings());
     let (a, b) = (&runs[0][0], &runs[1][0]);
-    let sway = match a.hook_seconds.zip(b.hook_seconds) {
-        _ if !cost::is_whole(&column) => Sway::Nothing,
-        _ if !a.is_timed => Sway::Clocks,
-        hooks => Sway::Time {
-            hook_change: hooks.map_or(0.0, |(a, b)| 100.0 * (b / a - 1.0)),
-        },
+    let hooks = a.hook_seconds.zip(b.hook_seconds);
+    let sway_of_time = Sway::Time {
+        hook_change: hooks.map_or(0.0, |(a, b)| 100.0 * (b / a - 1.0)),
+    };
+    let sway = match (cost::is_whole(&column), a.is_timed) {
+        (false, _) => Sway::Nothing,
+        (true, false) => Sway::Clocks,
+        (true, true) => sway_of_time,
     };
     if cost::is_whole(&column) && are_apart(&times) {
         warnings.push(
@@ -93,6 +102,7 @@ pub fn read(sides: [&[PathBuf]; 2], metric: Option<&str>) -> Result<Inputs> {
         runs,
         is_comparable,
         sway,
+        sway_of_time,
         profiles,
         warnings,
         doubts: unpriced.doubts(),
@@ -162,14 +172,14 @@ fn mismatches(headers: &[Named], column: &Column) -> Vec<String> {
     let mut found = Vec::new();
     if let Some([(first, a), (second, b)]) = unlike(headers, |header| &header.cpu_id) {
         found.push(format!(
-            "The CPUs differ, {NO_REGRESSION}: {first} is from {} ({}), {second} from {} ({}).",
+            "The CPUs differ, {NO_REGRESSION}: {first} is from {} ({}), {second} from {} ({}). Record both on one machine.",
             a.cpu_name, a.cpu_id, b.cpu_name, b.cpu_id
         ));
     }
     let modes = unlike(headers, |header| &header.includes_kernel);
     if let Some([(first, _), (second, _)]) = modes.filter(|_| column.name != "ns_per_packet") {
         found.push(format!(
-            "Of {first} and {second} only one counts the kernel too, {NO_REGRESSION}."
+            "Of {first} and {second} only one counts the kernel too, {NO_REGRESSION}. Give both the same options."
         ));
     }
     found

@@ -1,5 +1,6 @@
-//! `perfmon diff`: did a change make the path, or a node, slower?
+//! `perfmon diff`: did a change cost packets or capacity, and which nodes explain that?
 //!
+//! [`delivery`] finds what a recording's dataplane delivered, and [`throughput`] compares that.
 //! [`curve`] turns a recording into each node's cost by batch size, and [`runs`] joins those of a
 //! side. [`change`] compares two such curves where they overlap, [`path`] adds the nodes up, and
 //! [`verdict`] decides. With one recording a side, [`drift`] allows for the machine, and with
@@ -8,6 +9,7 @@
 mod change;
 mod comparison;
 mod curve;
+mod delivery;
 mod disturbed;
 mod drift;
 mod functions;
@@ -17,6 +19,7 @@ mod runs;
 mod statistics;
 mod tail;
 mod text;
+mod throughput;
 mod times;
 mod unpriced;
 mod verdict;
@@ -37,7 +40,7 @@ const ERROR: u8 = 2;
 #[command(
     override_usage = "perfmon diff [OPTIONS] <A> <B>\n       \
                       perfmon diff [OPTIONS] --before <FILE>... --after <FILE>...",
-    after_help = "The exit status is 0 for no regression, 1 for one, and 2 for an error."
+    after_help = "The exit status is 0 for no regression, 1 for one, and 2 if the comparison could not be made."
 )]
 pub struct Args {
     /// The recording from before the change
@@ -52,7 +55,7 @@ pub struct Args {
     /// Instead of B: the same from after the change
     #[arg(long, value_name = "FILE", num_args = 1.., requires = "before", conflicts_with = "a")]
     after: Vec<PathBuf>,
-    /// A regression is a rise of more than this, whose confidence interval is wholly above 0
+    /// A regression is a clear fall in capacity, or rise in a cost, of more than this
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = percent)]
     fail_above: f64,
     /// Also fail, with status 1, where a regression can be neither shown nor ruled out
@@ -74,6 +77,7 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 
 pub fn run(args: &Args) -> ExitCode {
     match compare(args) {
+        Ok(result) if result.obstacle.is_some() => ERROR.into(),
         Ok(result) if result.regression || (args.strict && result.unclear) => FAILED.into(),
         Ok(_) => ExitCode::SUCCESS,
         Err(error) => {
@@ -91,20 +95,8 @@ fn compare(args: &Args) -> Result<Comparison> {
     };
     let mut inputs = inputs::read(sides, args.metric.as_deref())?;
     disturbed::leave_out(&mut inputs, sides);
-    let rules = verdict::Rules {
-        fail_above: args.fail_above,
-        is_comparable: inputs.is_comparable,
-        sway: inputs.sway,
-    };
-    let (column, pairs) = (inputs.column, runs::pair(inputs.runs));
-    let comparison = Comparison::new(
-        &column.name,
-        &pairs,
-        rules,
-        inputs.warnings,
-        inputs.doubts,
-        &inputs.profiles,
-    );
+    let column = inputs.column.clone();
+    let comparison = Comparison::new(inputs, args.fail_above);
     output::print(&match args.json {
         true => serde_json::to_string(&comparison)?,
         false => text::render(&comparison, &column, sides, args.strict)?,

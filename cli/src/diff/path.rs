@@ -55,6 +55,18 @@ impl<'a> Path<'a> {
         median(common.map(|[a, b]| b / a).collect()).unwrap_or(1.0)
     }
 
+    /// How many times more its mean cost rose than its quiet cost did.
+    pub fn hidden_rise(&self) -> f64 {
+        let [a, b] = [0, 1].map(|side| {
+            let costs = self.priced().map(|(_, part)| part.costs[side]);
+            let (mean, quiet) = costs.fold((0.0, 0.0), |(mean, quiet), cost| {
+                (mean + cost.mean, quiet + cost.value)
+            });
+            mean / quiet
+        });
+        Some(b / a).filter(|rise| rise.is_normal()).unwrap_or(1.0)
+    }
+
     /// Whether work moved between kinds of core, which changes its cost with no change of code.
     pub fn changed_cores(&self) -> bool {
         let mut moved = HashMap::<_, f64>::new();

@@ -7,6 +7,9 @@ use super::curve::{Key, NodeRun, Point, Run};
 
 /// A node that both sides have may count the path's packets, if on one side it has this share.
 const LEAST_VISITS: f64 = 0.5;
+/// With fewer on a side, chance too often slows all of them.
+const LEAST_RECORDINGS: usize = 3;
+const CLEARLY_SLOWER: f64 = 1.05;
 
 /// One node in A and in B.
 pub struct Pair {
@@ -14,8 +17,8 @@ pub struct Pair {
     pub sides: [Side; 2],
     /// None unless both sides have enough batches of like sizes.
     pub change: Option<Change>,
-    /// Whether its cost in time includes its rare long calls.
-    pub has_own_long_calls: bool,
+    /// Whether its cost in time is the mean of all its calls, since its slow ones are its own doing.
+    pub is_mean: bool,
 }
 
 /// One node in all the recordings of a side. Each recording counts the same, whatever its length.
@@ -28,27 +31,32 @@ pub struct Side {
 }
 
 /// In the order in which the nodes first appear.
-pub fn pair(sides: [Vec<Run>; 2]) -> Vec<Pair> {
+pub fn pair(sides: &[Vec<Run>; 2]) -> Vec<Pair> {
     let counts = sides.each_ref().map(Vec::len);
     let mut places = HashMap::new();
     let mut nodes = Vec::new();
-    for (side, runs) in sides.into_iter().enumerate() {
-        for (index, run) in runs.into_iter().enumerate() {
-            for (key, node) in run.nodes {
-                let place = *places.entry(key).or_insert_with_key(|key| {
+    for (side, runs) in sides.iter().enumerate() {
+        for (index, run) in runs.iter().enumerate() {
+            for (key, node) in &run.nodes {
+                let place = *places.entry(key).or_insert_with(|| {
                     nodes.push((key.clone(), counts.map(|count| vec![None; count])));
                     nodes.len() - 1
                 });
-                nodes[place].1[side][index] = Some(node);
+                nodes[place].1[side][index] = Some(node.clone());
             }
         }
     }
     let pairs = nodes.into_iter().map(|(key, mut runs)| {
         // All its recordings must be priced alike.
-        let has_own_long_calls = (runs.iter().flatten().flatten()).any(|it| it.has_own_long_calls);
+        let is_mean = runs
+            .iter()
+            .flatten()
+            .flatten()
+            .any(|run| run.has_own_long_calls)
+            || slowness_comes_back(&runs);
         for run in runs.iter_mut().flatten().flatten() {
             let means = std::mem::take(&mut run.mean_curve);
-            if has_own_long_calls && !means.is_empty() {
+            if is_mean && !means.is_empty() {
                 run.curve = means;
             }
         }
@@ -58,12 +66,24 @@ pub fn pair(sides: [Vec<Run>; 2]) -> Vec<Pair> {
             key,
             sides,
             change,
-            has_own_long_calls,
+            is_mean,
         }
     });
     let mut pairs: Vec<_> = pairs.collect();
     count_by_a_common_node(&mut pairs);
     pairs
+}
+
+/// Whether it has more slow moments in every recording of one side than in any of the other.
+fn slowness_comes_back(runs: &[Vec<Option<NodeRun>>; 2]) -> bool {
+    let [a, b] = runs
+        .each_ref()
+        .map(|side| Vec::from_iter(side.iter().flatten().map(|run| run.slowness)));
+    let is_above = |slow: &[f64], others: &[f64]| {
+        slow.iter()
+            .all(|slow| others.iter().all(|other| *slow > CLEARLY_SLOWER * other))
+    };
+    a.len().min(b.len()) >= LEAST_RECORDINGS && (is_above(&a, &b) || is_above(&b, &a))
 }
 
 /// A new node that packets pass twice is the busiest, and would halve every other's visits.

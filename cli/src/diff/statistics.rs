@@ -45,7 +45,7 @@ pub fn estimate(observations: &[Observation], method: Method) -> Option<Estimate
         .cost
     };
     let costs: Vec<f64> = (0..blocks).map(without).collect();
-    let mean = costs.iter().sum::<f64>() / blocks as f64;
+    let mean = mean(&costs);
     let squares: f64 = costs.iter().map(|cost| (cost - mean).powi(2)).sum();
     let all = centre(observations.to_vec(), method);
     Some(Estimate {
@@ -62,13 +62,30 @@ pub fn between_runs(sides: &[Vec<f64>; 2], risk: f64) -> Option<f64> {
     for costs in sides {
         freedom += costs.len().checked_sub(1)?;
         inverse += 1.0 / costs.len() as f64;
-        let mean = costs.iter().sum::<f64>() / costs.len() as f64;
+        let mean = mean(costs);
         if mean > 0.0 {
             let strays = costs.iter().map(|cost| cost / mean - 1.0);
             squares += strays.map(|stray| stray * stray).sum::<f64>();
         }
     }
     Some(student(freedom, risk)? * (squares / freedom as f64 * inverse).sqrt())
+}
+
+/// The margin of B's mean less A's, likewise, for figures that may be 0. Each side has a spread of its own.
+pub fn between_sides(sides: &[Vec<f64>; 2], risk: f64) -> Option<f64> {
+    let freedom = sides.iter().map(Vec::len).sum::<usize>().checked_sub(2)?;
+    let variances = sides.each_ref().map(|side| {
+        let (count, mean) = (side.len() as f64, mean(side));
+        (side.len() > 1)
+            .then(|| side.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0))
+    });
+    let of =
+        |side: usize| Some(variances[side].or(variances[1 - side])? / sides[side].len() as f64);
+    Some(student(freedom, risk)? * (of(0)? + of(1)?).sqrt())
+}
+
+pub fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
 }
 
 fn student(freedom: usize, risk: f64) -> Option<f64> {

@@ -4,16 +4,16 @@ use std::fmt::{self, Write};
 use std::path::PathBuf;
 
 use perfmon_plugin::bundle::Column;
-use perfmon_plugin::internal::report::format_value;
+use perfmon_plugin::internal::report::{format_value, packet_rate};
 use perfmon_plugin::internal::text::{Align, decimal, printable, table};
 
 use super::comparison::{Comparison, Row};
 use super::curve::Point;
+use super::throughput::Throughput;
 use super::verdict::{Difference, Verdict};
 use super::warnings::names;
 
 const BAR_WIDTH: f64 = 24.0;
-const WHOLE_PATH: &str = "the whole path";
 
 pub fn render(
     comparison: &Comparison,
@@ -26,7 +26,9 @@ pub fn render(
         [path] => format!("{path:?}"),
         _ => format!("{} recordings", paths.len()),
     });
-    let mut out = format!("{metric} from A, {a}, to B, {b}, at like batch sizes\n");
+    let mut out = format!("From A, {a}, to B, {b}\n");
+    write_throughput(&mut out, &comparison.throughput)?;
+    writeln!(out, "\n{metric}, at like batch sizes")?;
     let heading = ["", "A", "B", "Change", "95% interval", "Adds", ""].map(String::from);
     let total = change("Whole path".into(), &comparison.total, "".into(), column);
     let changes = comparison.rows.iter().map(|row| {
@@ -48,6 +50,43 @@ pub fn render(
         writeln!(out, "Warning: {}", printable(warning))?;
     }
     Ok(out + &conclusion(comparison, is_strict))
+}
+
+fn write_throughput(out: &mut String, throughput: &Throughput) -> fmt::Result {
+    let line =
+        |name: &str, row: &Difference, figure: fn(f64) -> String, change: fn(f64) -> String| {
+            let range = row
+                .interval
+                .map(|[low, high]| format!("{} to {}", change(low), change(high)));
+            let cells = [
+                Some(name.into()),
+                row.a.map(figure),
+                row.b.map(figure),
+                row.change.map(change),
+                range,
+                Some(word(row.verdict).into()),
+            ];
+            cells.map(|cell| cell.unwrap_or("-".into()))
+        };
+    let percent = |change| signed(Some(change));
+    let lines = vec![
+        ["", "A", "B", "Change", "95% interval", ""].map(String::from),
+        line("Delivered", &throughput.delivered, packet_rate, percent),
+        line(
+            "Lost",
+            &throughput.loss,
+            |share| decimal(share, 2) + "%",
+            |points| format!("{points:+.2}"),
+        ),
+        line("Capacity", &throughput.capacity, packet_rate, percent),
+        line(
+            "Between nodes",
+            &throughput.between_nodes,
+            |ns| format!("{ns:.1} ns"),
+            percent,
+        ),
+    ];
+    write_table(out, lines)
 }
 
 /// Those of the nodes that may have changed.
@@ -96,12 +135,22 @@ fn conclusion(comparison: &Comparison, is_strict: bool) -> String {
     let (limit, all) = (comparison.fail_above, comparison.rows.len());
     if comparison.regression {
         let rows = (comparison.rows.iter()).map(|row| (row.node.clone(), &row.difference));
-        let rows = [(WHOLE_PATH.into(), &comparison.total)]
+        let Throughput { loss, capacity, .. } = &comparison.throughput;
+        let gates = [
+            ("loss", loss),
+            ("capacity", capacity),
+            ("the whole path", &comparison.total),
+        ];
+        let rows = gates
+            .map(|(name, gate)| (name.into(), gate))
             .into_iter()
             .chain(rows);
         let slower = rows.filter(|(_, it)| it.verdict == Verdict::Regression);
         let slower = names(&slower.map(|(name, _)| name).collect::<Vec<_>>());
         return format!("Regression above {limit}%: {}.", printable(&slower));
+    }
+    if let Some(obstacle) = comparison.obstacle {
+        return format!("The comparison could not be made: {obstacle}.");
     }
     let compared = count(|it| it.a.and(it.b).is_some() && it.verdict != Verdict::NotComparable);
     let nodes = match count(|it| it.verdict == Verdict::Unclear) {
@@ -126,8 +175,11 @@ fn signed(percent: Option<f64>) -> String {
     percent.map_or("-".into(), |percent| format!("{percent:+.1}%"))
 }
 
-fn change(name: String, row: &Difference, adds: String, column: &Column) -> [String; 7] {
-    let verdict = match row.verdict {
+fn word(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Less => "less",
+        Verdict::More => "more",
+        Verdict::NotCounted => "not counted",
         Verdict::Regression => "REGRESSION",
         Verdict::Slower => "slower",
         Verdict::Faster => "faster",
@@ -138,7 +190,10 @@ fn change(name: String, row: &Difference, adds: String, column: &Column) -> [Str
         Verdict::TooFewData => "too few data",
         Verdict::OnlyInA => "only in A",
         Verdict::OnlyInB => "only in B",
-    };
+    }
+}
+
+fn change(name: String, row: &Difference, adds: String, column: &Column) -> [String; 7] {
     let range = |[low, high]: [f64; 2]| format!("{low:+.1}% to {high:+.1}%");
     [
         name,
@@ -147,7 +202,7 @@ fn change(name: String, row: &Difference, adds: String, column: &Column) -> [Str
         signed(row.change),
         row.interval.map_or("-".into(), range),
         adds,
-        verdict.into(),
+        word(row.verdict).into(),
     ]
 }
 
@@ -178,12 +233,12 @@ fn curve(row: &Row, column: &Column) -> Vec<[String; 7]> {
 /// The first and last columns are words, and those between are figures.
 fn write_table<const N: usize>(out: &mut String, lines: Vec<[String; N]>) -> fmt::Result {
     let is_words = |column| column == 0 || column == N - 1;
-    let alignment = std::array::from_fn(|it| {
+    let alignment: [Align; N] = std::array::from_fn(|it| {
         if is_words(it) {
             Align::Left
         } else {
             Align::Right
         }
     });
-    out.write_str(&table(lines, alignment))
+    out.write_str(&table(&lines, &alignment))
 }

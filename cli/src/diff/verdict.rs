@@ -18,6 +18,15 @@ pub struct Rules {
     /// Whether both sides measured the same thing.
     pub is_comparable: bool,
     pub sway: Sway,
+    /// The same for time, whatever cost is compared.
+    pub sway_of_time: Sway,
+}
+
+impl Rules {
+    /// An interval that stays within this percentage is clear.
+    pub fn narrowest(&self) -> f64 {
+        self.fail_above.max(2.0 * drift::LEAST)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -26,8 +35,12 @@ pub enum Verdict {
     Regression,
     Slower,
     Faster,
+    /// These two are for rates and loss.
+    Less,
+    More,
     Same,
     Unclear,
+    NotCounted,
     NotComparable,
     NoOverlap,
     TooFewData,
@@ -35,11 +48,11 @@ pub enum Verdict {
     OnlyInB,
 }
 
-/// The cost of a packet in A and in B. Changes are in percent of A.
+/// A figure in A and in B, such as the cost of a packet. Changes are in percent of A.
 #[derive(Serialize)]
 pub struct Difference {
     pub verdict: Verdict,
-    /// The costs at the batch sizes that were compared.
+    /// Costs are at the batch sizes that were compared.
     pub a: Option<f64>,
     pub b: Option<f64>,
     pub change: Option<f64>,
@@ -49,14 +62,22 @@ pub struct Difference {
 
 impl Difference {
     /// Whether it leaves open if there is a regression.
-    pub fn is_open(&self, fail_above: f64) -> bool {
+    pub fn is_open(&self, rules: &Rules) -> bool {
         match self.verdict {
             Verdict::Unclear | Verdict::Slower => {
-                (self.interval).is_none_or(|[_, high]| high > fail_above.max(2.0 * drift::LEAST))
+                (self.interval).is_none_or(|[_, high]| high > rules.narrowest())
             }
-            Verdict::NotComparable | Verdict::NoOverlap | Verdict::TooFewData => true,
-            _ => false,
+            _ => !self.was_made(),
         }
+    }
+
+    /// Whether the sides could be compared.
+    pub fn was_made(&self) -> bool {
+        use Verdict::*;
+        !matches!(
+            self.verdict,
+            NotComparable | NoOverlap | TooFewData | NotCounted
+        )
     }
 
     pub fn unknown(verdict: Verdict) -> Self {
@@ -85,8 +106,9 @@ pub fn obstacle(pair: &Pair) -> Option<Verdict> {
 }
 
 pub struct Judge {
-    rules: Rules,
+    pub rules: Rules,
     drift: Drift,
+    drift_of_time: Drift,
 }
 
 impl Judge {
@@ -98,9 +120,18 @@ impl Judge {
         let spreads = points.filter_map(|point| point.margin.map(|_| point.spread));
         let spread = statistics::median(spreads.collect()).unwrap_or(0.0);
         Self {
-            drift: Drift::new(rules.sway, percents.collect(), spread),
+            drift: Drift::new(rules.sway, percents.clone().collect(), spread),
+            drift_of_time: match rules.sway {
+                Sway::Time { .. } => Drift::new(rules.sway, percents.collect(), spread),
+                _ => Drift::unseen(rules.sway_of_time),
+            },
             rules,
         }
+    }
+
+    /// The interval of a rise in a packet's whole time, from one recording a side. All are percentages.
+    pub fn allow_for_drift(&self, change: f64, margin: f64) -> [f64; 2] {
+        self.drift_of_time.interval(change, margin, Others::All)
     }
 
     /// `share` is its part of the path's cost. The nodes divide the risk by that, or else one of
@@ -155,9 +186,7 @@ impl Judge {
             Some((least, [low, _])) if low > 0.0 && least > fail_above => Verdict::Regression,
             Some((_, [low, _])) if low > 0.0 => Verdict::Slower,
             Some((_, [_, high])) if high < 0.0 => Verdict::Faster,
-            Some((_, [low, high])) if high.max(-low) > fail_above.max(2.0 * drift::LEAST) => {
-                Verdict::Unclear
-            }
+            Some((_, [low, high])) if high.max(-low) > self.rules.narrowest() => Verdict::Unclear,
             Some(_) => Verdict::Same,
             // A cost that was 0, as page faults often are, has no percentage.
             None if range[0] > after.margin + before.margin => Verdict::Regression,

@@ -2,18 +2,14 @@
 
 use std::sync::Arc;
 
-use super::change::{Change, Cost, price};
+use super::change::Change;
 use super::curve::FEW_INTERVALS;
 use super::path::Path;
 use super::runs::Pair;
 use super::tail;
 use super::verdict::Verdict;
 
-/// B's mean is worth a warning if it rose this many times as much as its quiet cost did.
-const HIDDEN_RISE: f64 = 1.15;
-/// So is a new node's mean of this many times its quiet cost.
-const NEW_NODES_EXCESS: f64 = 2.0;
-/// So are visits that changed by more than this part.
+/// Visits that changed by more than this part are worth a warning.
 const VISITS_CHANGE: f64 = 0.05;
 /// And sizes that hold less than this share of the packets.
 const FULL_OVERLAP: f64 = 0.9;
@@ -31,7 +27,7 @@ pub fn of_nodes(pairs: &[Pair], verdicts: &[Verdict]) -> Vec<String> {
         "too few data to compare. A batch size needs {FEW_INTERVALS} intervals and 30 measured \
          calls on each side: record for longer"
     );
-    let subjects: [(Vec<_>, &str); 7] = [
+    let subjects: [(Vec<_>, &str); 6] = [
         (having(Verdict::TooFewData), &too_few),
         (
             having(Verdict::NoOverlap),
@@ -47,13 +43,8 @@ pub fn of_nodes(pairs: &[Pair], verdicts: &[Verdict]) -> Vec<String> {
             "too noisy to tell. Record more often or for longer, or on a quieter machine",
         ),
         (
-            those(&|pair, _| pair.has_own_long_calls),
-            "it has rare long calls that the other nodes do not, so its cost is the mean of all calls",
-        ),
-        (
-            those(&|pair, verdict| verdict != Verdict::Regression && hides_a_rise(pair)),
-            "B lost more time than A in rare long calls, which are left out: preemption, or a \
-             new slow path. A bundle that counts clocks tells which",
+            those(&|pair, _| pair.is_mean),
+            "it has slow calls that the machine does not account for, so its cost is the mean of all calls",
         ),
         (
             those(&|pair, _| {
@@ -65,14 +56,6 @@ pub fn of_nodes(pairs: &[Pair], verdicts: &[Verdict]) -> Vec<String> {
     ];
     let subjects = subjects.into_iter().filter(|(nodes, _)| !nodes.is_empty());
     (subjects.map(|(nodes, text)| format!("{}: {text}.", names(&nodes)))).collect()
-}
-
-fn hides_a_rise(pair: &Pair) -> bool {
-    let excess = |cost: Cost| cost.mean / cost.value;
-    match (&pair.change, &pair.sides) {
-        (Some(change), _) => excess(change.after) > HIDDEN_RISE * excess(change.before),
-        (_, [a, b]) => !a.has_packets() && price(&b.curve).map(excess) > Some(NEW_NODES_EXCESS),
-    }
 }
 
 pub fn of_path(path: &Path) -> Vec<String> {

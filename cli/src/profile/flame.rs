@@ -62,11 +62,18 @@ pub fn write_section(out: &mut String, profile: &Profile) -> fmt::Result {
         .map(|site| (stack(site, true), site))
         .collect();
     write_boxes(out, profile, stacks.iter().collect(), 0)?;
-    out.push_str("</div>\n<pre>");
-    for line in text::render(profile, true).lines() {
-        writeln!(out, "{}", Text(line))?;
+    writeln!(
+        out,
+        "</div>\n<p class=facts>{}</p>",
+        Text(&text::heading(profile))
+    )?;
+    let (nodes, left_out) = text::costly_nodes(profile);
+    for node in nodes {
+        writeln!(out, "<h3>{}</h3>", Text(&text::node_heading(profile, node)))?;
+        html::write_table(out, &text::node_table(profile, node, true))?;
     }
-    out.write_str("</pre></section>\n")
+    html::write_notes(out, left_out.into_iter().chain(text::notes(profile)))?;
+    out.write_str("</section>\n")
 }
 
 /// A box for each frame at this depth, with those of its callees under it.

@@ -4,7 +4,8 @@ use std::fmt::Write;
 
 use perfmon_cli::recording::profile::{Frame, Group, Profile, Site, Sums, group};
 use perfmon_plugin::internal::metrics::FEW_SAMPLES;
-use perfmon_plugin::internal::text::{decimal, printable};
+use perfmon_plugin::internal::text::Align::{Left, Right};
+use perfmon_plugin::internal::text::{Table, decimal, printable};
 
 /// What stands for the node of a sample that is in none.
 pub const BETWEEN: &str = "(between nodes)";
@@ -17,26 +18,36 @@ const MOST_PARTS: usize = 5;
 
 pub fn render(profile: &Profile, with_lines: bool) -> String {
     let mut out = format!("{}\n", heading(profile));
+    let (nodes, left_out) = costly_nodes(profile);
+    for node in nodes {
+        out.push('\n');
+        out += &self::node(profile, node, with_lines);
+    }
+    out.push('\n');
+    out.extend(
+        left_out
+            .into_iter()
+            .chain(notes(profile))
+            .map(|note| note + "\n"),
+    );
+    out.trim_end().to_owned() + "\n"
+}
+
+/// Those that get a table, and a sentence on the rest.
+pub fn costly_nodes(profile: &Profile) -> (Vec<Option<&str>>, Option<String>) {
     let mut nodes = group(&profile.sites, |site| site.node.as_deref());
     nodes.sort_by(|a, b| b.sums.weight().total_cmp(&a.sums.weight()));
     let least = LEAST_SHARE * profile.weight();
     let is_costly = |node: &&Group<_>| node.sums.weight() >= least;
-    let shown = nodes.iter().take_while(is_costly).take(MOST_NODES).count();
-    for node in &nodes[..shown] {
-        out.push('\n');
-        out += &self::node(profile, node.key, with_lines);
-    }
-    out.push('\n');
-    if shown < nodes.len() {
-        let rest = nodes[shown..].iter().map(|node| node.sums.weight()).sum();
-        let (count, share) = (nodes.len() - shown, share(profile, rest));
-        let _ = writeln!(
-            out,
-            "Left out: {count} more, with {share}; --node shows any."
-        );
-    }
-    out.extend(notes(profile).into_iter().map(|note| note + "\n"));
-    out.trim_end().to_owned() + "\n"
+    let rest = nodes.split_off(nodes.iter().take_while(is_costly).take(MOST_NODES).count());
+    let share = share(profile, rest.iter().map(|node| node.sums.weight()).sum());
+    let left_out = (!rest.is_empty()).then(|| {
+        format!(
+            "Left out: {} more, with {share}; --node shows any.",
+            rest.len()
+        )
+    });
+    (Vec::from_iter(nodes.iter().map(|node| node.key)), left_out)
 }
 
 /// What was sampled, and how precisely.
@@ -99,8 +110,27 @@ fn share(profile: &Profile, weight: f64) -> String {
 
 /// One node's heading and table.
 pub fn node(profile: &Profile, node: Option<&str>, with_lines: bool) -> String {
+    let mut out = node_heading(profile, node) + "\n";
+    let table = node_table(profile, node, with_lines);
+    let width = table.lines[0][1].chars().count();
+    for line in &table.lines {
+        let _ = writeln!(
+            out,
+            "  {:>7}  {:>width$}  {:>7}  {}",
+            line[0], line[1], line[2], line[3]
+        );
+    }
+    out
+}
+
+fn total_of(profile: &Profile, node: Option<&str>) -> Sums {
     let mut total = Sums::default();
     profile.sites_of(node).for_each(|site| total.add(site.sums));
+    total
+}
+
+pub fn node_heading(profile: &Profile, node: Option<&str>) -> String {
+    let total = total_of(profile, node);
     let (name, unit) = (
         printable(node.unwrap_or(BETWEEN)),
         printable(profile.unit()),
@@ -120,19 +150,20 @@ pub fn node(profile: &Profile, node: Option<&str>, with_lines: bool) -> String {
             "; {share} of its samples are {place} empty polls, which cost no packet"
         );
     }
-    let per_packet = format!("{unit}/Packet");
-    let width = per_packet.chars().count();
-    let _ = writeln!(out, "\n    Share  {per_packet}  Samples  Function");
+    out
+}
+
+/// A part of a function is indented under it.
+pub fn node_table(profile: &Profile, node: Option<&str>, with_lines: bool) -> Table {
+    let (total, mut rows) = (total_of(profile, node), Vec::new());
     let mut line = |sums: Sums, depth: usize, text: &str| {
-        let cost = profile
-            .per_packet(node, sums)
-            .map_or("-".into(), |it| decimal(it, 2));
-        let (share, indent) = (percent(sums.weight(), total.weight()), "  ".repeat(depth));
-        let (samples, text) = (sums.samples, printable(text));
-        let _ = writeln!(
-            out,
-            "  {share:>7}  {cost:>width$}  {samples:7}  {indent}{text}"
-        );
+        let cost = profile.per_packet(node, sums);
+        rows.push([
+            percent(sums.weight(), total.weight()),
+            cost.map_or("-".into(), |cost| decimal(cost, 2)),
+            sums.samples.to_string(),
+            "  ".repeat(depth) + &printable(text),
+        ]);
     };
     let least = LEAST_SHARE * total.weight();
     let mut rest = Sums::default();
@@ -156,7 +187,14 @@ pub fn node(profile: &Profile, node: Option<&str>, with_lines: bool) -> String {
     if rest.samples > 0 {
         line(rest, 0, "(others)");
     }
-    out
+    let per_packet = format!("{}/Packet", printable(profile.unit()));
+    let columns = [
+        ("Share", Right),
+        (&per_packet, Right),
+        ("Samples", Right),
+        ("Function", Left),
+    ];
+    Table::new(columns, rows.into_iter(), usize::MAX)
 }
 
 /// The inlined function or the line within a symbol, if either is to be shown.

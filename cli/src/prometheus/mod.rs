@@ -2,6 +2,7 @@
 
 mod departures;
 mod histogram;
+mod load;
 mod losses;
 pub mod page;
 mod series;

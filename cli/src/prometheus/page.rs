@@ -37,6 +37,18 @@ pub fn render(is_up: bool, run: Option<&Header>, totals: &Totals) -> String {
         let _ = writeln!(out, "perfmon_{name} {seconds}");
         write_stuck(&mut out, &totals.stalls);
     }
+    if run.is_some_and(|run| run.is_running) && !totals.capacities.is_empty() {
+        let name = "worker_capacity_packets_per_second";
+        heading(
+            &mut out,
+            name,
+            "gauge",
+            "What the worker could take of its latest mix of traffic.",
+        );
+        for (labels, capacity) in &totals.capacities {
+            let _ = writeln!(out, "perfmon_{name}{labels} {capacity:.0}");
+        }
+    }
     totals.losses.write(&mut out);
     if let Some(times) = totals.call_times() {
         heading(&mut out, histogram::NAME, "histogram", histogram::HELP);

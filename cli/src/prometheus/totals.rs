@@ -18,6 +18,7 @@ use perfmon_plugin::internal::snapshot::{Header, Instance, Intervals, Node, Snap
 
 use super::departures::Departures;
 use super::histogram::CallTimes;
+use super::load::Window;
 use super::losses::LossTotals;
 use super::series::{self, Family};
 use crate::recording::cost;
@@ -60,6 +61,8 @@ pub struct Totals {
     /// The last looks at the watches before it. One comes back when a short one in its place has ended.
     earlier_watches: Vec<Stalls>,
     pub losses: LossTotals,
+    /// The latest estimates, by the text of each worker's labels.
+    pub(super) capacities: BTreeMap<String, f64>,
     /// The counts that found no room.
     pub refused: u64,
 }
@@ -72,6 +75,7 @@ struct Stretches {
     added: HashMap<Arc<str>, Vec<Progress>>,
     /// All that it has counted since it last had enough samples to divide its time.
     undivided: Instance,
+    window: Window,
 }
 
 /// Evaluates the instances of one plan.
@@ -130,6 +134,7 @@ impl Totals {
         if std::mem::replace(&mut self.run_id, header.run) != header.run {
             earlier.clear();
         }
+        self.capacities.clear();
         for instance in &instances {
             if instance.is_worker && !self.departures.note(&instance.name, instance.seconds > 0.0) {
                 continue;
@@ -139,6 +144,7 @@ impl Totals {
                 self.add_counts(instance, &header);
                 self.add_estimates(instance, &mut stretches, meter);
                 self.add_time(instance, &mut stretches.undivided, meter);
+                self.add_load(instance, &mut stretches.window, meter, &header);
                 self.add_whole(instance, meter, &header);
                 self.stretches.insert(instance.key(), stretches);
             }
@@ -299,6 +305,27 @@ impl Totals {
             time.is_some_and(|time| time.doubt.is_none() && (shares.is_none() || time.is_rough()));
         if !needs_more || undivided.seconds > LONGEST_UNDIVIDED {
             *undivided = Instance::default();
+        }
+    }
+
+    fn add_load(&mut self, worker: &Instance, window: &mut Window, meter: &Meter, header: &Header) {
+        let Some(rate) = worker.packets_per_second(&header.inputs, header.seconds) else {
+            return;
+        };
+        let (labels, seconds) = ([("worker", &*worker.name)], worker.dispatching_seconds());
+        self.add(Family::WorkerPackets, &labels, (rate * seconds).round());
+        if !header.reads_clock {
+            return;
+        }
+        let estimate = window.capacity(worker, header, &meter.evaluator);
+        let load = (estimate.capacity.map(|capacity| (rate / capacity).min(1.0)))
+            .or(estimate.load_percent.map(|percent| percent / 100.0));
+        if let Some(load) = load {
+            self.add(Family::WorkerLoad, &labels, load * seconds);
+            self.add(Family::WorkerLoadKnown, &labels, seconds);
+        }
+        if let Some(capacity) = estimate.capacity {
+            *self.capacities.entry(series::labels(&labels)).or_default() += capacity;
         }
     }
 

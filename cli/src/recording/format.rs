@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use perfmon_plugin::internal::snapshot::drops::Losses;
 use perfmon_plugin::internal::snapshot::stalls::Stalls;
-use perfmon_plugin::internal::snapshot::{Devices, Header, Instance};
+use perfmon_plugin::internal::snapshot::{BatchLimits, Devices, Header, Instance};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -75,6 +75,8 @@ pub(super) struct End {
     pub devices: Option<Arc<Devices>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inputs: Option<Arc<BTreeSet<Arc<str>>>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch_limits: Option<Arc<BatchLimits>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profile: Option<Profile>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

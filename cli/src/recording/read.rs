@@ -144,6 +144,9 @@ impl<R: BufRead> Reader<R> {
                     if let Some(inputs) = end.inputs {
                         recording.total.header.inputs = inputs;
                     }
+                    if let Some(limits) = end.batch_limits {
+                        recording.total.header.batch_limits = limits;
+                    }
                     recording.is_cut_short = false;
                     continue;
                 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use perfmon_plugin::internal::snapshot::{Devices, Instance, Snapshot};
+use perfmon_plugin::internal::snapshot::{BatchLimits, Devices, Instance, Snapshot};
 use serde_json::value::to_raw_value;
 
 use super::check;
@@ -101,6 +101,7 @@ pub struct Writer {
     /// The latest. A port's nodes only come with its first burst.
     devices: Arc<Devices>,
     inputs: Arc<BTreeSet<Arc<str>>>,
+    batch_limits: Arc<BatchLimits>,
 }
 
 impl Writer {
@@ -133,6 +134,7 @@ impl Writer {
             has_mixed_sampling: false,
             devices: Arc::default(),
             inputs: Arc::default(),
+            batch_limits: Arc::default(),
         })
     }
 
@@ -149,6 +151,7 @@ impl Writer {
         self.has_mixed_sampling |= interval.header.has_mixed_sampling;
         self.devices = interval.header.devices.clone();
         self.inputs = interval.header.inputs.clone();
+        self.batch_limits = interval.header.batch_limits.clone();
         for note in &interval.header.notes {
             if !self.notes.iter().any(|notes| notes.contains(note))
                 && self.notes[1].len() < MOST_NOTES
@@ -180,6 +183,7 @@ impl Writer {
             has_mixed_sampling: self.has_mixed_sampling,
             devices: (!self.devices.is_empty()).then(|| self.devices.clone()),
             inputs: (!self.inputs.is_empty()).then(|| self.inputs.clone()),
+            batch_limits: (!self.batch_limits.is_empty()).then(|| self.batch_limits.clone()),
             profile,
             stalls,
         };

@@ -121,7 +121,7 @@ fn write_one(
 }
 
 /// The least of 1, 2, 4, 6 or 8 times a power of ten that is not below `value`.
-fn round_up(value: f64) -> f64 {
+pub fn round_up(value: f64) -> f64 {
     if value <= 0.0 {
         return 1.0;
     }

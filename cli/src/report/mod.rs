@@ -1,14 +1,18 @@
 //! `perfmon report`: a recording's table again, or a page of it.
 
 mod chart;
+mod nodes;
+mod overview;
 mod page;
 mod stall_marks;
 mod timeline;
+mod traffic;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use perfmon_cli::recording::{Reader, Recording};
+use perfmon_plugin::internal::report::capacity::Capacities;
 use perfmon_plugin::internal::report::{Format, Query, Report, drops, stalls};
 
 use crate::{html, output, profile};
@@ -25,7 +29,7 @@ pub struct Args {
     /// Add source lines to the profile, if the recording has one
     #[arg(long)]
     lines: bool,
-    /// Write one self-contained web page instead, with top-down bars and cost over time
+    /// Write one self-contained web page instead, with the findings and a time line
     #[arg(long, value_name = "PAGE")]
     html: Option<PathBuf>,
     /// Overwrite PAGE even if it is not an earlier page
@@ -40,11 +44,17 @@ pub fn run(args: &Args) -> Result<()> {
         let mut table = evaluate(&mut recording, &query)?.render()?;
         let (profile, stalls) = (recording.profile.as_ref(), recording.stalls.as_ref());
         let losses = Some(&recording.total.losses).filter(|losses| !losses.is_empty());
+        let capacities = recording
+            .total
+            .header
+            .reads_clock
+            .then(|| Capacities::of(&recording.total));
         if query.format == Format::Text {
             let profile = profile.map(|it| profile::text::render(it, args.lines));
             let stalls = stalls.map(|it| stalls::render(&it.watch));
             table.extend(
-                (losses.map(drops::render).into_iter())
+                (capacities.map(|capacities| capacities.render()).into_iter())
+                    .chain(losses.map(drops::render))
                     .chain(profile)
                     .chain(stalls)
                     .map(|text| format!("\n{text}")),
@@ -52,7 +62,10 @@ pub fn run(args: &Args) -> Result<()> {
         } else if query.format == Format::Json {
             let profile = profile.map(|it| ("profile", profile::json::document(it)));
             let stalls = stalls.map(|it| ("stalls", serde_json::json!(it.watch)));
+            let dataplane = recording.total.header.dataplane.as_ref();
             for (name, value) in [
+                dataplane.map(|dataplane| ("dataplane", serde_json::json!(dataplane))),
+                capacities.map(|capacities| ("capacity", serde_json::json!(capacities))),
                 losses.map(|losses| ("losses", serde_json::json!(losses))),
                 profile,
                 stalls,
@@ -77,8 +90,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut timeline = Timeline::default();
     let mut recording = Reader::open(&args.file)?.read(|interval| timeline.push(interval))?;
     let report = evaluate(&mut recording, &query)?;
-    let costs = timeline.costs(&recording.total, &report)?;
-    destination.create(page::render(&recording, &report, costs.as_ref())?.as_bytes())?;
+    destination.create(page::render(&recording, &report, &timeline)?.as_bytes())?;
     recording.warning().into_iter().for_each(output::note);
     Ok(())
 }
@@ -94,8 +106,12 @@ fn query(words: &[String]) -> Result<Query> {
 
 fn evaluate(recording: &mut Recording, query: &Query) -> Result<Report> {
     let (origin, header) = (&recording.origin, &recording.total.header);
+    let dataplane = header
+        .dataplane
+        .as_ref()
+        .map_or(String::new(), |dataplane| format!("from {dataplane} "));
     let made = format!(
-        "Recorded at {} on {}: {} ({}), Linux {}.",
+        "Recorded {dataplane}at {} on {}: {} ({}), Linux {}.",
         origin.time, origin.hostname, header.cpu_name, header.cpu_id, origin.kernel
     );
     let notes = [made].into_iter().chain(recording.warning());

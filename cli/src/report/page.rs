@@ -1,223 +1,240 @@
-//! A report as one web page, with no script and nothing to fetch.
+//! A recording as one web page, with no script and nothing to fetch. It tells the story of the run:
+//! the findings, the time line, the workers, and then the nodes and their functions.
 
 use std::fmt::{self, Write};
 
-use perfmon_cli::recording::{RecordedStalls, Recording};
-use perfmon_plugin::internal::metrics::Remark;
-use perfmon_plugin::internal::report::{Report, Row, drops, format_value};
-use perfmon_plugin::internal::snapshot::drops::Losses;
+use anyhow::Result;
+use perfmon_cli::recording::Recording;
+use perfmon_plugin::internal::report::capacity::Capacities;
+use perfmon_plugin::internal::report::{Report, drops, packet_rate, stalls};
+use perfmon_plugin::internal::text::decimal;
 
-use super::timeline::{Costs, MOST_LINES};
-use super::{chart, stall_marks};
+use super::timeline::{MOST_LINES, Timeline};
+use super::{nodes, overview, traffic};
+use crate::diagnose::Diagnosis;
 use crate::html::{self, Text};
 use crate::profile::flame;
 
-/// The parts of a top-down bar: the metric, which is also its class in the style sheet, and a label.
-const CATEGORIES: [(&str, &str); 5] = [
-    ("retiring", "Retiring"),
-    ("bad_speculation", "Bad speculation"),
-    ("frontend_bound", "Front-end bound"),
-    ("backend_bound", "Back-end bound"),
-    ("smt_contention", "SMT sibling"),
-];
-/// The parts of a worker's time, likewise.
+/// The parts of a worker's time: the class in the style sheet, and a label.
 const STATES: [(&str, &str); 3] = [
     ("busy", "Busy"),
     ("empty_poll", "Empty polls"),
     ("between", "Between nodes"),
 ];
-/// A narrower part has no room for its figure.
-const NARROWEST_LABELLED: f64 = 5.0;
+/// With more workers, a chart's lines could not be told apart, so the nodes are shown merged.
+const MOST_APART: usize = 8;
 
-pub fn render(
-    recording: &Recording,
-    report: &Report,
-    costs: Option<&Costs>,
-) -> Result<String, fmt::Error> {
-    let (header, origin) = (&report.header, &recording.origin);
-    let (bundle, hostname) = (Text(&header.bundle), Text(&origin.hostname));
-    let mut out = html::head(&format!("{} on {}", header.bundle, origin.hostname));
-    out += &format!(
-        "<h1>{bundle} <small>{}</small></h1>\n\
-         <p class=facts>{hostname} · {} · {} · {:.2} s</p>\n",
-        Text(&header.title),
-        Text(&header.cpu_name),
+pub fn render(recording: &Recording, report: &Report, timeline: &Timeline) -> Result<String> {
+    let (total, capacities) = (&recording.total, Capacities::of(&recording.total));
+    let mut page = heading(recording)?;
+    let out = &mut page;
+    write_figures(out, recording, &capacities)?;
+    write_findings(out, &Diagnosis::of_recording(recording)?, &capacities)?;
+    if !capacities.workers.is_empty() {
+        let steps = traffic::steps(timeline.steps(), total, &capacities);
+        overview::write_section(out, recording, &capacities, &steps)?;
+        write_workers(out, report, &capacities)?;
+    }
+    write_losses(out, recording)?;
+    write_nodes(out, recording, report, timeline)?;
+    if let Some(profile) = &recording.profile {
+        flame::write_section(out, profile)?;
+    }
+    Ok(page + "</html>\n")
+}
+
+fn heading(recording: &Recording) -> Result<String, fmt::Error> {
+    let (header, origin) = (&recording.total.header, &recording.origin);
+    let dataplane = header
+        .dataplane
+        .as_ref()
+        .map_or("A dataplane".into(), ToString::to_string);
+    let mut out = html::head(&format!("{dataplane} on {}", origin.hostname));
+    writeln!(
+        out,
+        "<h1>{} <small>on {}</small></h1>\n<p class=facts>{} · {:.2} s of {} · {} · Linux {}</p>",
+        Text(&dataplane),
+        Text(&origin.hostname),
         Text(&origin.time),
         header.seconds,
-    );
+        Text(&header.bundle),
+        Text(&header.cpu_name),
+        Text(&origin.kernel),
+    )?;
     if let Some(warning) = recording.warning() {
         writeln!(out, "<p class=warning>{}</p>", Text(&warning))?;
     }
-    write_losses(&mut out, &recording.total.losses)?;
-    write_workers(&mut out, report)?;
-    write_top_down(&mut out, report)?;
-    if let Some(costs) = costs.filter(|costs| !costs.lines.is_empty()) {
-        write_costs(&mut out, report, costs, recording.stalls.as_ref())?;
-    }
-    if let Some(stalls) = &recording.stalls {
-        stall_marks::write_section(&mut out, stalls, header.seconds)?;
-    }
-    write_table(&mut out, report)?;
-    if let Some(profile) = &recording.profile {
-        flame::write_section(&mut out, profile)?;
-    }
-    out.push_str("</html>\n");
     Ok(out)
 }
 
-fn write_losses(out: &mut String, losses: &Losses) -> fmt::Result {
-    if losses.is_empty() {
-        return Ok(());
+fn write_figures(out: &mut String, recording: &Recording, capacities: &Capacities) -> fmt::Result {
+    let total = &recording.total;
+    let rate = total.packets_in() as f64 / total.header.seconds;
+    let load = capacities
+        .fullest()
+        .and_then(|worker| worker.capacity.load_percent);
+    let at_least = if total.losses.uncounted.is_empty() {
+        ""
+    } else {
+        "≥ "
+    };
+    let figures = [
+        (
+            "Packets in",
+            (!capacities.workers.is_empty() && rate.is_finite()).then(|| packet_rate(rate)),
+        ),
+        ("Highest load", load.map(|load| decimal(load, 0) + "%")),
+        (
+            "Packets lost",
+            total.losses.lost.map(|lost| format!("{at_least}{lost}")),
+        ),
+        (
+            "Stalls",
+            recording
+                .stalls
+                .as_ref()
+                .map(|recorded| recorded.watch.total.to_string()),
+        ),
+    ];
+    out.push_str("<dl id=figures>");
+    for (name, figure) in figures {
+        let figure = figure.unwrap_or("<small>not measured</small>".into());
+        write!(out, "<div><dt>{name}<dd>{figure}</div>")?;
     }
-    out.push_str("<section id=drops><h2>Drops and queues</h2>\n<pre>");
-    for line in drops::render(losses).lines() {
-        writeln!(out, "{}", Text(line))?;
-    }
-    out.write_str("</pre></section>\n")
+    out.write_str("</dl>\n")
 }
 
-/// Writes a list with a bar for each of the first rows. `bar` gives the text after it.
-fn write_bars(
-    out: &mut String,
-    report: &Report,
-    mut bar: impl FnMut(&mut String, usize, &Row) -> Result<String, fmt::Error>,
-) -> fmt::Result {
-    out.push_str("<div class=bars>\n");
-    for (number, row) in report.rows.iter().enumerate().take(MOST_LINES) {
-        let instance = report.label(&report.instances[row.instance]);
-        let node = Text(row.node.as_deref().unwrap_or_default());
-        write!(out, "<span class=instance>{}</span>", Text(&instance))?;
-        write!(out, "<span class=node>{node}</span><div class=bar>")?;
-        let after = bar(out, number, row)?;
-        writeln!(out, "</div><span class=value>{after}</span>")?;
+fn write_findings(out: &mut String, diagnosis: &Diagnosis, capacities: &Capacities) -> fmt::Result {
+    out.push_str("<section id=findings><h2>Findings</h2>\n<ol>");
+    for finding in &diagnosis.findings {
+        write!(out, "<li><b>{}.</b><ul>", Text(&finding.claim))?;
+        for evidence in &finding.evidence {
+            write!(out, "<li>{}.", Text(evidence))?;
+        }
+        if let Some(place) = &finding.place {
+            write!(out, "<li>Where: {}.", Text(place))?;
+        }
+        writeln!(out, "<li>Try: {}</ul>", Text(&finding.advice))?;
     }
-    out.push_str("</div>\n");
-    if report.rows.len() > MOST_LINES {
-        writeln!(out, "<p>Only the first {MOST_LINES} rows are drawn.</p>")?;
+    out.push_str("</ol>\n");
+    let room = capacities.verdict().filter(|_| {
+        capacities
+            .fullest()
+            .is_some_and(|worker| worker.capacity.has_room())
+    });
+    for verdict in diagnosis.verdicts.iter().chain(&room) {
+        writeln!(out, "<p>{}</p>", Text(verdict))?;
+    }
+    out.write_str("</section>\n")
+}
+
+fn write_workers(out: &mut String, report: &Report, capacities: &Capacities) -> fmt::Result {
+    out.push_str("<section id=workers><h2>Workers</h2>\n");
+    html::write_table(out, &capacities.table())?;
+    html::write_notes(out, capacities.notes())?;
+    let times = report.worker_times();
+    let shares = times.filter_map(|(worker, time)| Some((worker, time.percentages()?, time)));
+    let shares = Vec::from_iter(shares.take(MOST_LINES));
+    if !shares.is_empty() {
+        let open = if shares.len() <= MOST_APART {
+            " open"
+        } else {
+            ""
+        };
+        write!(
+            out,
+            "<details{open}><summary>Where each worker's time goes</summary>\n<ul class=legend>"
+        )?;
+        for (name, label) in STATES {
+            write!(out, "<li><i class={name}></i>{label}</li>")?;
+        }
+        out.push_str("</ul>\n<div class=bars>\n");
+        for (worker, shares, time) in shares {
+            write!(
+                out,
+                "<span class=instance>{}</span><span></span><div class=bar>",
+                Text(&report.label(worker))
+            )?;
+            for ((name, label), share) in STATES.into_iter().zip(shares) {
+                nodes::write_share(out, name, label, share)?;
+            }
+            let after = if time.is_rough() { "roughly" } else { "" };
+            writeln!(out, "</div><span class=value>{after}</span>")?;
+        }
+        out.push_str("</div></details>");
+    }
+    out.write_str("</section>\n")
+}
+
+fn write_losses(out: &mut String, recording: &Recording) -> fmt::Result {
+    let losses = Some(&recording.total.losses).filter(|losses| !losses.is_empty());
+    let losses = losses.map(|losses| {
+        (
+            "drops",
+            drops::headline(losses),
+            drops::tables(losses),
+            drops::notes(losses),
+        )
+    });
+    let stalls = recording.stalls.as_ref().map(|recorded| {
+        let watch = &recorded.watch;
+        let notes = [stalls::remedies(watch), stalls::notes(watch)].concat();
+        (
+            "stalls",
+            stalls::headline(watch),
+            stalls::tables(watch),
+            notes,
+        )
+    });
+    for (id, headline, tables, notes) in losses.into_iter().chain(stalls) {
+        writeln!(out, "<section id={id}><h2>{}</h2>", Text(&headline))?;
+        tables
+            .iter()
+            .try_for_each(|table| html::write_table(out, table))?;
+        html::write_notes(out, notes)?;
+        out.push_str("</section>\n");
     }
     Ok(())
 }
 
-fn write_workers(out: &mut String, report: &Report) -> fmt::Result {
-    let times = report.worker_times();
-    let shares = times.filter_map(|(worker, time)| Some((worker, time.percentages()?, time)));
-    let mut shares = shares.take(MOST_LINES).peekable();
-    if shares.peek().is_none() {
-        return Ok(());
-    }
-    out.push_str("<section id=workers><h2>Where each worker's time goes</h2>\n<ul class=legend>");
-    for (name, label) in STATES {
-        write!(out, "<li><i class={name}></i>{label}</li>")?;
-    }
-    out.push_str("</ul>\n<div class=bars>\n");
-    for (worker, shares, time) in shares {
-        let label = report.label(worker);
-        write!(
-            out,
-            "<span class=instance>{}</span><span></span><div class=bar>",
-            Text(&label)
-        )?;
-        for ((name, label), share) in STATES.into_iter().zip(shares) {
-            write_share(out, name, label, share)?;
-        }
-        let after = if time.is_rough() { "roughly" } else { "" };
-        writeln!(out, "</div><span class=value>{after}</span>")?;
-    }
-    out.write_str("</div></section>\n")
-}
-
-/// One part of a stacked bar.
-fn write_share(out: &mut String, class: &str, label: &str, share: f64) -> fmt::Result {
-    let width = share.clamp(0.0, 100.0);
-    write!(
-        out,
-        "<b class={class} style=\"width:{width:.2}%\" title=\"{label}: {share:.1}%\">"
-    )?;
-    if width >= NARROWEST_LABELLED {
-        write!(out, "{share:.0}%")?;
-    }
-    out.write_str("</b>")
-}
-
-fn write_top_down(out: &mut String, report: &Report) -> fmt::Result {
-    // perf's own lists, once loaded, put `tma_` first.
-    let column = |name| (report.column(name)).or(report.column(&format!("tma_{name}")));
-    let parts = (CATEGORIES.iter()).filter_map(|&(name, label)| Some((name, label, column(name)?)));
-    let parts: Vec<_> = parts.collect();
-    if parts.len() < 4 {
-        return Ok(());
-    }
-    out.push_str("<section id=top-down><h2>Where the issue slots go</h2>\n<ul class=legend>");
-    for (name, label, _) in &parts {
-        write!(out, "<li><i class={name}></i>{label}</li>")?;
-    }
-    out.push_str("</ul>\n");
-    write_bars(out, report, |out, _, row| {
-        let mut missing = 0;
-        for &(name, label, column) in &parts {
-            let Some(share) = row.value(column) else {
-                missing += 1;
-                continue;
-            };
-            write_share(out, name, label, share)?;
-        }
-        Ok(String::from(match missing {
-            0 => "",
-            _ if missing == parts.len() => "not counted",
-            _ => "partly counted",
-        }))
-    })?;
-    out.write_str("</section>\n")
-}
-
-fn write_costs(
+fn write_nodes(
     out: &mut String,
+    recording: &Recording,
     report: &Report,
-    costs: &Costs,
-    stalls: Option<&RecordedStalls>,
-) -> fmt::Result {
-    let metric = Text(&costs.column.header);
-    let overall = costs.lines.iter().filter_map(|line| line.overall);
-    let highest = overall.fold(f64::MIN_POSITIVE, f64::max);
-    writeln!(out, "<section id=cost><h2>{metric}</h2>")?;
-    write_bars(out, report, |out, row, _| {
-        let value = costs.lines[row].overall;
-        let width = 100.0 * value.unwrap_or(0.0).max(0.0) / highest;
-        write!(out, "<b class=c0 style=\"width:{width:.2}%\"></b>")?;
-        Ok(format_value(&costs.column, value))
-    })?;
+    timeline: &Timeline,
+) -> Result<()> {
+    let mut query = report.query.clone();
+    query.merged = true;
+    let has_many = report
+        .instances
+        .iter()
+        .filter(|instance| instance.is_worker)
+        .count()
+        > MOST_APART;
+    let merged = has_many
+        .then(|| Report::of(&recording.total, &query))
+        .transpose()?;
+    let shown = merged.as_ref().unwrap_or(report);
+    let header = &report.header;
     writeln!(
         out,
-        "</section>\n<section id=time><h2>{metric} over time</h2>"
+        "<section id=totals><h2>{} <small>{}</small></h2>",
+        Text(&header.bundle),
+        Text(&header.title)
     )?;
-    chart::write_all(out, costs, stalls)?;
-    out.write_str("</section>\n")
-}
-
-fn write_table(out: &mut String, report: &Report) -> fmt::Result {
-    out.push_str("<section id=totals><h2>Totals</h2>\n<div class=scroll><table>\n<tr><th><th>");
-    for column in &report.columns {
-        let (about, header) = (Text(&column.about), Text(&column.header));
-        write!(out, "<th scope=col title=\"{about}\">{header}")?;
+    nodes::write_table(out, shown)?;
+    if has_many {
+        out.push_str("<details><summary>The same for each worker</summary>\n");
+        nodes::write_table(out, report)?;
+        out.push_str("</details>\n");
     }
-    for row in &report.rows {
-        let instance = report.label(&report.instances[row.instance]);
-        let node = Text(row.node.as_deref().unwrap_or_default());
-        write!(out, "\n<tr><td class=instance>{}", Text(&instance))?;
-        write!(out, "<th scope=row>{node}")?;
-        for (index, column) in report.columns.iter().enumerate() {
-            write!(out, "<td>{}", format_value(column, row.value(index)))?;
-            out.extend(row.has(index, &Remark::PastThreshold).then_some('!'));
-            let bound = row.detail.as_ref().and_then(|d| d.error_bounds[index]);
-            if bound.is_some_and(|bound| bound > 0.0) && report.query.verbose {
-                write!(out, " <small>± {}</small>", format_value(column, bound))?;
-            }
-        }
+    out.push_str("</section>\n");
+    nodes::write_top_down(out, shown)?;
+    if let Some(costs) = timeline
+        .costs(&recording.total, shown)?
+        .filter(|costs| !costs.lines.is_empty())
+    {
+        nodes::write_costs(out, shown, &costs, recording.stalls.as_ref())?;
     }
-    out.push_str("\n</table></div>\n<ul class=notes>\n");
-    let notes = report.notes();
-    for note in (report.header.legend.lines()).chain(notes.iter().map(String::as_str)) {
-        writeln!(out, "<li>{}</li>", Text(note))?;
-    }
-    out.write_str("</ul></section>\n")
+    Ok(())
 }

@@ -57,8 +57,12 @@ impl Timeline {
         self.intervals += 1;
     }
 
+    pub fn steps(&self) -> &[Snapshot] {
+        &self.steps
+    }
+
     /// The cost of a packet, or if the bundle has none, its first metric.
-    pub fn costs(self, total: &Snapshot, table: &Report) -> Result<Option<Costs>> {
+    pub fn costs(&self, total: &Snapshot, table: &Report) -> Result<Option<Costs>> {
         const COUNTS: [&str; 4] = ["calls", "packets", "packets_per_call", "run_time"];
         let mut header = total.header.clone();
         cost::add_columns(&mut header);

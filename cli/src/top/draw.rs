@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use perfmon_plugin::internal::metrics::{MUCH_PREEMPTED, WorkerTime};
+use perfmon_plugin::internal::metrics::{Capacity, MUCH_PREEMPTED, WorkerTime};
 use perfmon_plugin::internal::report::drops::{headline, whereabouts};
 use perfmon_plugin::internal::report::packet_rate;
 use perfmon_plugin::internal::report::stalls::{explanation, place};
@@ -83,16 +83,23 @@ pub fn draw(frame: &mut Frame, view: &mut View) {
 /// Where the time of the busiest workers goes, in at most `height` lines.
 fn workers(view: &View, height: usize) -> Vec<Line<'static>> {
     let loads = view.report.loads();
-    let mut times =
-        Vec::from_iter(loads.filter(|(_, time, rate)| time.is_some() || rate.is_some()));
-    let rank = |(_, time, rate): &(_, Option<&WorkerTime>, Option<f64>)| {
-        let busy = time.and_then(WorkerTime::percentages);
-        (busy.map_or(0.0, |[busy, ..]| busy), rate.unwrap_or(0.0))
+    let mut times = Vec::from_iter(
+        loads.filter(|(_, time, capacity)| time.is_some() || capacity.packets_per_second.is_some()),
+    );
+    let rank = |(_, _, capacity): &(_, _, &Capacity)| {
+        (
+            capacity.load_percent.or(capacity.busy_percent),
+            capacity.packets_per_second,
+        )
     };
     times.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(Ordering::Equal));
-    let lines = times.iter().map(|&(worker, time, rate)| {
-        let facts = rate.map(packet_rate).into_iter();
-        let facts = Vec::from_iter(facts.chain(time.map(WorkerTime::summary))).join("; ");
+    let lines = times.iter().map(|&(worker, time, capacity)| {
+        let facts = [
+            capacity.packets_per_second.map(packet_rate),
+            capacity.summary(),
+            time.map(WorkerTime::summary),
+        ];
+        let facts = Vec::from_iter(facts.into_iter().flatten()).join("; ");
         let mut line = Line::from(format!("{}: {facts}", view.report.label(worker)));
         let preempted = time.and_then(WorkerTime::preempted_percent);
         if let Some(percent) = preempted.filter(|&percent| percent >= MUCH_PREEMPTED) {
@@ -110,7 +117,7 @@ fn workers(view: &View, height: usize) -> Vec<Line<'static>> {
 fn losses(view: &View) -> Option<Line<'static>> {
     let losses = Some(&view.interval.losses).filter(|losses| !losses.is_empty())?;
     let mut text = headline(losses);
-    let worst = losses.drops.first().filter(|drop| drop.lost() > 0);
+    let worst = losses.worst();
     text.extend(worst.map(|drop| format!(": {} {}", drop.lost(), whereabouts(drop))));
     let full = losses
         .queues

@@ -112,6 +112,12 @@ pub enum Command {
         /// For programs.
         json: bool,
     },
+    /// Each worker's capacity, from the run so far.
+    #[non_exhaustive]
+    ShowCapacity {
+        /// For programs.
+        json: bool,
+    },
     /// Starts a watch for stalls, or joins the one that is on.
     #[non_exhaustive]
     Watch {
@@ -145,7 +151,7 @@ impl Command {
             Start(_) | Stop | Clear | Reset | ResetForce | Load { .. } => false,
             Watch { .. } | WatchOff | ShowStalls { .. } | ShowStatistics(_) => false,
             ShowBundle { .. } | ShowSource { .. } | ShowActiveBundle | ShowDrops { .. } => false,
-            ShowSnapshot { .. } | ShowPermissions | ShowVersion => false,
+            ShowCapacity { .. } | ShowSnapshot { .. } | ShowPermissions | ShowVersion => false,
         }
     }
 }

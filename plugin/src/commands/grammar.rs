@@ -106,7 +106,8 @@ commands! {
     Vouch => (Connections, "perfmon vouch", "FILTERS CALLS", &[], "Say what the host's seccomp filters allow, as the program does when it has read them"),
     ShowStatistics => (People, "show perfmon statistics", "", StatisticsOption::USAGE, "Print the table"),
     ShowStalls => (People, "show perfmon stalls", "", StallsOption::USAGE, "List the watch's stalls"),
-    ShowDrops => (People, "show perfmon drops", "", DropsOption::USAGE, "List the packets that were lost in the run, and how full the queues were"),
+    ShowDrops => (People, "show perfmon drops", "", JsonOption::USAGE, "List the packets that were lost in the run, and how full the queues were"),
+    ShowCapacity => (People, "show perfmon capacity", "", JsonOption::USAGE, "Estimate how many packets each worker could take, from the run so far"),
     ShowBundle => (People, "show perfmon bundle", "[NAME]", BundleOption::USAGE, "List the bundles or describe one"),
     ShowSource => (People, "show perfmon source", "[NAME]", SourceOption::USAGE, "List the sources of events or describe one"),
     ShowActiveBundle => (People, "show perfmon active-bundle", "", &[], "Describe what runs, and who started it"),
@@ -140,7 +141,7 @@ keywords! {
         Json = "json" | Csv = "csv",
     }
     StallsOption { Last = "last" "N", After = "after" "NUMBER", Json = "json" }
-    DropsOption { Json = "json" }
+    JsonOption { Json = "json" }
     BundleOption { Verbose = "verbose", Json = "json" }
     SourceOption { Verbose = "verbose" }
     SnapshotOption { Packed = "packed", Summed = "summed", Untimed = "untimed" }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::grammar::{
-    BundleOption, DropsOption, Keyword, KindWord, ResetOption, SnapshotOption, SourceOption,
+    BundleOption, JsonOption, Keyword, KindWord, ResetOption, SnapshotOption, SourceOption,
     StallsOption, StartOption, StatisticsOption, SubjectWord, Verb, WatchOption, verb_at,
     words_after,
 };
@@ -219,9 +219,11 @@ fn command(words: &mut Words) -> Result<Command, Error> {
         },
         Verb::Sample => sample(words)?,
         Verb::Count => Command::CountDrops,
-        Verb::ShowDrops => match words.optional() {
-            Some(DropsOption::Json) => Command::ShowDrops { json: true },
-            None => Command::ShowDrops { json: false },
+        Verb::ShowDrops => Command::ShowDrops {
+            json: words.optional::<JsonOption>().is_some(),
+        },
+        Verb::ShowCapacity => Command::ShowCapacity {
+            json: words.optional::<JsonOption>().is_some(),
         },
         Verb::ShowStatistics => Command::ShowStatistics(query(words)?),
         Verb::ShowStalls => stalls(words)?,

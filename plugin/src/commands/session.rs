@@ -74,6 +74,7 @@ impl Session {
             Command::ShowSamples => show::samples(controller.view(caller)?),
             Command::CountDrops => start::drops(controller, caller).map(done),
             Command::ShowDrops { json } => show::drops(controller, caller, json),
+            Command::ShowCapacity { json } => show::capacity(controller.view(caller)?, json),
             Command::Watch { over, is_light } => start::watch(controller, caller, over, is_light),
             Command::WatchOff => match controller.unshare::<Watch>(caller)? {
                 true => Ok(self.shared_runs().concat()),

@@ -8,6 +8,8 @@ use crate::controller::{Caller, Controller};
 use crate::error::{Code, Error};
 use crate::machine::Machine;
 use crate::memory::{Answer, Reservation, Size};
+use crate::metrics::Evaluator;
+use crate::report::capacity::Capacities;
 use crate::report::describe::Describer;
 use crate::report::{Format, Query, Report};
 use crate::run::{View, downcast};
@@ -54,6 +56,33 @@ pub(super) fn snapshot(view: View, brevity: Brevity, is_packed: bool) -> Result<
     let mut snapshot = Snapshot::new(header, Vec::new());
     snapshot.losses = losses.unwrap_or_default();
     Answer::new(&memory).json_list(&snapshot, instances)
+}
+
+pub(super) fn capacity(view: View, json: bool) -> Result<String, Error> {
+    let memory = Reservation::default();
+    let brevity = Brevity {
+        sums_replicates: true,
+        omits_histograms: false,
+    };
+    let (header, workers) = read(totals(view)?, brevity, false, &memory);
+    if !header.reads_clock {
+        let message =
+            "this run does not time the nodes: start `runtime`, or a node bundle with `sizes`";
+        return Err(Error::new(Code::State, message));
+    }
+    let evaluators = header
+        .plans
+        .iter()
+        .map(|plan| Evaluator::within(&memory, &header, plan, false));
+    let evaluators = evaluators.collect::<Result<Vec<_>, _>>()?;
+    let mut capacities = Capacities::new(&header);
+    for worker in workers {
+        capacities.add(&header, &evaluators, &worker?);
+    }
+    match json {
+        true => to_json(&capacities.finish()),
+        false => Ok(capacities.render()),
+    }
 }
 
 pub(super) fn samples(view: View) -> Result<String, Error> {

@@ -8,7 +8,7 @@ use super::state::State;
 use crate::error::{Code, Error};
 use crate::probe::{Attachment, Unclaimed, WorkerControl};
 use crate::run::WorkerEntry;
-use crate::snapshot::QueueUse;
+use crate::snapshot::{Dataplane, QueueUse};
 use crate::sys::thread;
 use crate::workers::{MAX_NAME, MAX_NODES, MAX_WORKERS, WorkerInfo, check_name, place_of};
 
@@ -51,12 +51,23 @@ impl Controller {
         }
     }
 
-    pub fn mark_input(&self, node: u32) -> Result<(), Error> {
+    pub fn mark_input(&self, node: u32, batch_limit: Option<u32>) -> Result<(), Error> {
         let names = &mut self.state().names;
         let unknown = || Error::new(Code::Invalid, format!("no node has the id {node}"));
         let name = names.list.get(node as usize).ok_or_else(unknown)?;
         Arc::make_mut(&mut names.inputs).insert(name.clone());
+        if let Some(packets) = batch_limit {
+            Arc::make_mut(&mut names.batch_limits).insert(name.clone(), packets);
+        }
         Ok(())
+    }
+
+    pub fn name_dataplane(&self, name: &str, version: Option<&str>) {
+        let cut = |text: &str| text[..text.floor_char_boundary(MAX_NAME)].to_owned();
+        self.state().names.dataplane = Dataplane {
+            name: cut(name),
+            version: version.map(cut),
+        };
     }
 
     pub fn name_device(&self, node: u32, device: &str) {

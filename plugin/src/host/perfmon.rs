@@ -7,7 +7,7 @@ use super::worker::{NodeId, Worker};
 use crate::bundle::Registry;
 use crate::commands::Session;
 use crate::controller::Controller;
-use crate::error::Error;
+use crate::error::{Code, Error};
 use crate::machine::Machine;
 use crate::snapshot::QueueUse;
 use crate::socket::Server;
@@ -45,8 +45,14 @@ impl Perfmon {
         std::hint::black_box(&NOTE);
         fork::register_handlers();
         seccomp::try_filters();
+        let controller = Controller::new(registry, machine);
+        let program = std::env::current_exe().unwrap_or_default();
+        controller.name_dataplane(
+            &program.file_name().unwrap_or_default().to_string_lossy(),
+            None,
+        );
         Self {
-            controller: Controller::new(registry, machine).into(),
+            controller: controller.into(),
             servers: Mutex::default(),
         }
     }
@@ -61,7 +67,27 @@ impl Perfmon {
     /// nodes, and not those of its busiest, which a packet may pass twice.
     pub fn mark_input(&self, node: NodeId) -> Result<(), Error> {
         self.controller.refuse_if_forked()?;
-        self.controller.mark_input(node.into())
+        self.controller.mark_input(node.into(), None)
+    }
+
+    /// The same, and that one of its calls takes up to so many packets when they are waiting. Capacity
+    /// is then for batches of that size, and not for the largest that happened to be seen.
+    pub fn set_batch_limit(&self, input: NodeId, packets: u32) -> Result<(), Error> {
+        self.controller.refuse_if_forked()?;
+        if packets == 0 {
+            return Err(Error::new(
+                Code::Invalid,
+                "a batch's limit must be 1 or more",
+            ));
+        }
+        self.controller.mark_input(input.into(), Some(packets))
+    }
+
+    /// Says what the dataplane is, for recordings. Without this it has its program's name, and no version.
+    pub fn name_dataplane(&self, name: &str, version: Option<&str>) -> Result<(), Error> {
+        self.controller.refuse_if_forked()?;
+        self.controller.name_dataplane(name, version);
+        Ok(())
     }
 
     /// Makes the calling thread a worker. If a bundle runs, it takes part at once.

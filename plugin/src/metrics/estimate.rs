@@ -74,6 +74,25 @@ impl Estimate {
     }
 }
 
+/// Some of a node's calls.
+#[derive(Clone, Copy)]
+pub(super) struct Point {
+    /// Their mean size.
+    pub batch: f64,
+    /// For a call.
+    pub seconds: f64,
+    pub samples: u64,
+    /// Those that the samples stand for.
+    pub packets: f64,
+}
+
+impl Point {
+    /// For a packet.
+    pub fn cost(&self) -> f64 {
+        self.seconds / self.batch
+    }
+}
+
 /// Tallies, summed for one of their counts.
 #[derive(Default)]
 struct Pool {
@@ -363,6 +382,17 @@ impl Estimator {
             samples: pool.samples,
             is_represented: stand_for(pool.samples, pool.weight, sampled),
             ..Estimate::exact((pool.count - pool.own).max(0.0) / pool.weight / unit * all)
+        })
+    }
+
+    /// The mean batch and the seconds of these calls, if any was timed.
+    pub fn point(&self, node: &Node, is_wanted: impl Fn(Part) -> bool) -> Option<Point> {
+        let calls = self.pool(&Source::Variable(Variable::BusyTime), node, is_wanted);
+        (calls.weight > 0.0 && calls.weighted_packets > 0.0).then(|| Point {
+            batch: calls.weighted_packets / calls.weight,
+            seconds: (calls.count - calls.own).max(0.0) / calls.weight / self.ticks_per_second,
+            samples: calls.samples,
+            packets: calls.weighted_packets,
         })
     }
 

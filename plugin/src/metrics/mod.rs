@@ -2,6 +2,7 @@
 
 mod bound;
 mod calculator;
+mod capacity;
 mod doubt;
 mod estimate;
 mod progress;
@@ -20,6 +21,8 @@ use crate::plan::{Compiler, Parts, Plan};
 use crate::snapshot::{Header, Instance, Node};
 pub use calculator::FEW_SAMPLES;
 use calculator::{Calculator, Compiled, compile};
+#[doc(hidden)]
+pub use capacity::Capacity;
 #[doc(hidden)]
 pub use doubt::Doubt;
 use estimate::Estimator;
@@ -129,7 +132,8 @@ impl Evaluator {
         let sums = plan.definition.never_zero.iter();
         let sums = sums.filter_map(|sum| Some(compile(sum).ok()?.sources));
         let mut formulas = metrics.iter().flat_map(|metric| &metric.formula);
-        let has_clock = formulas.any(|formula| formula.uses(Variable::needs_clock));
+        let has_clock =
+            header.reads_clock || formulas.any(|formula| formula.uses(Variable::needs_clock));
         Self {
             plan: plan.clone(),
             metrics,

@@ -53,17 +53,6 @@ pub struct WorkerTime {
 }
 
 impl WorkerTime {
-    /// A second, of which this share is busy.
-    pub fn with_busy_share(busy: f64) -> Self {
-        Self {
-            wall: 1.0,
-            busy,
-            in_calls: busy,
-            is_known: true,
-            ..Self::default()
-        }
-    }
-
     /// The percentages that it was busy, in empty polls, and elsewhere.
     pub fn percentages(&self) -> Option<[f64; 3]> {
         let [busy, empty] = [self.busy, self.empty_polls].map(|part| 100.0 * part / self.wall);

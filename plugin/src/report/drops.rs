@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::snapshot::drops::{DropCount, Losses, QueueLoad};
 use crate::text::Align::{Left, Right};
-use crate::text::{decimal, printable, some_of, table, wrap};
+use crate::text::{Table, decimal, printable, some_of, wrap};
 
 const MOST_ROWS: usize = 30;
 
@@ -34,8 +34,12 @@ pub fn whereabouts(drop: &DropCount) -> String {
 /// The answer to `show perfmon drops`.
 pub fn render(losses: &Losses) -> String {
     let mut out = headline(losses) + "\n";
-    out += &drop_table(losses);
-    out += &queue_table(&losses.queues);
+    for table in tables(losses).iter().filter(|table| !table.is_empty()) {
+        out += &format!("\n{}", table.text());
+        if table.left_out > 0 {
+            out += &format!("and {} more, which the JSON lists\n", table.left_out);
+        }
+    }
     let notes = notes(losses);
     if !notes.is_empty() {
         out.push('\n');
@@ -46,21 +50,21 @@ pub fn render(losses: &Losses) -> String {
     out
 }
 
-/// A blank line and a table, of which `lines` has the first few of `count` rows.
-fn section(table: String, count: usize) -> String {
-    match count {
-        0 => String::new(),
-        1..=MOST_ROWS => format!("\n{table}"),
-        _ => format!(
-            "\n{table}and {} more, which the JSON lists\n",
-            count - MOST_ROWS
-        ),
-    }
+/// The drops, and the queues.
+pub fn tables(losses: &Losses) -> [Table; 2] {
+    [drop_table(losses), queue_table(&losses.queues)]
 }
 
-fn drop_table(losses: &Losses) -> String {
-    let heading = ["Kind", "Place", "Packets", "Lost", "Lost/s", "Reason"].map(String::from);
-    let lines = losses.drops.iter().take(MOST_ROWS).map(|drop| {
+fn drop_table(losses: &Losses) -> Table {
+    let columns = [
+        ("Kind", Left),
+        ("Place", Left),
+        ("Packets", Right),
+        ("Lost", Right),
+        ("Lost/s", Right),
+        ("Reason", Left),
+    ];
+    let lines = losses.drops.iter().map(|drop| {
         [
             drop.kind.name().into(),
             drop.place.to_string(),
@@ -70,15 +74,11 @@ fn drop_table(losses: &Losses) -> String {
             drop.reason.to_string(),
         ]
     });
-    let lines = [heading].into_iter().chain(lines).collect();
-    section(
-        table(lines, [Left, Left, Right, Right, Right, Left]),
-        losses.drops.len(),
-    )
+    Table::new(columns, lines, MOST_ROWS)
 }
 
 /// The fullest first.
-fn queue_table(queues: &[QueueLoad]) -> String {
+fn queue_table(queues: &[QueueLoad]) -> Table {
     let mut queues = Vec::from_iter(queues);
     let fullness = |queue: &QueueLoad| {
         let highest = queue
@@ -88,16 +88,16 @@ fn queue_table(queues: &[QueueLoad]) -> String {
     };
     queues.sort_by(|a, b| fullness(b).total_cmp(&fullness(a)));
     let or_dash = |text: Option<String>| text.filter(|text| !text.is_empty()).unwrap_or("-".into());
-    let heading = [
-        "Queue",
-        "Size",
-        "Highest",
-        "% Full",
-        "Packets",
-        "Producers",
-        "Consumers",
+    let columns = [
+        ("Queue", Left),
+        ("Size", Right),
+        ("Highest", Right),
+        ("% Full", Right),
+        ("Packets", Right),
+        ("Producers", Left),
+        ("Consumers", Left),
     ];
-    let lines = queues.iter().take(MOST_ROWS).map(|queue| {
+    let lines = queues.iter().map(|queue| {
         [
             format!(
                 "{}{}",
@@ -112,14 +112,7 @@ fn queue_table(queues: &[QueueLoad]) -> String {
             or_dash(Some(some_of(&queue.consumers))),
         ]
     });
-    let lines = [heading.map(String::from)]
-        .into_iter()
-        .chain(lines)
-        .collect();
-    section(
-        table(lines, [Left, Right, Right, Right, Right, Left, Left]),
-        queues.len(),
-    )
+    Table::new(columns, lines, MOST_ROWS)
 }
 
 /// A sentence for each reason why some loss is not counted.
@@ -137,7 +130,8 @@ pub fn blind_spots(losses: &Losses) -> Vec<String> {
     sentences.collect()
 }
 
-fn notes(losses: &Losses) -> Vec<String> {
+/// What stands under the tables.
+pub fn notes(losses: &Losses) -> Vec<String> {
     let mut notes = blind_spots(losses);
     if !losses.has_counters && notes.is_empty() {
         notes

@@ -2,7 +2,7 @@
 
 use super::{Query, Row};
 use crate::bundle::Column;
-use crate::metrics::WorkerTime;
+use crate::metrics::{Capacity, WorkerTime};
 use crate::snapshot::{Header, Instance};
 use crate::text;
 
@@ -22,7 +22,7 @@ pub struct Report {
     pub rows: Vec<Row>,
     /// For each instance.
     pub(super) times: Vec<Option<WorkerTime>>,
-    pub(super) packet_rates: Vec<Option<f64>>,
+    pub(super) capacities: Vec<Capacity>,
 }
 
 impl Report {
@@ -51,11 +51,12 @@ impl Report {
         all.filter_map(|(instance, time)| Some((instance, time.as_ref()?)))
     }
 
-    /// Each instance, with its time if that was measured and its packets a second if they are known.
+    /// Each instance, with its time if that was measured and its rate and load.
     #[doc(hidden)]
-    pub fn loads(&self) -> impl Iterator<Item = (&Instance, Option<&WorkerTime>, Option<f64>)> {
+    pub fn loads(&self) -> impl Iterator<Item = (&Instance, Option<&WorkerTime>, &Capacity)> {
         let all = self.instances.iter().zip(&self.times);
-        (all.zip(&self.packet_rates)).map(|((worker, time), &rate)| (worker, time.as_ref(), rate))
+        (all.zip(&self.capacities))
+            .map(|((worker, time), capacity)| (worker, time.as_ref(), capacity))
     }
 
     /// The device behind a row's node, if its host has named one.

@@ -8,7 +8,7 @@ use super::{Report, Row};
 use crate::bundle::Kind;
 use crate::error::Error;
 use crate::memory::Answer;
-use crate::metrics::WorkerTime;
+use crate::metrics::{Capacity, WorkerTime};
 use crate::snapshot::{Drops, Instance, Sampling};
 
 const FORMAT: u32 = 1;
@@ -110,7 +110,7 @@ fn document<'a>(report: &'a Report, notes: &'a [String]) -> impl Serialize + 'a 
 
 fn json_instance(
     report: &Report,
-    (instance, time, packet_rate): (&Instance, Option<&WorkerTime>, Option<f64>),
+    (instance, time, capacity): (&Instance, Option<&WorkerTime>, &Capacity),
 ) -> Value {
     let core = report.header.plans[instance.plan].core.to_string();
     let mut object = json!({
@@ -125,7 +125,7 @@ fn json_instance(
         "problem": instance.problem,
     });
     if instance.is_worker {
-        object["packets_per_second"] = json!(packet_rate);
+        object["packets_per_second"] = json!(capacity.packets_per_second);
     }
     if !instance.queues.is_empty() {
         let queues = instance.queues.iter().map(|queue| {
@@ -140,6 +140,9 @@ fn json_instance(
         object["queues"] = queues.collect();
     }
     if let Some(time) = time {
+        object["load_percent"] = json!(capacity.load_percent);
+        object["capacity"] = json!(capacity.capacity);
+        object["capacity_range"] = json!(capacity.capacity_range);
         object["in_calls_percent"] = json!(time.in_calls_percent());
         object["time_reason"] = json!(time.shares().busy.err());
         let names = ["busy_percent", "empty_poll_percent", "between_percent"];

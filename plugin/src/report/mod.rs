@@ -1,6 +1,8 @@
 //! Turns a snapshot into rows, and rows into a table, JSON or CSV.
 
 pub(crate) mod bundle_info;
+#[doc(hidden)]
+pub mod capacity;
 mod csv;
 pub(crate) mod describe;
 #[doc(hidden)]
@@ -88,7 +90,7 @@ impl Report {
             instances: Vec::new(),
             rows: Vec::new(),
             times: Vec::new(),
-            packet_rates: Vec::new(),
+            capacities: Vec::new(),
         })
     }
 

@@ -225,9 +225,11 @@ fn queues(report: &Report) -> impl Iterator<Item = String> {
 
 pub(super) fn loads(report: &Report) -> impl Iterator<Item = String> {
     let loads = || report.loads().filter(|_| report.header.notes_worker_times);
-    let rates = loads().filter_map(|(worker, _, rate)| {
-        let rate = packet_rate(rate.filter(|&rate| rate > 0.0)?);
-        Some(format!("{} {rate}", report.label(worker)))
+    let rates = loads().filter_map(|(worker, _, capacity)| {
+        let rate = packet_rate(capacity.packets_per_second.filter(|&rate| rate > 0.0)?);
+        let load = capacity.summary().filter(|_| report.header.reads_clock);
+        let load = load.map_or(String::new(), |load| format!(" ({load})"));
+        Some(format!("{} {rate}{load}", report.label(worker)))
     });
     let rates = Some(some_of(rates)).filter(|rates| !rates.is_empty());
     let times = loads().filter_map(|(worker, time, _)| {

@@ -9,7 +9,7 @@ use super::{Detail, Format, Report, Row};
 use crate::bundle::{Kind, Variable};
 use crate::error::{Code, Error};
 use crate::memory::{Reservation, Size};
-use crate::metrics::{Evaluator, Remark, Subject, WorkerTime};
+use crate::metrics::{Capacity, Evaluator, Remark, Subject, WorkerTime};
 use crate::snapshot::{Instance, Node};
 use crate::text::some_of;
 
@@ -206,21 +206,28 @@ impl Filler<'_> {
         self.memory.grow(&mut self.report.instances)?;
         self.report.instances.push(label);
         self.memory.grow(&mut self.report.times)?;
-        self.report.times.push(time);
-        let inputs = &self.report.header.inputs;
-        let rate = match sum_name {
-            None => first.packets_per_second(inputs, self.report.header.seconds),
-            Some(_) => {
+        let header = &self.report.header;
+        let capacity = match (sum_name, &time) {
+            (None, Some(time)) if header.kind == Kind::Node => {
+                self.plans[first.plan].0.capacity(header, first, Some(time))
+            }
+            (None, _) => {
+                Capacity::of_rate(first.packets_per_second(&header.inputs, header.seconds))
+            }
+            (Some(_), _) => {
                 let packets: f64 = parts
                     .iter()
-                    .map(|part| part.packets_in(inputs) as f64)
+                    .map(|part| part.packets_in(&header.inputs) as f64)
                     .sum();
-                let seconds = self.report.header.seconds;
-                (first.is_worker && seconds > 0.0).then(|| packets / seconds)
+                Capacity::of_rate(
+                    (first.is_worker && header.seconds > 0.0).then(|| packets / header.seconds),
+                )
             }
         };
-        self.memory.grow(&mut self.report.packet_rates)?;
-        self.report.packet_rates.push(rate);
+        self.report.times.push(time);
+        self.memory.take(Size::of_texts(&capacity.reason))?;
+        self.memory.grow(&mut self.report.capacities)?;
+        self.report.capacities.push(capacity);
 
         if self.report.header.kind != Kind::Node {
             let mut row = self.evaluate(first.plan, Subject::Whole(parts));

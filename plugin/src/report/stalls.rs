@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use crate::snapshot::stalls::{Cause, Stall, Stalls, Sum, UNKNOWN_NODE, Watched};
-use crate::text::{Align, printable, some_of, table, wrap};
+use crate::text::Align::{Left, Right};
+use crate::text::{Table, printable, some_of, wrap};
 
 /// What stands for the node of what is in none.
 pub const BETWEEN: &str = "(between nodes)";
@@ -101,8 +102,8 @@ pub fn place(stall: &Stall) -> String {
     }
 }
 
-/// The answer to `show perfmon stalls`.
-pub fn render(stalls: &Stalls) -> String {
+/// One line on how many there were.
+pub fn headline(stalls: &Stalls) -> String {
     let count = match stalls.total {
         0 => "No stall".into(),
         1 => "1 stall".into(),
@@ -117,39 +118,60 @@ pub fn render(stalls: &Stalls) -> String {
         stalls.over.min(stalls.earlier_over.unwrap_or(u32::MAX)),
         stalls.seconds,
     );
-    let mut out = format!("{count} over {over} µs in {seconds:.1} s{state}\n");
-    out += &list(&stalls.stalls);
-    let sums = Sum::merge(stalls.sums.iter().cloned(), |_| ());
-    out += &sum_table(&sums);
-    let mut causes = Cause::ALL.to_vec();
-    causes.retain(|&cause| sums.iter().any(|sum| sum.cause == cause));
-    causes.sort_by_key(|&cause| sums.iter().position(|sum| sum.cause == cause));
-    let remedies = causes
-        .iter()
-        .map(|&it| format!("{}: {}", it.name(), remedy(it)));
-    for paragraphs in [remedies.collect(), notes(stalls)] {
+    format!("{count} over {over} µs in {seconds:.1} s{state}")
+}
+
+/// The answer to `show perfmon stalls`.
+pub fn render(stalls: &Stalls) -> String {
+    let mut out = headline(stalls) + "\n";
+    let [list, sums] = tables(stalls);
+    if !list.is_empty() {
+        out.push('\n');
+        if list.left_out > 0 {
+            out += &format!(
+                "The worst and the latest, of {} that the JSON lists:\n",
+                stalls.stalls.len()
+            );
+        }
+        out += &list.text();
+    }
+    if !sums.is_empty() {
+        out += &format!("\n{}", sums.text());
+    }
+    if sums.left_out > 0 {
+        out += &format!("and {} more, which cost less\n", sums.left_out);
+    }
+    for paragraphs in [remedies(stalls), notes(stalls)] {
         out.extend((!paragraphs.is_empty()).then_some('\n'));
         (paragraphs.iter()).for_each(|text| wrap(&mut out, &printable(text), 0, 2));
     }
     out
 }
 
+/// The worst and the latest stalls, and the sums by cause and node.
+pub fn tables(stalls: &Stalls) -> [Table; 2] {
+    [list(&stalls.stalls), sum_table(&sums(stalls))].map(|table| table.without_unknown("Lost"))
+}
+
+fn sums(stalls: &Stalls) -> Vec<Sum> {
+    Sum::merge(stalls.sums.iter().cloned(), |_| ())
+}
+
+/// One for each cause that it has, the costliest first.
+pub fn remedies(stalls: &Stalls) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    let causes = sums(stalls)
+        .into_iter()
+        .map(|sum| sum.cause)
+        .filter(|&cause| seen.insert(cause));
+    Vec::from_iter(causes.map(|cause| format!("{}: {}", cause.name(), remedy(cause))))
+}
+
 fn or_dash(count: Option<impl ToString>) -> String {
     count.map_or("-".into(), |count| count.to_string())
 }
 
-/// Empties a column that has only dashes under its heading.
-fn without_unknown_losses<const N: usize>(
-    mut lines: Vec<[String; N]>,
-    column: usize,
-) -> Vec<[String; N]> {
-    if lines.iter().skip(1).all(|line| line[column] == "-") {
-        lines.iter_mut().for_each(|line| line[column].clear());
-    }
-    lines
-}
-
-fn list(stalls: &[Stall]) -> String {
+fn list(stalls: &[Stall]) -> Table {
     let mut places: Vec<_> = (0..stalls.len()).collect();
     let older = stalls.len().saturating_sub(LISTED);
     places[..older].sort_by_key(|&place| Reverse(stalls[place].cost()));
@@ -174,22 +196,23 @@ fn list(stalls: &[Stall]) -> String {
             explanation(stall),
         ]
     });
-    use Align::{Left, Right};
-    let heading = ["Time", "Worker", "Node", "Packets", "µs", "Lost", "Cause"].map(String::from);
-    let lines = [heading].into_iter().chain(lines).collect();
-    let table = table(
-        without_unknown_losses(lines, 5),
-        [Left, Left, Left, Right, Right, Right, Left],
-    );
-    match stalls.len() {
-        0 => String::new(),
-        kept if kept == places.len() => format!("\n{table}"),
-        kept => format!("\nThe worst and the latest, of {kept} that the JSON lists:\n{table}"),
+    let columns = [
+        ("Time", Left),
+        ("Worker", Left),
+        ("Node", Left),
+        ("Packets", Right),
+        ("µs", Right),
+        ("Lost", Right),
+        ("Cause", Left),
+    ];
+    Table {
+        left_out: stalls.len() - places.len(),
+        ..Table::new(columns, lines, usize::MAX)
     }
 }
 
-fn sum_table(sums: &[Sum]) -> String {
-    let lines = sums.iter().take(MOST_SUMS).map(|sum| {
+fn sum_table(sums: &[Sum]) -> Table {
+    let lines = sums.iter().map(|sum| {
         [
             sum.cause.name().into(),
             sum.node.as_deref().unwrap_or(BETWEEN).into(),
@@ -199,21 +222,19 @@ fn sum_table(sums: &[Sum]) -> String {
             or_dash(sum.lost),
         ]
     });
-    use Align::{Left, Right};
-    let heading = ["Cause", "Node", "Stalls", "Total µs", "Longest", "Lost"].map(String::from);
-    let lines = [heading].into_iter().chain(lines).collect();
-    let table = table(
-        without_unknown_losses(lines, 5),
-        [Left, Left, Right, Right, Right, Right],
-    );
-    match sums.len() {
-        0 => String::new(),
-        1..=MOST_SUMS => format!("\n{table}"),
-        all => format!("\n{table}and {} more, which cost less\n", all - MOST_SUMS),
-    }
+    let columns = [
+        ("Cause", Left),
+        ("Node", Left),
+        ("Stalls", Right),
+        ("Total µs", Right),
+        ("Longest", Right),
+        ("Lost", Right),
+    ];
+    Table::new(columns, lines, MOST_SUMS)
 }
 
-fn notes(stalls: &Stalls) -> Vec<String> {
+/// What stands under the tables.
+pub fn notes(stalls: &Stalls) -> Vec<String> {
     let mut notes = Vec::new();
     let stuck = stalls.workers.iter().filter(|worker| worker.is_stuck);
     let stuck = some_of(stuck.map(|worker| &worker.worker));

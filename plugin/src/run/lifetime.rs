@@ -305,6 +305,8 @@ impl Run {
             names: names.list.clone(),
             devices: names.devices.clone(),
             inputs: names.inputs.clone(),
+            batch_limits: names.batch_limits.clone(),
+            dataplane: names.dataplane.clone(),
             rows,
         }
     }

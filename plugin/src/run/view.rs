@@ -8,7 +8,9 @@ use super::scheduling::Scheduling;
 use super::source::{Collector, Source};
 use super::table::TablePart;
 use crate::memory::Size;
-use crate::snapshot::{Brevity, Devices, Histogram, Instance, Node, QueueUse};
+use crate::snapshot::{
+    BatchLimits, Brevity, Dataplane, Devices, Histogram, Instance, Node, QueueUse,
+};
 use crate::workers::NameList;
 
 #[derive(Clone)]
@@ -26,6 +28,8 @@ pub(crate) struct View {
     pub names: NameList,
     pub devices: Arc<Devices>,
     pub inputs: Arc<BTreeSet<Arc<str>>>,
+    pub batch_limits: Arc<BatchLimits>,
+    pub dataplane: Dataplane,
     /// In the order of their numbers.
     pub rows: Vec<RowView>,
 }

@@ -134,6 +134,11 @@ impl Losses {
         drops.map(DropCount::lost).fold(0, u64::saturating_add)
     }
 
+    /// The counter that has lost the most, if any has lost.
+    pub fn worst(&self) -> Option<&DropCount> {
+        self.drops.first().filter(|drop| drop.lost() > 0)
+    }
+
     /// Adds a later stretch.
     pub fn add(&mut self, later: &Self) {
         self.combine(later, Sign::Plus);

@@ -190,14 +190,28 @@ impl Instance {
         if let Some(packets) = self.kept_packets_in {
             return packets;
         }
+        self.packets_by_inputs(inputs)
+            .unwrap_or_else(|| self.packets())
+    }
+
+    /// The same, but None for such a worker.
+    pub fn packets_by_inputs(&self, inputs: &BTreeSet<Arc<str>>) -> Option<u64> {
         let entered = self.nodes.iter().filter(|node| inputs.contains(&node.name));
         let entered = entered.fold(0, |sum: u64, node| sum.saturating_add(node.packets));
-        let busiest = self.packets();
-        if entered > busiest / MOST_PASSES {
-            entered
-        } else {
-            busiest
-        }
+        (entered > self.packets() / MOST_PASSES).then_some(entered)
+    }
+
+    /// The share of its time for which it had a CPU or did not want one. The kernel counts its waits
+    /// for one. A hypervisor's turns only show in a thread that never sleeps, as time that is missing.
+    pub fn available_share(&self) -> f64 {
+        let Some(on_cpu) = self.cpu_seconds.filter(|&seconds| seconds > 0.0) else {
+            return 1.0;
+        };
+        let lost = match self.sleeps {
+            0 => self.seconds - on_cpu,
+            _ => self.preempted_seconds.unwrap_or(0.0),
+        };
+        (1.0 - lost / self.seconds).clamp((on_cpu / self.seconds).min(1.0), 1.0)
     }
 
     /// Those for each second. A thread without nodes has those of the queues that it alone drains,

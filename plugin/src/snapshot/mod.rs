@@ -68,6 +68,27 @@ impl fmt::Display for Sampling {
 /// Names of nodes, each with a name of a device.
 pub type Devices = BTreeMap<Arc<str>, Arc<str>>;
 
+/// Names of input nodes, each with the most packets that one of its calls takes.
+pub type BatchLimits = BTreeMap<Arc<str>, u32>;
+
+/// The program that is measured.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dataplane {
+    /// As its host gave it, or else the program's own. It may hold any character.
+    pub name: String,
+    /// Likewise, if the host gave one.
+    pub version: Option<String>,
+}
+
+impl fmt::Display for Dataplane {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        self.version
+            .iter()
+            .try_for_each(|version| write!(f, " {version}"))
+    }
+}
+
 /// What is true of a whole run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -123,6 +144,15 @@ pub struct Header {
     /// The nodes by which packets enter a worker, if the host has said.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub inputs: Arc<BTreeSet<Arc<str>>>,
+    /// For those of them of which the host has said it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub batch_limits: Arc<BatchLimits>,
+    /// Whether samples have the clock's ticks even if no formula uses them.
+    #[serde(default)]
+    pub reads_clock: bool,
+    /// None in an older recording.
+    #[serde(default)]
+    pub dataplane: Option<Dataplane>,
     /// What the user should know about the run.
     pub notes: Vec<String>,
 }
@@ -156,6 +186,34 @@ impl Snapshot {
             losses: Default::default(),
             instances,
         }
+    }
+
+    /// Those that came into the host: by its inputs, or else by its busiest node. One that is handed
+    /// from worker to worker counts once.
+    #[doc(hidden)]
+    pub fn packets_in(&self) -> u64 {
+        self.packets_by_inputs()
+            .unwrap_or_else(|| self.packets_by_node().into_values().max().unwrap_or(0))
+    }
+
+    /// None if no worker has inputs that bring its packets.
+    #[doc(hidden)]
+    pub fn packets_by_inputs(&self) -> Option<u64> {
+        let workers = self.instances.iter();
+        workers
+            .filter_map(|worker| worker.packets_by_inputs(&self.header.inputs))
+            .reduce(u64::saturating_add)
+    }
+
+    /// Over all workers.
+    #[doc(hidden)]
+    pub fn packets_by_node(&self) -> BTreeMap<&Arc<str>, u64> {
+        let mut sums = BTreeMap::<_, u64>::new();
+        for node in self.instances.iter().flat_map(|worker| &worker.nodes) {
+            let sum = sums.entry(&node.name).or_default();
+            *sum = sum.saturating_add(node.packets);
+        }
+        sums
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use crate::snapshot::Devices;
+use crate::snapshot::{BatchLimits, Dataplane, Devices};
 
 /// The names by id. A report keeps its own reference, so it needs no lock and no copy.
 pub(crate) type NameList = Arc<Vec<Arc<str>>>;
@@ -16,6 +16,9 @@ pub(crate) struct NodeNames {
     pub count: Arc<AtomicU32>,
     pub devices: Arc<Devices>,
     pub inputs: Arc<BTreeSet<Arc<str>>>,
+    pub batch_limits: Arc<BatchLimits>,
+    /// The program that they belong to.
+    pub dataplane: Dataplane,
     ids: HashMap<Arc<str>, u32>,
 }
 

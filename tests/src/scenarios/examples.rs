@@ -46,10 +46,18 @@ pub struct Example {
 }
 
 impl Example {
-    fn start(name: &str, lcores: &str, options: &str, [has_started, ready]: [&str; 2]) -> Self {
-        let built = build_example(name);
+    fn start(name: &str, lcores: &str, options: &str, signs: [&str; 2]) -> Self {
+        Self::start_built(&build_example(name), lcores, options, signs)
+    }
+
+    fn start_built(
+        built: &Path,
+        lcores: &str,
+        options: &str,
+        [has_started, ready]: [&str; 2],
+    ) -> Self {
         let mut program = Preloaded::start(&[], |folder| {
-            let mut example = with_ports(&built, lcores, folder);
+            let mut example = with_ports(built, lcores, folder);
             example.args(options.split(' '));
             example
         });
@@ -63,6 +71,12 @@ impl Example {
             rates: USUAL_RATES,
             report: None,
         }
+    }
+
+    /// `tests/hosts/dpdk_costly_burst.c`, which is ours. A burst costs it as much as some ten packets do.
+    pub fn costly_burst() -> Self {
+        let built = dpdk::build_shared("dpdk_costly_burst.c", "dpdk_costly_burst", &[]);
+        Self::start_built(&built, "0@LAST", "--", ["Forwarding"; 2])
     }
 
     /// One lcore for both ports, which prints its counts.

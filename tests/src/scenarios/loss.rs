@@ -86,6 +86,37 @@ pub fn interface_count(vpp: &Vpp, interface: &str, label: &str) -> u64 {
     }
 }
 
+/// A VPP that sends a steady stream to a memif peer.
+pub struct VppWithPeer {
+    /// The program.
+    pub vpp: Vpp,
+    peer: Sender,
+}
+
+impl VppWithPeer {
+    /// Returns once the stream flows.
+    pub fn start() -> Self {
+        let vpp = Vpp::start(true);
+        let peer = Sender::on_memif(&vpp.add_memif());
+        vpp.send(2, "rate 2e4");
+        Self { vpp, peer }
+    }
+
+    /// Has the peer stop reading, or go on.
+    pub fn set_reading(&self, is_reading: bool) {
+        signal_process(
+            self.peer.pid(),
+            if is_reading {
+                libc::SIGCONT
+            } else {
+                libc::SIGSTOP
+            },
+        );
+        // The ring takes this long to fill, or to drain.
+        sleep(Duration::from_millis(100));
+    }
+}
+
 /// A VPP that routes from af_packet, in interrupt mode.
 pub struct VppOnLink {
     /// The program.

@@ -1,6 +1,8 @@
 //! Dataplanes that others wrote, each under a sender whose rate is set, and each with counts of its own.
 
+pub mod capacity;
 mod examples;
+mod features;
 mod link;
 pub mod loss;
 mod ovs;
@@ -15,6 +17,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 pub use examples::{Example, build_example};
+pub use features::Feature;
 pub use link::Link;
 pub use ovs::Ovs;
 pub use sender::Sender;

@@ -100,10 +100,21 @@ impl Sender {
         sender
     }
 
-    /// In packets a second. Returns those that its port has taken so far, and has refused.
+    /// In packets a second, sent in bursts of 32. Returns those that its port has taken so far, and has refused.
     pub fn set_rate(&mut self, rate: f64) -> [u64; 2] {
-        writeln!(self.child.stdin.as_ref().unwrap(), "{rate}").unwrap();
+        writeln!(self.child.stdin.as_ref().unwrap(), "{rate} 32").unwrap();
         self.counts()
+    }
+
+    /// The same, but each packet is sent as soon as it is due, as on a wire.
+    pub fn set_even_rate(&mut self, rate: f64) -> [u64; 2] {
+        writeln!(self.child.stdin.as_ref().unwrap(), "{rate} 1").unwrap();
+        self.counts()
+    }
+
+    /// Its process id.
+    pub fn pid(&self) -> u32 {
+        self.child.id()
     }
 
     fn counts(&mut self) -> [u64; 2] {

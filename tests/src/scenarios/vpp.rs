@@ -29,13 +29,7 @@ impl Router {
     /// `mode` is `polling` or `interrupt`.
     pub fn start(mode: &str) -> Self {
         let vpp = Vpp::start(true);
-        let socket = vpp.folder().join("memif");
-        vpp.tell(&format!(
-            "create memif socket id 1 filename {}",
-            socket.display()
-        ));
-        vpp.ask("create interface memif socket-id 1 master hw-addr 02:00:00:00:00:01");
-        vpp.route_through("memif1/0", 2);
+        let socket = vpp.add_memif();
         // Two tunnels, one in the other, make it slower than its sender.
         for (tunnel, far_end, route) in [
             (0, "172.16.1.2", "198.19.0.0"),

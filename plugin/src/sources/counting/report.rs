@@ -66,6 +66,8 @@ impl Totals {
         let notes = NOTES.into_iter().filter(|&(applies, _)| any(applies));
         header.notes.extend(notes.map(|(_, note)| note.to_owned()));
         (header.devices, header.inputs) = (view.devices.clone(), view.inputs.clone());
+        header.batch_limits = view.batch_limits.clone();
+        header.dataplane = Some(view.dataplane.clone());
         header.notes.extend(view.notes.iter().cloned());
         header
     }

@@ -21,6 +21,7 @@ pub(crate) struct Setup {
     /// None if the hook measures nothing.
     pub sampling: Option<Sampling>,
     pub cores: Cores,
+    pub(super) reads_clock: bool,
     pub(super) keeps_batch_sizes: bool,
     cpu_name: String,
     notes: Vec<String>,
@@ -33,11 +34,13 @@ impl Setup {
         cores: Cores,
         registry: &Registry,
     ) -> Self {
-        let (kind, mut notes, mut is_sampled) = (start.kind_for(&bundle), Vec::new(), false);
+        let (kind, mut notes) = (start.kind_for(&bundle), Vec::new());
+        let (mut reads_clock, mut reads_counters) =
+            (start.keeps_batch_sizes && kind == Kind::Node, false);
         for core in &cores.kinds {
             let plan = &core.proven.plan;
-            is_sampled |=
-                plan.uses(Variable::needs_clock) || kind == Kind::Node && !plan.groups.is_empty();
+            reads_clock |= plan.uses(Variable::needs_clock);
+            reads_counters |= kind == Kind::Node && !plan.groups.is_empty();
             for note in notes::about(&core.proven, &cores.machine) {
                 if !notes.contains(&note) {
                     notes.push(note);
@@ -47,11 +50,15 @@ impl Setup {
         if bundle.lists_nics {
             notes.extend(pci::nic_stacks());
         }
+        let sampling = start.sampling.unwrap_or(DEFAULT_SAMPLING);
+        // Capacity needs them. They are cheap, unless every dispatch is a sample.
+        let has_cheap_sizes = reads_clock && kind == Kind::Node && sampling != Sampling::Every(1);
         Self {
             bundle,
             kind,
-            sampling: is_sampled.then(|| start.sampling.unwrap_or(DEFAULT_SAMPLING)),
-            keeps_batch_sizes: start.keeps_batch_sizes,
+            sampling: (reads_clock || reads_counters).then_some(sampling),
+            reads_clock,
+            keeps_batch_sizes: start.keeps_batch_sizes || has_cheap_sizes,
             cpu_name: registry.model(&cores.machine.cpus[cores.kinds[0].cpu]).name,
             cores,
             notes,
@@ -129,6 +136,9 @@ impl Setup {
             plans: self.plans().cloned().collect(),
             devices: Arc::default(),
             inputs: Arc::default(),
+            batch_limits: Arc::default(),
+            reads_clock: self.reads_clock,
+            dataplane: None,
             notes: self.notes.clone(),
         }
     }

@@ -36,7 +36,7 @@ impl WorkerCounts {
         let plan = &setup.cores.kinds[core].proven.plan;
         let needs = Needs {
             sampling: setup.sampling,
-            clock: plan.uses(Variable::needs_clock),
+            clock: setup.reads_clock,
             histogram: plan.uses(Variable::needs_histogram),
             batch_sizes: setup.keeps_batch_sizes,
             ..Needs::default()
