@@ -16,7 +16,7 @@ perfmon_plugin::bundle! {
             Column::new("polling_idle", "% Polling Idle", "100 * (1 - busy_share)")
                 .share()
                 .about("For a worker: the share of its time that it was not busy with packets.")
-                .high("The worker has headroom. Near 0, it is about to drop packets."),
+                .high("The worker has time to spare. Near 0 it may still have room, since its batches can grow: see `perfmon capacity`."),
         ],
     }
     on "x86" if |cpu: &Cpu| matches!(cpu.id, CpuId::X86 { .. }) => {

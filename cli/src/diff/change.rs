@@ -3,7 +3,7 @@
 //! A call costs roughly a + b × packets. That gives the cost between two sizes that were seen,
 //! but from one size alone a and b cannot be told apart, so nothing is extrapolated.
 
-use super::curve::Point;
+use super::curve::{FEW_INTERVALS, Point};
 
 /// Sizes within this ratio are the same, and the difference that it could make joins the margin.
 pub const NEAR: f64 = 1.1;
@@ -11,6 +11,9 @@ pub const NEAR: f64 = 1.1;
 const BEND: f64 = 0.02;
 /// The sizes that are compared must hold this share of one side's packets.
 const LEAST_OVERLAP: f64 = 0.25;
+/// Otherwise stray batches will do, if the costs differ by more than cold caches could make them.
+const BEYOND_COLDNESS: f64 = 2.5;
+const STRAY_DOUBT: f64 = 0.3;
 
 /// Both sides' costs for a packet, for one mix of batch sizes.
 #[derive(Default)]
@@ -70,22 +73,46 @@ fn cost_of(point: &Point) -> Cost {
 
 /// Uses the mix of the side that the other's curve covers more of. None if they hardly overlap.
 pub fn between(before: &[Point], after: &[Point]) -> Option<Change> {
-    let (forward, backward) = (at_sizes_of(before, after), at_sizes_of(after, before));
-    let change = match backward.overlap > forward.overlap {
+    let usual = compare([before, after].map(|curve| evidence(curve).collect()));
+    if usual.overlap >= LEAST_OVERLAP {
+        return Some(usual);
+    }
+    let rough = compare([before, after].map(with_strays));
+    let [before, after] = [rough.before.value, rough.after.value];
+    (before.max(after) > BEYOND_COLDNESS * before.min(after)).then_some(rough)
+}
+
+fn with_strays(curve: &[Point]) -> Vec<(&Point, Cost)> {
+    let points = curve
+        .iter()
+        .filter(|point| point.intervals >= FEW_INTERVALS);
+    Vec::from_iter(points.map(|point| {
+        let margin = point.margin.unwrap_or(STRAY_DOUBT * point.cost);
+        (
+            point,
+            Cost {
+                margin,
+                ..cost_of(point)
+            },
+        )
+    }))
+}
+
+fn compare([before, after]: [Vec<(&Point, Cost)>; 2]) -> Change {
+    let (forward, backward) = (at_sizes_of(&before, &after), at_sizes_of(&after, &before));
+    match backward.overlap > forward.overlap {
         true => Change {
             before: backward.after,
             after: backward.before,
             ..backward
         },
         false => forward,
-    };
-    (change.overlap >= LEAST_OVERLAP).then_some(change)
+    }
 }
 
-fn at_sizes_of(own: &[Point], other: &[Point]) -> Change {
-    let other: Vec<_> = evidence(other).collect();
-    let pairs = evidence(own)
-        .filter_map(|(point, cost)| Some((point.share, cost, cost_at(&other, point.batch)?)));
+fn at_sizes_of(own: &[(&Point, Cost)], other: &[(&Point, Cost)]) -> Change {
+    let pairs = (own.iter())
+        .filter_map(|&(point, cost)| Some((point.share, cost, cost_at(other, point.batch)?)));
     let pairs: Vec<_> = pairs.collect();
     let mut change = Change {
         overlap: pairs.iter().map(|pair| pair.0).sum(),

@@ -38,9 +38,12 @@ impl Capacity {
     /// As in `18% load, of 10.90 Mpps`, or only a range, or nothing.
     pub fn summary(&self) -> Option<String> {
         let ([least, most], rate) = (self.capacity_range?, self.packets_per_second?);
-        Some(match self.load_percent.zip(self.capacity) {
-            Some((load, capacity)) => {
-                format!("{}% load, of {}", decimal(load, 0), packet_rate(capacity))
+        Some(match self.load_percent {
+            Some(load) => {
+                let capacity = self
+                    .capacity
+                    .map_or(format!("{} or more", packet_rate(least)), packet_rate);
+                format!("{}% load, of {capacity}", decimal(load, 0))
             }
             None => format!(
                 "{:.0} to {:.0}% load",
@@ -109,11 +112,14 @@ impl Capacities {
         self
     }
 
-    /// Of those whose capacity is known.
+    /// Of those that have packets, and a load.
     pub fn fullest(&self) -> Option<&Worker> {
         let loads = self.workers.iter().filter_map(|worker| {
             Some((
-                worker.capacity.capacity.and(worker.capacity.load_percent)?,
+                worker
+                    .capacity
+                    .capacity_range
+                    .and(worker.capacity.load_percent)?,
                 worker,
             ))
         });
@@ -134,12 +140,14 @@ impl Capacities {
             (false, _) => format!("{worker} fills first. It is at {}% load", decimal(load, 0)),
         };
         if !capacity.is_saturated() {
-            let [times, least] = [capacity.capacity?, range[0]]
-                .map(|rate| rate / capacity.packets_per_second.unwrap_or(rate));
-            text += &format!(
-                ", and could take {times:.1} times this traffic ({:.1} at least)",
-                least.max(1.0)
-            );
+            let rate = capacity.packets_per_second?;
+            let least = (range[0] / rate).max(1.0);
+            text += &match capacity.capacity.map(|capacity| capacity / rate) {
+                Some(times) => {
+                    format!(", and could take {times:.1} times this traffic ({least:.1} at least)")
+                }
+                None => format!(", and could take at least {least:.1} times this traffic"),
+            };
         }
         let least = capacity.packets_per_second? / 1000.0;
         let unknown = self.workers.iter().filter(|other| {

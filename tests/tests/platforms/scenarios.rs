@@ -32,6 +32,23 @@ fn check_and<S: Scenario>(start: impl FnOnce() -> S, last: impl FnOnce(&S)) -> O
             seen.steady
         );
     }
+    for seen in [&part, &overloaded] {
+        let thread = seen.thread_of(scenario.input());
+        if let Some(capacity) = thread["capacity"].as_f64() {
+            assert!(
+                thread["packets_per_second"].as_f64() <= Some(capacity),
+                "{thread}"
+            );
+            assert!(
+                thread["load_percent"].as_f64()
+                    <= thread["busy_percent"]
+                        .as_f64()
+                        .map(|busy| busy + 1.0)
+                        .or(Some(100.0)),
+                "{thread}"
+            );
+        }
+    }
     let threads = idle.steady["instances"].as_array().unwrap().iter();
     let mut shares = threads.filter_map(|thread| thread["busy_percent"].as_f64());
     assert!(shares.all(|busy| busy < 5.0), "{}", idle.steady);

@@ -27,9 +27,12 @@ pub(super) struct Curve {
 }
 
 impl Curve {
-    /// None if no call of the node was timed.
+    /// None if too few of its calls were timed.
     pub fn of(evaluator: &Evaluator, node: &Node) -> Option<Self> {
         let mean = (evaluator.estimator).point(node, |part| matches!(part, Part::Replicate(_)))?;
+        if mean.samples < LEAST_SAMPLES.min(node.calls) {
+            return None;
+        }
         let classes = (0..BATCH_CLASSES as u8).map(Part::Batch);
         let classes =
             classes.filter_map(|class| evaluator.estimator.point(node, |part| part == class));

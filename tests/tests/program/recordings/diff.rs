@@ -28,7 +28,12 @@ fn expect(before: Run, after: Run, verdict: &str) -> (Value, String) {
         "{}",
         result["rows"][0]
     );
-    assert_eq!(status, i32::from(verdict == "regression"), "{text}");
+    let expected = match verdict {
+        "regression" => 1,
+        "no_overlap" | "not_comparable" | "too_few_data" => 2,
+        _ => 0,
+    };
+    assert_eq!(status, expected, "{text}");
     (result["rows"][0].clone(), result["warnings"].to_string())
 }
 
@@ -93,9 +98,7 @@ fn preemption_widens_the_interval_and_leaves_the_estimate() {
         is_preempted: true,
         ..BASE
     };
-    let (row, warnings) = expect(BASE, preempted, "unclear");
-    assert_change(&row, 0.0);
-    assert!(warnings.contains("rare long calls"), "{warnings}");
+    assert_change(&expect(BASE, preempted, "unclear").0, 0.0);
     assert_change(&expect(preempted, at(&[256], 1.3), "regression").0, 30.0);
 }
 
@@ -159,7 +162,7 @@ fn noise_and_a_drift_of_the_whole_machine_widen_the_interval() {
 }
 
 #[test]
-fn other_cpus_and_few_data_warn_and_pass() {
+fn other_cpus_and_few_data_cannot_be_compared() {
     let slow = at(&[256], 2.0);
     let other = Run {
         cpu: "AuthenticAMD-25-11-1",

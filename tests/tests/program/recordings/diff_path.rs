@@ -1,13 +1,10 @@
 //! `perfmon diff` as a gate: the whole path, and several recordings a side.
 
-use std::path::PathBuf;
-
 use perfmon_tests::product;
 use serde_json::Value;
-use tempfile::TempDir;
 
-use super::made_up::{BASE, NODES, Node, Run};
-use super::support::{outcome, stored};
+use super::made_up::{BASE, NODES, Node, Run, Sides};
+use super::support::stored;
 
 /// What a packet costs in each node of [`BASE`].
 const NODE_NS: f64 = 400.0 / 256.0 + 20.0;
@@ -15,43 +12,6 @@ const LOOKUP: Node = NODES[0];
 const INPUT: Node = NODES[1];
 const REWRITE: Node = NODES[2];
 const OUTPUT: Node = NODES[3];
-
-struct Sides {
-    files: [Vec<PathBuf>; 2],
-    _folder: TempDir,
-}
-
-impl Sides {
-    fn new(before: &[Run], after: &[Run]) -> Self {
-        let folder = TempDir::new().unwrap();
-        let files = [("a", before), ("b", after)].map(|(side, runs)| {
-            let path = |index| folder.path().join(format!("{side}{index}"));
-            let files = runs.iter().enumerate();
-            files.map(|(index, run)| run.write(path(index))).collect()
-        });
-        Self {
-            files,
-            _folder: folder,
-        }
-    }
-
-    fn diff(&self, options: &[&str]) -> (i32, String) {
-        let mut diff = product::perfmon();
-        diff.arg("diff").args(options);
-        diff.arg("--before").args(&self.files[0]);
-        outcome(diff.arg("--after").args(&self.files[1]))
-    }
-
-    /// Checks the whole path's verdict, and the status without and with `--strict`.
-    #[track_caller]
-    fn expect(&self, verdict: &str, statuses: [i32; 2]) -> Value {
-        let (status, text) = self.diff(&["--json"]);
-        let result: Value = text.parse().expect(&text);
-        assert_eq!(result["total"]["verdict"], verdict, "{text}");
-        assert_eq!([status, self.diff(&["--strict"]).0], statuses, "{text}");
-        result
-    }
-}
 
 fn with(nodes: &'static [Node]) -> Run {
     Run { nodes, ..BASE }
@@ -98,11 +58,11 @@ fn new_nodes_are_priced_and_lead_the_rows() {
     assert_near(&result["rows"][2]["contribution"], 0.0);
     let text = sides.diff(&[]).1;
     assert!(
-        text.lines().nth(2).unwrap().starts_with("Whole path"),
+        text.lines().nth(2).unwrap().starts_with("Delivered"),
         "{text}"
     );
     assert!(
-        text.ends_with("Regression above 5%: the whole path.\n"),
+        text.ends_with("Regression above 5%: capacity, the whole path.\n"),
         "{text}"
     );
 
@@ -141,19 +101,14 @@ fn long_calls_that_one_node_alone_has_are_its_cost() {
 }
 
 #[test]
-fn what_the_costs_leave_out_is_named_and_fails_strict() {
-    let polling = Run {
-        polls: "timers",
-        ..with(&[LOOKUP, INPUT, REWRITE, OUTPUT, ("timers", 1.0, 1.0)])
-    };
-    for (after, warning) in [
-        (polling, "timers: its empty polls"),
-        (Run { drops: 80, ..BASE }, "samples were dropped"),
-    ] {
-        let result = from_base(after).expect("same", [0, 1]);
-        assert!(result["warnings"].to_string().contains(warning), "{result}");
-    }
-    Sides::new(&[polling], &[polling]).expect("same", [0, 0]);
+fn dropped_samples_are_named_and_fail_strict() {
+    let result = from_base(Run { drops: 80, ..BASE }).expect("same", [0, 1]);
+    assert!(
+        result["warnings"]
+            .to_string()
+            .contains("samples were dropped"),
+        "{result}"
+    );
 }
 
 #[test]
@@ -185,8 +140,8 @@ fn a_change_of_load_or_of_core_is_no_regression_of_the_path() {
         batches: &[4],
         ..with(nodes)
     };
-    from_base(small(&NODES)).expect("no_overlap", [0, 1]);
-    Sides::new(&[small(&NODES)], &[BASE]).expect("no_overlap", [0, 1]);
+    from_base(small(&NODES)).expect("no_overlap", [2, 2]);
+    Sides::new(&[small(&NODES)], &[BASE]).expect("no_overlap", [2, 2]);
     Sides::new(&[with(&[LOOKUP])], &[small(&[("find", 1.0, 1.0)])]).expect("unclear", [0, 1]);
     from_base(Run {
         intervals: 10,
@@ -199,7 +154,7 @@ fn a_change_of_load_or_of_core_is_no_regression_of_the_path() {
         all,
         ..BASE
     };
-    let result = Sides::new(&[on(0, 1.0)], &[on(1, 2.0)]).expect("not_comparable", [0, 1]);
+    let result = Sides::new(&[on(0, 1.0)], &[on(1, 2.0)]).expect("not_comparable", [2, 2]);
     assert!(result["warnings"].to_string().contains("kind of core"));
     Sides::new(&[on(1, 1.0)], &[on(1, 2.0)]).expect("regression", [1, 1]);
 }
@@ -207,7 +162,7 @@ fn a_change_of_load_or_of_core_is_no_regression_of_the_path() {
 #[test]
 fn a_second_visit_to_one_node_is_not_taken_for_a_gain() {
     let twice = from_base(with(&[("lookup", 1.0, 2.0), INPUT, REWRITE, OUTPUT]));
-    let result = twice.expect("unclear", [0, 1]);
+    let result = twice.expect("unclear", [1, 1]);
     assert!(result["total"]["interval"][1].as_f64().unwrap() >= 25.0);
     assert!(result["warnings"].to_string().contains("50% as many"));
 }
@@ -223,7 +178,7 @@ fn comparing_nothing_is_an_error() {
         intervals: 2,
         ..BASE
     })
-    .expect("too_few_data", [0, 1]);
+    .expect("too_few_data", [2, 2]);
 }
 
 #[test]

@@ -10,6 +10,7 @@ use perfmon_tests::product::run;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::made_up::{BASE, Run};
 use super::support::{OddHost, record_model, report, stored};
 
 /// What the browser is to look at.
@@ -19,6 +20,11 @@ const QUERIES: &str = "
     colours: new Set(all('#top-down b').map(b => getComputedStyle(b).backgroundColor)).size,
     charts: all('#time figcaption').map(caption => caption.textContent),
     lines: all('#time .line').map(line => line.getBBox().width),
+    sections: all('section').map(section => section.id),
+    findings: all('#findings b').map(claim => claim.textContent),
+    plots: all('#overview .plot').map(plot => [plot.classList[1], all('rect', plot).length]),
+    worker_rows: all('#overview .worker').length,
+    pasted: all('pre').length,
     rows: all('#totals th[scope=row]').map(cell => cell.textContent),
 ";
 
@@ -82,4 +88,34 @@ fn the_page_divides_each_workers_time() {
     // The stored table's shares of time add up to 89.6%, and the hook took 6.9%.
     let shares = json!(["Busy: 96.3%", "Empty polls: 0.0%", "Between nodes: 3.7%"]);
     assert_eq!(inspect(&stored())["workers"], shares);
+}
+
+#[test]
+fn the_page_of_32_workers_tells_the_story_and_merges_the_nodes() {
+    let folder = TempDir::new().unwrap();
+    let made_up = Run {
+        workers: 32,
+        refused: Some(0.5),
+        ..BASE
+    };
+    let seen = inspect(&made_up.write(folder.path().join("run")));
+    assert_eq!(
+        seen["sections"],
+        json!([
+            "findings", "overview", "workers", "drops", "totals", "cost", "time"
+        ])
+    );
+    assert!(
+        seen["findings"][0]
+            .as_str()
+            .unwrap()
+            .starts_with("2048000 packets were lost"),
+        "{seen}"
+    );
+    assert_eq!(
+        seen["plots"],
+        json!([["rate", 20], ["load", 20], ["loss", 20]])
+    );
+    assert_eq!(json!([seen["worker_rows"], seen["pasted"]]), json!([32, 0]));
+    assert_eq!(seen["lines"].as_array().unwrap().len(), 4);
 }

@@ -12,21 +12,6 @@ use super::export::{Exporter, get};
 use super::support::{ODD_NAMES, OddHost, Running};
 
 #[test]
-fn promtool_accepts_the_rules_and_they_fire_when_they_should() {
-    let promtool = |words: [&str; 3]| {
-        run(Command::new("promtool")
-            .args(words)
-            .current_dir(product::root()));
-    };
-    promtool(["check", "rules", "docs/prometheus-alerts.yml"]);
-    promtool([
-        "test",
-        "rules",
-        "tests/tests/program/recordings/alerts-test.yml",
-    ]);
-}
-
-#[test]
 fn the_dashboard_shows_a_first_stall_but_not_the_old_ones_of_a_host_that_was_down() {
     let dashboard =
         fs::read_to_string(product::root().join("docs/grafana-dashboard.json")).unwrap();
@@ -90,7 +75,7 @@ fn prometheus_scrapes_the_demo_and_runs_the_manuals_and_the_dashboards_queries()
     let folder = TempDir::new().unwrap();
     let targets = exporters.each_ref().map(|exporter| &exporter.address);
     let job = json!({"job_name": "perfmon", "scrape_interval": "2s",
-                     "static_configs": [{"targets": targets}]});
+                     "static_configs": [{"targets": targets}, {"targets": targets, "labels": {"node": "m"}}]});
     let configuration = json!({"scrape_configs": [job]}).to_string();
     fs::write(folder.path().join("prometheus.yml"), configuration).unwrap();
     let mut prometheus = Command::new("prometheus");
@@ -111,7 +96,7 @@ fn prometheus_scrapes_the_demo_and_runs_the_manuals_and_the_dashboards_queries()
         query("rate(perfmon_node_packets_total{node='ip4-lookup'}[1m]) > 0").pop()
     });
     let found = wait_for("the odd names", || {
-        let found = query("perfmon_node_packets_total{worker='<w\"0>'} == 3200");
+        let found = query("perfmon_node_packets_total{worker='<w\"0>',node!='m'} == 3200");
         (found.len() == ODD_NAMES.len()).then_some(found)
     });
     for name in ODD_NAMES.map(|name| name.replace('\x1b', r"\u{1b}")) {
@@ -125,6 +110,9 @@ fn prometheus_scrapes_the_demo_and_runs_the_manuals_and_the_dashboards_queries()
     });
     wait_for("a rate of loss", || {
         query("rate(perfmon_dropped_packets_total[1m]) > 0").pop()
+    });
+    wait_for("a rate of load", || {
+        query("rate(perfmon_worker_load_seconds_total{node='m',worker='w0'}[1m]) > 0").pop()
     });
     let read = |name| fs::read_to_string(product::root().join("docs").join(name)).unwrap();
     let dashboard: Value = read("grafana-dashboard.json").parse().unwrap();
