@@ -59,7 +59,7 @@ fn the_guide_leads_to_a_slow_line_and_its_proof_and_from_a_loss_to_its_command()
         commands("docs/guide.md", "## Set up", "\nTo be told").replace("$PWD/target/vpp", plugins);
     let output = follow(&guide, &[product::release(), &prefix.join("bin")]);
     let expected = [
-        "Regression above 5%: the whole path, acl-plugin-in-ip4-fa",
+        "Regression above 5%: capacity, the whole path, acl-plugin-in-ip4-fa",
         "exit status 1",
         "Finding 1: acl-plugin-in-ip4-fa",
         "in single_rule_match_5tuple",

@@ -126,10 +126,7 @@ impl Comparison {
 /// Either the nodes or a clear capacity must have been compared.
 fn obstacle(throughput: &Throughput, path: &Difference) -> Option<&'static str> {
     let capacity = &throughput.capacity;
-    if capacity.was_made()
-        && capacity.verdict != Verdict::Unclear
-        && path.verdict != Verdict::TooFewData
-    {
+    if capacity.was_made() && capacity.verdict != Verdict::Unclear {
         return None;
     }
     match path.verdict {

@@ -57,7 +57,7 @@ pub struct Run {
 pub struct NodeRun {
     /// It rises in batch size.
     pub curve: Vec<Point>,
-    /// For time: the same by the mean of all calls.
+    /// For time: the same by the mean of all calls, without the share that the machine took.
     pub mean_curve: Vec<Point>,
     /// Whether it has rare long calls that the machine's interruptions cannot account for.
     pub has_own_long_calls: bool,
@@ -234,6 +234,7 @@ impl Collector {
             *packets.entry(&key.node).or_default() += node.packets;
         }
         let busiest = packets.into_values().fold(1.0, f64::max);
+        let available = 1.0 - delivery.taken;
         let is_timed = matches!(self.method, Method::Quiet);
         let times = Vec::from_iter(self.nodes.iter().map(|it| it.1.quiet_and_lost()));
         let [quiet, lost] = [0, 1].map(|at| times.iter().map(|it| it[at]).sum::<f64>());
@@ -251,7 +252,12 @@ impl Collector {
             let run = NodeRun {
                 curve: curve(self.method),
                 mean_curve: if is_timed {
-                    curve(Method::Mean)
+                    let on_cpu = |point: Point| Point {
+                        cost: available * point.cost,
+                        mean: available * point.mean,
+                        ..point
+                    };
+                    curve(Method::Mean).into_iter().map(on_cpu).collect()
                 } else {
                     Vec::new()
                 },
@@ -259,7 +265,7 @@ impl Collector {
                     && own[1] > LONG_CALLS_SHARE * (quiet + lost)
                     && others[0] > LEAST_OTHERS * own[0]
                     && own[1] * others[0] > TIMES_THE_OTHERS * others[1] * own[0],
-                slowness: (1.0 - delivery.taken) * (1.0 + own[1] / own[0].max(f64::MIN_POSITIVE)),
+                slowness: (available * (1.0 + own[1] / own[0].max(f64::MIN_POSITIVE))).max(1.0),
                 visits: node.packets / busiest,
                 times: node.times.percentiles(ticks_per_second),
             };

@@ -25,6 +25,8 @@ pub struct Delivery {
     pub room: Option<Room>,
     /// The most that the kernel or the hypervisor took of any worker's time, from 0 to 1.
     pub taken: f64,
+    /// Those that had packets.
+    pub intervals: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -94,6 +96,7 @@ impl Collector {
                 margin: statistics::estimate(&self.0, Method::Mean).map(|share| share.margin),
             }),
             room: room(total),
+            intervals: self.0.len(),
             taken: forwarders
                 .map(|worker| 1.0 - worker.available_share())
                 .fold(0.0, f64::max),

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::change::NEAR;
-use super::curve::Run;
+use super::curve::{FEW_INTERVALS, Run};
 use super::delivery::{Delivery, Room};
 use super::statistics::{self, RISK, mean};
 use super::verdict::{Difference, Judge, Rules, Verdict};
@@ -81,21 +81,22 @@ impl Throughput {
     }
 }
 
-/// What counts a recording's packets: its inputs, or else the first node that nearly all pass on both sides.
+/// What counts a recording's packets: its inputs, or else a node that nearly all of A's pass. Packets
+/// may pass one of those twice in B, so it is the one whose rate changed as most did.
 fn counter(runs: &Sides<Run>) -> impl Fn(&Delivery) -> f64 {
     let all = || runs.iter().flatten().map(|run| &run.delivery);
     let has_inputs = all().all(|delivery| delivery.input_rate.is_some());
-    let first = &runs[0][0];
-    let common = first.nodes.iter().map(|(key, _)| &key.node);
-    let common = Vec::from_iter(
-        common.filter(|node| all().all(|delivery| delivery.node_rates.contains_key(*node))),
-    );
+    let [a, b] = runs.each_ref().map(|side| &side[0].delivery);
     let busiest = |delivery: &Delivery| delivery.node_rates.values().copied().fold(0.0, f64::max);
-    let least = NEARLY_ALL * busiest(&first.delivery);
-    let node = common
-        .into_iter()
-        .find(|node| first.delivery.node_rates[*node] >= least)
-        .cloned();
+    let least = NEARLY_ALL * busiest(a);
+    let common = a.node_rates.iter().filter(|&(node, &rate)| {
+        rate >= least && all().all(|delivery| delivery.node_rates.contains_key(node))
+    });
+    let mut changes = Vec::from_iter(common.map(|(node, rate)| (b.node_rates[node] / rate, node)));
+    changes.sort_by(|x, y| x.0.total_cmp(&y.0).then(x.1.cmp(y.1)));
+    let node = changes
+        .get(changes.len().saturating_sub(1) / 2)
+        .map(|&(_, node)| node.clone());
     move |delivery| match (delivery.input_rate, &node) {
         (Some(rate), _) if has_inputs => rate,
         (_, Some(node)) => delivery.node_rates[node],
@@ -162,6 +163,13 @@ fn loss(sides: &Sides<Sample>, judge: &Judge) -> Option<Difference> {
 
 fn capacity(sides: &Sides<Sample>, judge: &Judge, hidden_rise: f64) -> Option<Difference> {
     let rooms = each(sides, |sample| sample.run.delivery.room)?;
+    if sides
+        .iter()
+        .flatten()
+        .any(|sample| sample.run.delivery.intervals < FEW_INTERVALS)
+    {
+        return Some(Difference::unknown(Verdict::TooFewData));
+    }
     let ends = [0, 1, 2].map(|end| {
         each(sides, |sample| {
             Some(sample.rate * sample.run.delivery.room?.headroom[end])

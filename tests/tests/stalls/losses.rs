@@ -117,7 +117,6 @@ fn a_spin_of_two_milliseconds_has_its_function() {
     let in_grind = places
         .iter()
         .filter(|place| place.starts_with("stalling.c:") && place.ends_with("in grind_for"));
-    println!("{places:?}");
     assert!(
         !places.is_empty() && in_grind.count() + 2 >= places.len(),
         "{places:?}"

@@ -137,12 +137,12 @@ fn a_worker_that_loses_its_cpu_has_less_capacity() {
 
 #[test]
 fn the_fuller_of_two_workers_fills_first() {
-    let demo = Demo::start(&["--workers", "2", "--load", "2,30"]);
+    let demo = Demo::start(&["--workers", "2", "--plant", "uneven"]);
     let answer = |words: &str| run(demo.perfmon().args(words.split(' ')));
     let capacity: Value = answer("capacity --seconds 1 --json").parse().unwrap();
     assert_eq!(
         json!([capacity["format"], capacity["first_to_fill"]]),
-        json!([1, "w1"]),
+        json!([1, "w0"]),
         "{capacity}"
     );
     answer("start bundle page-faults");
