@@ -1,48 +1,139 @@
 //! Finds the host, and passes it a command typed in a shell.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::{Arg, ArgAction};
 use perfmon_plugin::internal::commands::Command;
+use perfmon_plugin::internal::text::some_of;
 use perfmon_plugin::internal::{Client, Machine};
 use perfmon_plugin::machine::CpuId;
 use perfmon_plugin::socket::{self};
-use perfmon_plugin::{Error, Perfmon};
+use perfmon_plugin::{Code, Error, Perfmon};
 
+use crate::process::Process;
 use crate::{filters, manual, output};
 
 pub const MISPLACED_CPU: &str = "here --cpu goes only with `show bundle` and `show source`";
 
 /// The dataplane that the user means.
 #[derive(Clone)]
-pub struct Host {
-    named: Option<PathBuf>,
+pub enum Host {
+    /// At `--socket`.
+    Named(PathBuf),
+    /// Its id changes if the exporter follows it through a restart.
+    Process(Arc<AtomicI32>),
+    /// At `PERFMON_SOCKET`; or else at the default socket; or else the only one that can be asked.
+    Usual,
 }
 
 impl Host {
-    /// The host at `--socket`, if that was given.
-    pub fn new(named: Option<PathBuf>) -> Self {
-        Self { named }
+    /// From `--socket` and `--pid`.
+    pub fn new(socket: Option<PathBuf>, pid: Option<i32>) -> Result<Self> {
+        ensure!(
+            socket.is_none() || pid.is_none(),
+            "give one of --socket and --pid"
+        );
+        Ok(socket
+            .map(Self::Named)
+            .or(pid.map(Self::of_process))
+            .unwrap_or(Self::Usual))
+    }
+
+    pub fn of_process(pid: i32) -> Self {
+        Self::Process(Arc::new(pid.into()))
     }
 
     /// The path given with `--socket`.
     pub fn named(&self) -> Option<&Path> {
-        self.named.as_deref()
+        match self {
+            Self::Named(path) => Some(path),
+            _ => None,
+        }
     }
 
-    /// `--socket`, or else `PERFMON_SOCKET`, or else the user's default.
-    pub fn path(&self) -> PathBuf {
-        self.named.clone().unwrap_or_else(socket::default_path)
+    /// A connection to a host of any version.
+    pub fn dial(&self) -> Result<Client, Error> {
+        match self {
+            Self::Process(pid) => dial_process(pid.load(Relaxed)),
+            Self::Named(path) => {
+                Client::connect(path).map_err(|error| with_others(error, &Process::dataplanes()))
+            }
+            Self::Usual => Client::connect(&socket::default_path()).or_else(|error| {
+                let dataplanes = Process::dataplanes();
+                let is_chosen =
+                    std::env::var_os("PERFMON_SOCKET").is_some_and(|path| !path.is_empty());
+                let can_be_asked = |process: &&Process| {
+                    process.is_listening() && process.socket().is_ok_and(|socket| socket.is_some())
+                };
+                match Vec::from_iter(dataplanes.iter().filter(can_be_asked))[..] {
+                    [only] if !is_chosen => dial_process(only.pid),
+                    _ => Err(with_others(error, &dataplanes)),
+                }
+            }),
+        }
     }
 
     /// A connection whose answers this program can parse: a host of another version is refused.
     pub fn connect(&self) -> Result<Client, Error> {
-        let mut client = Client::connect(&self.path())?;
+        let mut client = self.dial()?;
         client.check_version()?;
         filters::vouch_for(&mut client);
         Ok(client)
     }
+}
+
+fn dial_process(pid: i32) -> Result<Client, Error> {
+    let Ok(process) = Process::open(pid) else {
+        return Err(Error::new(
+            Code::System,
+            format!("no host: there is no process {pid}. `perfmon hosts` lists the dataplanes"),
+        ));
+    };
+    let message = match process.socket() {
+        Ok(Some((path, _))) if process.is_listening() => return Client::connect(&path),
+        Err(error) if process.is_listening() => {
+            return Err(Error::new(
+                Code::Permission,
+                format!(
+                    "cannot look for the socket of {process}: {error}. Run as root, or give --socket"
+                ),
+            ));
+        }
+        _ if process.is_listening() => {
+            format!("{process} has an earlier version of perfmon: give its --socket")
+        }
+        _ if process.kind().is_some() => format!(
+            "{process} does not listen: `perfmon attach {}` makes it",
+            process.pid
+        ),
+        _ => format!("{process} is no dataplane that perfmon knows. `perfmon hosts` lists those"),
+    };
+    Err(Error::new(Code::System, format!("no host: {message}")))
+}
+
+/// Adds the dataplanes that the user may have meant to the error of a socket with no host.
+fn with_others(error: Error, dataplanes: &[Process]) -> Error {
+    if error.code() != Code::System {
+        return error;
+    }
+    let mut message = error.to_string();
+    for (is_listening, advice) in [
+        (true, "With --pid PID you can ask"),
+        (false, "With `sudo perfmon attach PID` you can measure"),
+    ] {
+        let some = some_of(
+            dataplanes
+                .iter()
+                .filter(|process| process.is_listening() == is_listening),
+        );
+        if !some.is_empty() {
+            message += &format!(". {advice} {some}");
+        }
+    }
+    Error::new(error.code(), message)
 }
 
 /// The program's own options, to be found among the words of a command for the host.
@@ -59,11 +150,14 @@ fn options_and_words(program: &clap::Command) -> clap::Command {
 pub fn run(
     program: &clap::Command,
     words: Vec<String>,
-    host: Host,
+    (socket, pid): (Option<PathBuf>, Option<i32>),
     cpu: Option<CpuId>,
 ) -> Result<()> {
     let mut found = options_and_words(program).get_matches_from(words);
-    let host = Host::new(found.remove_one("socket").or(host.named));
+    let host = Host::new(
+        found.remove_one("socket").or(socket),
+        found.remove_one("pid").or(pid),
+    )?;
     let cpu = found.remove_one("cpu").or(cpu);
     let words: Vec<String> = found.remove_many("words").into_iter().flatten().collect();
     let (command, line) =
@@ -83,13 +177,13 @@ pub fn run(
         return output::print(&Perfmon::for_machine(registry, machine).command(&line)?);
     }
     // The answer is only printed, so the host may be of any version.
-    let answer = match Client::connect(&host.path()) {
+    let answer = match host.dial() {
         Ok(mut client) => {
             filters::vouch_for(&mut client);
             client.command(&line)?
         }
-        Err(_) if needs_no_host && host.named.is_none() => {
-            let path = host.path();
+        Err(_) if needs_no_host && matches!(host, Host::Usual) => {
+            let path = socket::default_path();
             output::note(format_args!(
                 "No host answers at {path:?}, so this describes this machine."
             ));

@@ -2,7 +2,17 @@
 //!
 //! A subcommand is a module with an `Args` and a `run`, a variant of [`Action`] and an arm of
 //! [`run`]. Any other words are a command for the host.
+// Much of what looks at other processes only serves `attach`.
+#![cfg_attr(
+    not(any(target_arch = "x86_64", target_arch = "aarch64")),
+    allow(dead_code)
+)]
 
+#[cfg_attr(
+    not(any(target_arch = "x86_64", target_arch = "aarch64")),
+    path = "attach/elsewhere.rs"
+)]
+mod attach;
 mod capacity;
 mod catalog;
 mod client;
@@ -14,12 +24,16 @@ mod drops;
 mod eval;
 mod export;
 mod filters;
+mod hosts;
 mod html;
+mod installed;
 mod launch;
 mod live;
 mod manual;
 mod output;
+mod process;
 mod profile;
+mod ptrace;
 mod record;
 mod report;
 mod stalls;
@@ -41,6 +55,9 @@ struct Cli {
     /// The host's socket [default: $PERFMON_SOCKET, or one for each user]
     #[arg(long, global = true, value_name = "PATH")]
     socket: Option<PathBuf>,
+    /// The host's process instead, even in a container
+    #[arg(long, global = true, value_name = "PID", value_parser = pid)]
+    pid: Option<i32>,
     /// Describe bundles for this CPU, with no host: GenuineIntel-6-8F-8, a MIDR or a PVR
     #[arg(long, value_name = "ID")]
     cpu: Option<CpuId>,
@@ -54,6 +71,24 @@ enum Action {
     Demo(demo::Args),
     /// Start an unmodified DPDK program, and measure it
     Run(launch::Args),
+    /// List the dataplanes on this machine, and which can be asked or attached
+    Hosts(hosts::Args),
+    /// Load perfmon into a VPP or a DPDK program that is running
+    Attach {
+        #[arg(value_name = "PID", value_parser = pid)]
+        process: i32,
+        /// The VPP plugin, if none of the installed ones fits
+        #[arg(long, value_name = "FILE")]
+        plugin: Option<PathBuf>,
+        /// Even if the thread that is borrowed forwards packets
+        #[arg(long)]
+        force: bool,
+    },
+    /// Undo an attach
+    Detach {
+        #[arg(value_name = "PID", value_parser = pid)]
+        process: i32,
+    },
     /// Search events and metrics, with no host
     Catalog(catalog::Args),
     /// Print the value of a formula, as perf would give it
@@ -88,15 +123,27 @@ enum Action {
     ForHost(Vec<String>),
 }
 
+fn pid(text: &str) -> Result<i32, &'static str> {
+    (text.trim().parse().ok().filter(|&pid| pid > 0))
+        .ok_or("give the id of one process; `perfmon hosts` lists them")
+}
+
 fn run(cli: Cli) -> Result<ExitCode> {
     ensure!(
         cli.cpu.is_none() || matches!(cli.action, Action::ForHost(_) | Action::Catalog(_)),
         client::MISPLACED_CPU
     );
-    let host = Host::new(cli.socket);
+    let host = Host::new(cli.socket.clone(), cli.pid)?;
     match cli.action {
         Action::Demo(args) => demo::run(&args, &host)?,
         Action::Run(args) => return launch::run(&args, &host),
+        Action::Hosts(args) => hosts::run(&args)?,
+        Action::Attach {
+            process,
+            plugin,
+            force,
+        } => attach::attach(process, plugin.as_deref(), force)?,
+        Action::Detach { process } => attach::detach(process)?,
         Action::Catalog(args) => catalog::run(args, cli.cpu)?,
         Action::Eval(args) => eval::run(&args)?,
         Action::Record(args) => record::run(&args, &host)?,
@@ -112,7 +159,9 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Action::Top(args) => top::run(&args, &host)?,
         Action::Completions { shell } => manual::completions(Cli::command(), shell)?,
         Action::Man => manual::man(Cli::command())?,
-        Action::ForHost(words) => client::run(&Cli::command(), words, host, cli.cpu)?,
+        Action::ForHost(words) => {
+            client::run(&Cli::command(), words, (cli.socket, cli.pid), cli.cpu)?
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -51,7 +51,7 @@ pub fn begins_host_command(word: &str) -> bool {
 pub fn spelt_out(program: &Command, arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
     let mut arguments: Vec<_> = arguments.collect();
     let is_command = |&place: &usize| {
-        let is_value = ["--socket", "--cpu"]
+        let is_value = ["--socket", "--pid", "--cpu"]
             .iter()
             .any(|option| arguments[place - 1] == **option);
         !is_value && !arguments[place].as_encoded_bytes().starts_with(b"-")

@@ -5,8 +5,8 @@
 //! guard of ours, and we read only while none is under way.
 
 use std::ffi::CStr;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use crate::bindings::Pool;
@@ -106,27 +106,62 @@ fn note_size(port: u16, number: u16, descriptors: u16) {
     }
 }
 
-/// The proof that the guards are in.
-pub struct Guards(());
+/// The program's pointers to those functions, each with what it had and its guard.
+pub struct Guards {
+    imports: Vec<(Import, usize, usize)>,
+    are_in: AtomicBool,
+}
 
 impl Guards {
     /// None if DPDK is linked into the program, which then calls it directly.
-    pub fn put_in() -> Option<Self> {
+    pub fn find() -> Option<Self> {
         let stats = loader::symbol(c"rte_eth_stats_get")?.as_ptr().addr();
         if !loader::is_dpdks(&loader::path_of(stats)?) {
             return None;
         }
-        let mut has_all = true;
+        let mut imports = Vec::new();
         for ((name, guard), function) in GUARDED.iter().zip(&FUNCTIONS) {
             let Some(address) = loader::symbol(name) else {
                 continue;
             };
             function.store(address.as_ptr().expose_provenance(), Relaxed);
             for import in Import::find(name, |_| true) {
-                has_all &= import.set((*guard as *const ()).expose_provenance());
+                let own = import.get();
+                imports.push((import, own, (*guard as *const ()).expose_provenance()));
             }
         }
-        has_all.then_some(Self(()))
+        Some(Self {
+            imports,
+            are_in: false.into(),
+        })
+    }
+
+    pub fn put_in(&self) {
+        let has_all = self
+            .imports
+            .iter()
+            .all(|(import, _, guard)| import.set(*guard));
+        self.are_in.store(has_all, SeqCst);
+    }
+
+    pub fn take_out(&self) {
+        self.are_in.store(false, SeqCst);
+        for (import, own, _) in self
+            .imports
+            .iter()
+            .filter(|(import, _, guard)| import.get() == *guard)
+        {
+            import.set(*own);
+        }
+    }
+
+    /// The loader binds a pointer at its first call, and may so have overwritten a guard as that went in.
+    pub fn are_in(&self) -> bool {
+        self.are_in.load(SeqCst)
+            && self
+                .imports
+                .iter()
+                .all(|(import, _, guard)| import.get() == *guard)
     }
 
     /// Runs `read`, unless the program is in a control call. One thread at a time may do so.

@@ -44,7 +44,7 @@ struct Function {
 pub struct Devices(Vec<Table>);
 
 impl Devices {
-    /// For a time when no device has been started.
+    /// The last two devices of each table must not have been started.
     pub fn find(eal: &Eal) -> Result<Self, String> {
         let changed = |what| format!("its {what} are not laid out as in DPDK {}", eal.name);
         let (release, mut tables) = (eal.release, Vec::new());

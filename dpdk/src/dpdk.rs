@@ -27,7 +27,7 @@ pub struct Dpdk {
 }
 
 impl Dpdk {
-    /// For a time when EAL has loaded its drivers, and has no devices yet.
+    /// For a time when EAL has loaded its drivers. It changes nothing.
     ///
     /// # Safety
     /// Those are the addresses of the first stub and of vhost-user's two, and this is called once.
@@ -47,7 +47,7 @@ impl Dpdk {
                     .map_err(|error| format!("cannot map memory: {error}"))?,
                 find_ring: loader::function(c"rte_ring_lookup"),
                 count_free: loader::function(c"rte_mempool_avail_count"),
-                guards: Guards::put_in(),
+                guards: Guards::find(),
                 port_name: loader::function(c"rte_eth_dev_get_name_by_port"),
                 crypto_name: loader::function(c"rte_cryptodev_name_get"),
             }

@@ -15,13 +15,17 @@ type Job = extern "C" fn(*mut c_void) -> c_int;
 pub type LcoreBegins = extern "C" fn(lcore: c_uint, *mut c_void) -> c_int;
 pub type LcoreEnds = extern "C" fn(lcore: c_uint, *mut c_void);
 
+/// The address of a `struct rte_bus` of ours.
+pub struct Bus(usize);
+
 pub struct Eal {
     pub release: &'static Release,
     /// As in `22.11`.
     pub name: &'static str,
     /// None if its rings do not tell. Only ports and graphs are then measured.
     pub cache_line: Option<usize>,
-    pub register_bus: unsafe extern "C" fn(*mut c_void),
+    register_bus: unsafe extern "C" fn(*mut c_void),
+    unregister_bus: unsafe extern "C" fn(*mut c_void),
     walk_zones: unsafe extern "C" fn(ZoneVisitor, *mut c_void),
     process_type: extern "C" fn() -> c_int,
     runtime_folder: extern "C" fn() -> *const c_char,
@@ -80,6 +84,7 @@ impl Eal {
                 name,
                 cache_line: ring_size.and_then(|size| cache_line(size(4, 1) as usize)),
                 register_bus: function(c"rte_bus_register")?,
+                unregister_bus: function(c"rte_bus_unregister")?,
                 walk_zones: function(c"rte_memzone_walk")?,
                 process_type: function(c"rte_eal_process_type")?,
                 runtime_folder: function(c"rte_eal_get_runtime_dir")?,
@@ -93,6 +98,36 @@ impl Eal {
                 first_cpus: cpus_in(cpus).collect(),
             })
         }
+    }
+
+    /// A bus with no devices, which EAL tells as it scans, probes and cleans up.
+    pub fn make_bus(&self, [scan, probe, cleanup]: [extern "C" fn() -> c_int; 3]) -> Bus {
+        extern "C" fn no_device() -> *const c_void {
+            std::ptr::null()
+        }
+        let layout = self.release.bus;
+        let bus = vec![std::ptr::null::<()>(); layout.words].leak();
+        bus[layout.name] = c"perfmon".as_ptr().cast();
+        bus[layout.scan] = scan as _;
+        bus[layout.probe] = probe as _;
+        bus[layout.find_device] = no_device as _;
+        bus[layout.iterate_devices] = no_device as _;
+        bus[layout.cleanup] = cleanup as _;
+        Bus(bus.as_mut_ptr().expose_provenance())
+    }
+
+    /// Adds it to EAL's list, or takes it out. A thread that walks the list meanwhile sees it or does not.
+    ///
+    /// # Safety
+    /// It is not there yet, or else it is.
+    pub unsafe fn set_listed(&self, bus: &Bus, is_listed: bool) {
+        let change = if is_listed {
+            self.register_bus
+        } else {
+            self.unregister_bus
+        };
+        // SAFETY: passed on from the caller. It is a whole bus, which is never freed.
+        unsafe { change(std::ptr::with_exposed_provenance_mut(bus.0)) };
     }
 
     /// The CPUs that the process was given and that no lcore has, where DPDK puts its own helpers.

@@ -5,14 +5,15 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak, mpsc};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use crossbeam::atomic::AtomicCell;
+use perfmon_plugin::internal::attach;
 use perfmon_plugin::internal::clock::ticks_per_second;
 use perfmon_plugin::internal::snapshot::HiddenInput;
-use perfmon_plugin::{Code, DropKind, Perfmon};
+use perfmon_plugin::{DropKind, Perfmon};
 
 use crate::dpdk::Dpdk;
 use crate::driver_queues::DriverQueues;
@@ -37,6 +38,8 @@ pub struct Host {
     socket: OnceLock<PathBuf>,
     /// Whether the bundle and the report are this process's to do.
     is_main: bool,
+    /// Whether `perfmon attach` has made it.
+    pub is_attached: bool,
     /// The scanner's thread owns it, so that its end closes the socket.
     pub perfmon: Weak<Perfmon>,
     pub ticks_per_second: f64,
@@ -49,10 +52,11 @@ pub struct Host {
     pub lcores: Mutex<Vec<(u32, i32)>>,
     requests: Requests,
     scanner: Mutex<Scanner>,
-    scanner_thread: OnceLock<Thread>,
+    /// While it runs.
+    scanner_thread: Mutex<Option<Thread>>,
+    is_detaching: AtomicBool,
     has_failed_to_start: AtomicBool,
     is_ending: AtomicBool,
-    has_ended: AtomicBool,
     has_successor: AtomicBool,
 }
 
@@ -73,20 +77,14 @@ fn wait_until(limit: Duration, mut is_done: impl FnMut() -> bool) -> bool {
 
 /// Listens on the usual socket, or beside it if another host has that.
 fn listen(perfmon: &Perfmon, usual: &Path) -> Option<PathBuf> {
-    let mut own = usual.as_os_str().to_owned();
-    own.push(format!(".{}", std::process::id()));
-    let own = PathBuf::from(own);
-    let listened = match perfmon.listen(usual) {
-        Err(error) if error.code() == Code::Busy => perfmon.listen(&own).map(|()| {
-            let (usual, path) = (usual.display(), own.display());
-            say(format_args!(
-                "another host has {usual}, so use `--socket {path}` for this one"
-            ));
-            own
-        }),
-        result => result.map(|()| usual.into()),
-    };
-    listened.map_err(say).ok()
+    let path = perfmon.listen_at_or_beside(usual).map_err(say).ok()?;
+    if path != usual {
+        let (usual, path) = (usual.display(), path.display());
+        say(format_args!(
+            "another host has {usual}, so use `--socket {path}` for this one"
+        ));
+    }
+    Some(path)
 }
 
 impl Host {
@@ -104,7 +102,8 @@ impl Host {
     /// The same. The child of a fork makes one when it first needs it, since most never do.
     pub fn current_or_new() -> Option<&'static Self> {
         Self::current().or_else(|| {
-            let parent = Self::latest().filter(|parent| !parent.is_ending.load(Relaxed))?;
+            let parent = Self::latest()
+                .filter(|parent| !parent.is_ending.load(Relaxed) && !parent.is_attached)?;
             if !parent.has_successor.swap(true, Relaxed) {
                 Self::start(parent.dpdk, parent.settings);
             }
@@ -119,7 +118,11 @@ impl Host {
         }
     }
 
-    fn try_start(dpdk: &'static Dpdk, settings: &'static Settings) -> Result<(), Box<dyn Error>> {
+    /// Makes this process's host and its instance. Nothing runs yet.
+    pub fn new(
+        dpdk: &'static Dpdk,
+        settings: &'static Settings,
+    ) -> Result<(&'static Self, Arc<Perfmon>), Box<dyn Error>> {
         let perfmon = Arc::new(Perfmon::new(perfmon_bundles::registry()?));
         let program = std::env::current_exe().unwrap_or_default();
         let program = program.file_name().unwrap_or_default().to_string_lossy();
@@ -139,6 +142,7 @@ impl Host {
             pid: std::process::id(),
             socket: OnceLock::new(),
             is_main,
+            is_attached: attach::is_attached(),
             perfmon: Arc::downgrade(&perfmon),
             ticks_per_second: ticks_per_second(),
             driver_queues: DriverQueues::default(),
@@ -147,24 +151,47 @@ impl Host {
             lcores: Mutex::default(),
             requests: Requests::default(),
             scanner: Mutex::new(Scanner::new(dpdk, is_main)),
-            scanner_thread: OnceLock::new(),
+            scanner_thread: Mutex::default(),
+            is_detaching: false.into(),
             has_failed_to_start: false.into(),
             is_ending: false.into(),
-            has_ended: false.into(),
             has_successor: false.into(),
         }));
         perfmon.on_start_and_stop(|is_running| host.start_or_stop(is_running))?;
         perfmon.on_look(|is_wanted| {
-            host.requests
-                .ask(is_wanted && !host.is_ending.load(SeqCst), || {
-                    host.wake_scanner()
-                })
+            host.requests.ask(
+                is_wanted && !host.is_ending.load(SeqCst) && !host.is_detaching.load(SeqCst),
+                || host.wake_scanner(),
+            )
         })?;
         Flow::touch_first_pages();
-        let owned = perfmon.clone();
-        perfmon.spawn("perfmon-scan", move || host.scan_until_the_end(owned))?;
-        HOST.store(std::ptr::from_ref(host).cast_mut(), Release);
-        if let Some(bundle) = settings.bundle.as_ref().filter(|_| is_main)
+        Ok((host, perfmon))
+    }
+
+    /// Starts the scanner's thread. That calls `after` as it ends, with whether it was for a detach.
+    pub fn start_scanner(
+        &'static self,
+        perfmon: &Arc<Perfmon>,
+        after: fn(bool),
+    ) -> Result<(), Box<dyn Error>> {
+        let (owned, (began, until_begun)) = (perfmon.clone(), mpsc::channel::<()>());
+        self.is_detaching.store(false, SeqCst);
+        perfmon.spawn("perfmon-scan", move || {
+            *self.scanner_thread() = Some(thread::current());
+            drop(began);
+            let is_detached = self.scan(owned);
+            *self.scanner_thread() = None;
+            after(is_detached);
+        })?;
+        let _ = until_begun.recv();
+        HOST.store(std::ptr::from_ref(self).cast_mut(), Release);
+        Ok(())
+    }
+
+    fn try_start(dpdk: &'static Dpdk, settings: &'static Settings) -> Result<(), Box<dyn Error>> {
+        let (host, perfmon) = Self::new(dpdk, settings)?;
+        host.start_scanner(&perfmon, |_| {})?;
+        if let Some(bundle) = settings.bundle.as_ref().filter(|_| host.is_main)
             && let Err(error) = perfmon.command(&format!("perfmon start bundle {bundle}"))
         {
             say(format_args!("the program runs with no bundle: {error}"));
@@ -189,11 +216,28 @@ impl Host {
     }
 
     fn wake_scanner(&self) {
-        self.scanner_thread.get().inspect(|thread| thread.unpark());
+        self.scanner_thread().iter().for_each(Thread::unpark);
+    }
+
+    fn scanner_thread(&self) -> MutexGuard<'_, Option<Thread>> {
+        self.scanner_thread
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_scanning(&self) -> bool {
+        self.scanner_thread().is_some()
+    }
+
+    /// Has the scanner's thread close the socket, end the runs, take the stubs out, and end.
+    pub fn detach(&self) {
+        self.is_detaching.store(true, SeqCst);
+        self.wake_scanner();
     }
 
     fn start_or_stop(&self, is_running: bool) -> Result<(), String> {
         let result = match self.perfmon.upgrade().filter(|_| is_running) {
+            Some(_) if self.is_detaching.load(SeqCst) => Err("perfmon is being detached".into()),
             Some(perfmon) => self.scanner().start(&perfmon),
             None => {
                 self.scanner().stop();
@@ -204,11 +248,15 @@ impl Host {
         result
     }
 
-    fn scan_until_the_end(&self, perfmon: Arc<Perfmon>) {
-        self.scanner_thread.get_or_init(thread::current);
+    /// Until the program ends, or else until a detach, for which it returns true.
+    fn scan(&self, perfmon: Arc<Perfmon>) -> bool {
         let (mut pollers, mut rings, mut series) =
             (Pollers::new(self.dpdk), Rings::new(self.dpdk), None);
         while !self.is_ending.load(SeqCst) {
+            let is_detaching = self.is_detaching.load(SeqCst);
+            if is_detaching {
+                perfmon.stop_listening();
+            }
             let (wanted, request) = self.requests.pending();
             if series.as_ref().map(|series: &Series| series.number) != wanted {
                 rings.rest();
@@ -218,6 +266,9 @@ impl Host {
             if let (Some(series), Some(request)) = (&mut series, request) {
                 let is_whole = self.look_around(&perfmon, series, &mut pollers, &mut rings);
                 self.requests.answer(request, is_whole);
+            }
+            if is_detaching && wait.is_none() {
+                return true;
             }
             wait.map_or_else(thread::park, thread::park_timeout);
         }
@@ -231,8 +282,8 @@ impl Host {
         if let Err(error) = self.report(&perfmon) {
             say(format_args!("there is no report: {error}"));
         }
-        drop(perfmon);
-        self.has_ended.store(true, Release);
+        perfmon.stop_listening();
+        false
     }
 
     /// Returns whether it saw all. Only DPDK is asked under the scanner's lock, which the program may be waiting for.
@@ -302,7 +353,7 @@ impl Host {
     pub fn end(&self) {
         if !self.is_ending.swap(true, SeqCst) {
             self.wake_scanner();
-            wait_until(WAIT_FOR_REPORT, || self.has_ended.load(Acquire));
+            wait_until(WAIT_FOR_REPORT, || !self.is_scanning());
         }
     }
 }

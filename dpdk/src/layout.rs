@@ -173,6 +173,16 @@ pub static RELEASES: [Release; 6] = [
     },
 ];
 
+// `perfmon attach` checks a program's release from outside, by a list of its own.
+const _: () = {
+    let (mut names, mut place) = (0, 0);
+    while place < RELEASES.len() {
+        names += RELEASES[place].names.len();
+        place += 1;
+    }
+    assert!(names == perfmon_plugin::internal::attach::DPDK_RELEASES.len());
+};
+
 impl Release {
     /// The one that `rte_version` names, as in "DPDK 22.11.4", and its name.
     pub fn of(version: &str) -> Option<(&'static Self, &'static str)> {

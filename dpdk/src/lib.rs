@@ -20,11 +20,13 @@
 //! | `burst`, `bursts`, `nodes`, `stubs` | What a thread does around each call |
 //! | `lcores` | Preparing each lcore, so that its first call is quick |
 //! | `lifecycle` | Loading, EAL's start and cleanup, forks and the exit |
+//! | `attach` | Joining a program that is already running, and leaving it |
 #![cfg(all(
     target_pointer_width = "64",
     any(target_arch = "x86_64", target_arch = "aarch64")
 ))]
 
+mod attach;
 mod bindings;
 mod burst;
 mod bursts;

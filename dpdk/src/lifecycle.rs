@@ -10,6 +10,9 @@ use std::panic::{UnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{MutexGuard, Once, OnceLock};
 
+use perfmon_plugin::internal::attach::is_attached;
+
+use crate::control::Guards;
 use crate::dpdk::Dpdk;
 use crate::eal::{self, Eal};
 use crate::host::Host;
@@ -19,7 +22,7 @@ use crate::settings::{self, Settings};
 use crate::{bursts, control, lcores, loader, stubs};
 
 static LOADED: OnceLock<(Eal, Settings)> = OnceLock::new();
-static DPDK: OnceLock<Option<Dpdk>> = OnceLock::new();
+static DPDK: OnceLock<Result<Dpdk, String>> = OnceLock::new();
 
 /// A fault of ours must not fail the program's call.
 fn guarded(work: impl FnOnce() + UnwindSafe) -> c_int {
@@ -32,6 +35,9 @@ fn guarded(work: impl FnOnce() + UnwindSafe) -> c_int {
 static ON_LOAD: extern "C" fn() = {
     extern "C" fn on_load() {
         guarded(|| {
+            if is_attached() {
+                return;
+            }
             // SAFETY: the program has not begun, or else it is in EAL's start.
             let is_first = unsafe { settings::claim_first() };
             if !join_dpdk() && is_first {
@@ -76,32 +82,28 @@ fn register_bus(version: &str) -> Result<(), String> {
     }
     let eal = Eal::find(version)?;
     let (eal, _) = LOADED.get_or_init(|| (eal, Settings::read()));
-    extern "C" fn no_device() -> *const c_void {
-        std::ptr::null()
-    }
-    let layout = eal.release.bus;
-    let bus = vec![std::ptr::null::<()>(); layout.words].leak();
-    bus[layout.name] = c"perfmon".as_ptr().cast();
-    bus[layout.scan] = scan as _;
-    bus[layout.probe] = probe as _;
-    bus[layout.find_device] = no_device as _;
-    bus[layout.iterate_devices] = no_device as _;
-    bus[layout.cleanup] = cleanup as _;
-    // SAFETY: it is a whole bus, which is never freed.
-    unsafe { (eal.register_bus)(bus.as_mut_ptr().cast()) };
+    // SAFETY: it is new.
+    unsafe { eal.set_listed(&eal.make_bus([scan, probe, cleanup]), true) };
     Ok(())
 }
 
-fn examine(eal: &'static Eal) -> Result<Dpdk, String> {
-    settings::withhold_from_children();
+/// The first call that gets this far decides.
+pub fn examine(eal: &'static Eal) -> Result<&'static Dpdk, String> {
     // SAFETY: those are the stubs, and `DPDK` is made once.
-    unsafe { Dpdk::examine(eal, stubs::first_address(), bursts::vhost_stubs()) }
+    let examine = || unsafe { Dpdk::examine(eal, stubs::first_address(), bursts::vhost_stubs()) };
+    DPDK.get_or_init(examine).as_ref().map_err(String::clone)
 }
 
 /// EAL has loaded its drivers, and has no ports yet. The program may call this again.
 extern "C" fn scan() -> c_int {
     guarded(|| {
-        DPDK.get_or_init(|| examine(&LOADED.get()?.0).map_err(say_not_measured).ok());
+        if let (None, Some((eal, _))) = (DPDK.get(), LOADED.get()) {
+            settings::withhold_from_children();
+            match examine(eal) {
+                Ok(dpdk) => dpdk.guards.iter().for_each(Guards::put_in),
+                Err(reason) => say_not_measured(reason),
+            }
+        }
     })
 }
 
@@ -109,23 +111,28 @@ extern "C" fn scan() -> c_int {
 extern "C" fn probe() -> c_int {
     static STARTED: OnceLock<()> = OnceLock::new();
     guarded(|| {
-        if let (Some(Some(dpdk)), Some((_, settings))) = (DPDK.get(), LOADED.get()) {
+        if let (Some(Ok(dpdk)), Some((_, settings))) = (DPDK.get(), LOADED.get()) {
             STARTED.get_or_init(|| {
                 loader::touch_own_pages();
                 Host::start(dpdk, settings);
                 lcores::add_all(dpdk.eal);
-                // SAFETY: the handlers are never unloaded.
-                unsafe {
-                    libc::atexit(at_exit);
-                    // After the instance's own, whose lock a scan may take.
-                    libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
-                }
+                follow_forks_and_exit();
             });
         }
     })
 }
 
-extern "C" fn cleanup() -> c_int {
+/// For once, after an instance has been made.
+pub fn follow_forks_and_exit() {
+    // SAFETY: the handlers are never unloaded.
+    unsafe {
+        libc::atexit(at_exit);
+        // After the instance's own, whose lock a scan may take.
+        libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
+    }
+}
+
+pub extern "C" fn cleanup() -> c_int {
     guarded(|| Host::current().into_iter().for_each(Host::end))
 }
 
@@ -149,11 +156,15 @@ extern "C" fn in_parent() {
 }
 
 /// The child has none of our threads. With stubs in its ports, its first burst makes it a host.
+/// Nobody has asked to measure the child of a process that was attached.
 extern "C" fn in_child() {
     EPOCH.restart();
     PROCESS_OFFSET.store(0, Relaxed);
     control::forget_calls_in_child();
     if let Ok(Some(scanner)) = HELD_OVER_FORK.try_with(Cell::take) {
-        scanner.wrap_bursts_in_child();
+        match Host::latest().is_some_and(|host| host.is_attached) {
+            true => scanner.unwrap_bursts(),
+            false => scanner.wrap_bursts_in_child(),
+        }
     }
 }

@@ -39,9 +39,13 @@ impl Pollers {
 
     /// Gives each thread that polls a row, if it is time to look again.
     pub fn add_new(&mut self, perfmon: &Perfmon) {
-        if (self.last_listed).is_some_and(|listed| listed.elapsed() < PERIOD) {
-            return;
+        if (self.last_listed).is_none_or(|listed| listed.elapsed() >= PERIOD) {
+            self.add_now(perfmon);
         }
+    }
+
+    /// The same for those that have polled since the last look.
+    pub fn add_now(&mut self, perfmon: &Perfmon) {
         let earlier = std::mem::take(&mut self.tasks);
         let period = self
             .last_listed

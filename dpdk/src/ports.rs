@@ -153,10 +153,10 @@ impl Ports {
             eal,
             ..
         } = self.dpdk;
-        let mut has_all = true;
+        let (guards, mut has_all) = (guards.as_ref().filter(|guards| guards.are_in()), true);
         for port in devices.started_ports() {
             let place = format!("rx-p{port}");
-            let Some((guards, [stats, info])) = guards.as_ref().zip(self.functions) else {
+            let Some((guards, [stats, info])) = guards.zip(self.functions) else {
                 let reason = "DPDK is linked into the program, so its counters cannot be read safely \
                               beside its own calls; link DPDK as shared libraries";
                 perfmon.mark_uncounted(&place, DropKind::Missed, Some(reason))?;

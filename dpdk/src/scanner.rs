@@ -348,7 +348,8 @@ impl Scanner {
         result
     }
 
-    fn unwrap_bursts(&self) {
+    /// It neither locks nor allocates.
+    pub fn unwrap_bursts(&self) {
         self.dpdk.devices.unwrap(self.dpdk.stubs);
         self.dpdk.vhost.iter().for_each(|vhost| vhost.unwrap());
     }

@@ -19,6 +19,15 @@ fn variable(name: &str) -> Option<OsString> {
 }
 
 impl Settings {
+    /// For a process that was not started by `perfmon run`.
+    pub fn none() -> Self {
+        Self {
+            bundle: None,
+            json: None,
+            socket: PathBuf::new(),
+        }
+    }
+
     /// Paths are made absolute, since a daemon changes its folder.
     pub fn read() -> Self {
         let (socket, json) = (perfmon_plugin::socket::default_path(), variable(JSON));

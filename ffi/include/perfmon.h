@@ -125,6 +125,24 @@ extern "C" {
 #endif // __cplusplus
 
 /**
+ * For an adapter that `perfmon attach` loads. Listens on the default socket, or wherever else it can.
+ * `on_detach` is called for `perfmon detach`, on a thread of the library's own. Returns 0 or a negative code.
+ *
+ * Requires: `perfmon` is null or live. The first callback that is given, and its `context`, stay valid until the instance is freed.
+ */
+int32_t perfmon_listen_attached(struct perfmon_t *perfmon,
+                                void (*on_detach)(void *context),
+                                void *context);
+
+/**
+ * Closes the sockets, ends every run, and waits for the library's threads to end. The workers must go
+ * on meanwhile, so none of them may call it. The instance can listen again.
+ *
+ * Requires: `perfmon` is null or live.
+ */
+void perfmon_close(struct perfmon_t *perfmon);
+
+/**
  * Returns the counter for this place and reason, which is made if it is new, or null if that fails.
  * `kind` is a `perfmon_drop_kind`. Each text has 1 to 255 bytes of UTF-8, and there may be 16,384 counters.
  *
@@ -319,14 +337,16 @@ void perfmon_string_free(char *text);
 
 /**
  * Serves the commands on a Unix socket of mode 0600, for the `perfmon` program, until the
- * instance is freed. A null path is the program's default. Returns 0 or a negative code.
+ * instance is freed. A null path is the program's default, or if another host has that, one beside it.
+ * Returns 0 or a negative code.
  *
  * It replaces a stale socket, but never a live one or another kind of file. Its threads take no
  * signals, and keep off the workers' cores.
  *
  * Requires: `perfmon` is null or live. `socket_path` is null or ends with NUL.
  */
-int32_t perfmon_listen(struct perfmon_t *perfmon, const char *socket_path);
+int32_t perfmon_listen(struct perfmon_t *perfmon,
+                       const char *socket_path);
 
 /**
  * For a host that wraps its nodes only while a bundle runs. Returns 0 or a negative code; it

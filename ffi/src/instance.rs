@@ -191,7 +191,8 @@ pub unsafe extern "C" fn perfmon_string_free(text: *mut c_char) {
 }
 
 /// Serves the commands on a Unix socket of mode 0600, for the `perfmon` program, until the
-/// instance is freed. A null path is the program's default. Returns 0 or a negative code.
+/// instance is freed. A null path is the program's default, or if another host has that, one beside it.
+/// Returns 0 or a negative code.
 ///
 /// It replaces a stale socket, but never a live one or another kind of file. Its threads take no
 /// signals, and keep off the workers' cores.
@@ -201,15 +202,16 @@ pub unsafe extern "C" fn perfmon_string_free(text: *mut c_char) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfmon_listen(perfmon: *mut Instance, socket_path: *const c_char) -> i32 {
     status(&guarded(|| {
-        let path = match socket_path.is_null() {
-            true => socket::default_path(),
-            // SAFETY: the caller vouches for it.
-            false => OsStr::from_bytes(unsafe { CStr::from_ptr(socket_path) }.to_bytes()).into(),
-        };
         // SAFETY: the caller vouches for it.
-        required(unsafe { perfmon.as_ref() }, "instance")?
-            .0
-            .listen(&path)
+        let Instance(perfmon) = required(unsafe { perfmon.as_ref() }, "instance")?;
+        if socket_path.is_null() {
+            return perfmon
+                .listen_at_or_beside(&socket::default_path())
+                .map(drop);
+        }
+        // SAFETY: the caller vouches for it.
+        perfmon
+            .listen(OsStr::from_bytes(unsafe { CStr::from_ptr(socket_path) }.to_bytes()).as_ref())
     }))
 }
 

@@ -1,10 +1,12 @@
 //! The C ABI. `include/perfmon.h` is generated from this crate, and its comments are these.
 
+mod attached;
 mod boundary;
 mod gauges;
 mod instance;
 mod worker;
 
+pub use attached::*;
 pub use gauges::*;
 pub use instance::*;
 pub use worker::*;

@@ -5,7 +5,7 @@ CARGO ?= cargo
 CFLAGS ?= -O2 -g
 export VPP_PREFIX
 
-sources := barrier.c cli.c dispatch.c errors.c heap.c interfaces.c looks.c nodes.c plugin.c queues.c rounds.c wrapper.c
+sources := attach.c barrier.c callbacks.c cli.c dispatch.c errors.c heap.c interfaces.c looks.c nodes.c plugin.c queues.c rounds.c wrapper.c
 wrapped := malloc calloc posix_memalign realloc free
 version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' ../../Cargo.toml)
 

@@ -91,10 +91,14 @@ static void at_barrier(vlib_main_t *vm, __clib_unused u64 time, int is_leaving)
         perfmon_worker_enter_barrier(worker_of(vm));
 }
 
-void shim_follow_barrier(void)
+void shim_name_barriers(bool is_on)
 {
-    vec_add1(vlib_get_global_main()->cli_main.perf_counter_cbs, around_command);
-    vec_add1(vlibapi_get_main()->perf_counter_cbs, around_message);
-    for (u32 thread = 0; thread < vlib_get_n_threads(); thread++)
-        vec_add1(vlib_get_main_by_index(thread)->barrier_perf_callbacks, at_barrier);
+    job.id = NULL;
+    SHIM_SET_LISTED(vlib_get_global_main()->cli_main.perf_counter_cbs, around_command, is_on);
+    SHIM_SET_LISTED(vlibapi_get_main()->perf_counter_cbs, around_message, is_on);
+}
+
+void shim_follow_barrier(vlib_main_t *vm, bool is_on)
+{
+    SHIM_SET_LISTED(vm->barrier_perf_callbacks, at_barrier, is_on);
 }

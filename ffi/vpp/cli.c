@@ -5,7 +5,6 @@
 
 #include <ctype.h>
 #include <math.h>
-#include <pthread.h>
 #include <signal.h>
 
 enum { STACK_BYTES = 8 << 20, EXIT_MILLISECONDS = 2000 };
@@ -33,8 +32,7 @@ bool shim_await_commands(void)
     return false;
 }
 
-/* The CPUs that VPP's parent may use, less VPP's own. A new thread would share the main one's. */
-static cpu_set_t spare_cpus(void)
+cpu_set_t shim_spare_cpus(void)
 {
     cpu_set_t cpus;
     vlib_worker_thread_t *thread;
@@ -56,8 +54,7 @@ static void *carry_out(void *argument)
     return NULL;
 }
 
-/* The thread takes neither VPP's signals nor its real-time priority. Returns an errno. */
-static int start_thread(pthread_t *thread, job_t *job)
+int shim_start_thread(pthread_t *thread, void *(*work)(void *), void *argument)
 {
     pthread_attr_t attributes;
     sigset_t blocked, before;
@@ -70,7 +67,7 @@ static int start_thread(pthread_t *thread, job_t *job)
     foreach_int (fault, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS)
         sigdelset(&blocked, fault);
     pthread_sigmask(SIG_BLOCK, &blocked, &before);
-    int error = pthread_create(thread, &attributes, carry_out, job);
+    int error = pthread_create(thread, &attributes, work, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
     return error;
@@ -118,10 +115,10 @@ static clib_error_t *run_command(vlib_main_t *vm, unformat_input_t *input, vlib_
     u8 *rest = 0;
     if (!has_line_ended(input))
         unformat_user(input, unformat_line, &rest);
-    job_t job = {.line = format(0, "%v %v%c", command->path, rest, 0), .cpus = spare_cpus()};
+    job_t job = {.line = format(0, "%v %v%c", command->path, rest, 0), .cpus = shim_spare_cpus()};
     clib_error_t *error = 0;
     pthread_t thread;
-    int failure = start_thread(&thread, &job);
+    int failure = shim_start_thread(&thread, carry_out, &job);
     if (failure) {
         error = clib_error_return(0, "cannot start a thread: %s; raise `ulimit -u`", strerror(failure));
     } else {

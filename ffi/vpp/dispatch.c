@@ -9,7 +9,7 @@
 /* An eventfd that the main thread polls: the one way to reach VPP from a thread that is not its own.
  * Workers get none. Up to VPP 25.02 an idle worker that has a descriptor to poll sleeps for 10 ms at
  * a time, and neither the barrier nor an interrupt wakes it. */
-static int change_event = -1;
+static struct shim_event change_event = {.descriptor = -1};
 
 /* Held only to change the slots, so the library's threads never wait for VPP's. */
 static pthread_mutex_t slots_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -67,7 +67,7 @@ const char *shim_start_or_stop(__clib_unused void *context, bool running)
 
 void shim_note_change(__clib_unused void *context)
 {
-    eventfd_write(change_event, 1);
+    eventfd_write(change_event.descriptor, 1);
 }
 
 /* bufmon clears every slot when it is switched off, and when it fails to take them. */
@@ -111,27 +111,20 @@ static void around_message(__clib_unused api_main_t *api, __clib_unused u32 id, 
 static clib_error_t *after_change(__clib_unused clib_file_t *file)
 {
     eventfd_t changes;
-    eventfd_read(change_event, &changes);
+    eventfd_read(change_event.descriptor, &changes);
     for (u32 thread = 0; thread < vlib_get_n_threads(); thread++)
         shim_follow_rounds(vlib_get_main_by_index(thread));
     return 0;
 }
 
-void shim_prepare_runs(void)
+void shim_serve_runs(bool is_on)
 {
-    vec_add1(vlib_get_global_main()->cli_main.perf_counter_cbs, around_command);
-    vec_add1(vlibapi_get_main()->perf_counter_cbs, around_message);
-    change_event = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    if (change_event < 0) {
-        vlib_log_err(shim_log, "a run's counters will stay open until the next: eventfd: %s", strerror(errno));
-        return;
-    }
-    clib_file_add(&file_main, &(clib_file_t){
-                                  .file_descriptor = change_event,
-                                  .read_function = after_change,
-                                  .description = format(0, "perfmon"),
-                              });
-    shim_prepare_rounds();
+    SHIM_SET_LISTED(vlib_get_global_main()->cli_main.perf_counter_cbs, around_command, is_on);
+    SHIM_SET_LISTED(vlibapi_get_main()->perf_counter_cbs, around_message, is_on);
+    if (is_on)
+        shim_open_event(&change_event, after_change, "perfmon");
+    else
+        shim_close_event(&change_event);
 }
 
 void shim_prepare_threads(void)
@@ -141,11 +134,18 @@ void shim_prepare_threads(void)
         shim_tables.workers[thread] = &unmeasured.worker;
 }
 
+const char *shim_thread_name(u32 thread)
+{
+    const char *name = (char *)vlib_worker_threads[thread].name;
+    return name ? name : "vpp";
+}
+
 void shim_attach(vlib_main_t *vm)
 {
     u32 thread = vm->thread_index;
-    const char *name = (char *)vlib_worker_threads[thread].name;
-    perfmon_worker_t *worker = perfmon_worker_attach_at(shim_perfmon, name ? name : "vpp", thread);
+    if (shim_tables.workers[thread] != &unmeasured.worker)
+        return;
+    perfmon_worker_t *worker = perfmon_worker_attach_at(shim_perfmon, shim_thread_name(thread), thread);
     /* From now on a watch knows that its loop is never silent for long. */
     perfmon_worker_round(worker, 0, NULL);
     if (worker)

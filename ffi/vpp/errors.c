@@ -55,22 +55,33 @@ static const struct {
     vlib_node_function_t *function;
 } WRAPPERS[] = {[DROP] = {"drop", count_and_drop}, [PUNT] = {"punt", count_and_punt}};
 
-void shim_wrap_drop_node(void)
+void shim_find_drop_nodes(void)
 {
-    for (u32 thread = 0; thread < vlib_get_n_threads(); thread++) {
+    vlib_main_t *vm = vlib_get_first_main();
+    while (vec_len(threads) < vlib_get_n_threads()) {
         void *counts = mmap(NULL, sizeof **threads, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (counts == MAP_FAILED)
             return;
         vec_add1(threads, counts);
     }
     for (int last = DROP; last <= PUNT; last++) {
-        const vlib_node_t *node = vlib_get_node_by_name(vlib_get_first_main(), (u8 *)WRAPPERS[last].name);
+        const vlib_node_t *node = vlib_get_node_by_name(vm, (u8 *)WRAPPERS[last].name);
         if (!node)
             continue;
         last_nodes[last].index = node->index;
-        last_nodes[last].function = vlib_node_get_runtime(vlib_get_first_main(), node->index)->function;
-        for (u32 thread = 0; thread < vlib_get_n_threads(); thread++)
-            vlib_node_get_runtime(vlib_get_main_by_index(thread), node->index)->function = WRAPPERS[last].function;
+        last_nodes[last].function = vlib_node_get_runtime(vm, node->index)->function;
+    }
+}
+
+void shim_wrap_drop_nodes(vlib_main_t *vm, bool is_on)
+{
+    for (int last = DROP; last <= PUNT; last++) {
+        if (!last_nodes[last].function)
+            continue;
+        vlib_node_function_t *const functions[] = {last_nodes[last].function, WRAPPERS[last].function};
+        vlib_node_runtime_t *runtime = vlib_node_get_runtime(vm, last_nodes[last].index);
+        if (runtime->function == functions[!is_on])
+            runtime->function = functions[is_on];
     }
 }
 

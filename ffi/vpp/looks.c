@@ -9,7 +9,7 @@
 /* The main thread may be in a long command. The library then asks again. */
 enum { PATIENCE_NS = 50000000, SECOND_NS = 1000000000 };
 
-static int look_event = -1;
+static struct shim_event look_event = {.descriptor = -1};
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t answered = PTHREAD_COND_INITIALIZER;
 /* The numbers of the last request and of the last that was met; and of the first since a pause, or 0 in one. */
@@ -29,7 +29,7 @@ static bool ask(__clib_unused void *context, bool is_wanted)
     const u64 own = ++requests.asked;
     requests.first = !is_wanted ? 0 : requests.first ? requests.first : own;
     pthread_mutex_unlock(&lock);
-    eventfd_write(look_event, 1);
+    eventfd_write(look_event.descriptor, 1);
 
     pthread_mutex_lock(&lock);
     while (is_wanted && requests.met < own && !pthread_cond_clockwait(&answered, &lock, CLOCK_MONOTONIC, &deadline)) {}
@@ -42,7 +42,7 @@ static clib_error_t *look(__clib_unused clib_file_t *file)
 {
     static u64 last_first;
     eventfd_t count;
-    eventfd_read(look_event, &count);
+    eventfd_read(look_event.descriptor, &count);
     pthread_mutex_lock(&lock);
     const u64 asked = requests.asked, first = requests.first;
     pthread_mutex_unlock(&lock);
@@ -62,18 +62,13 @@ static clib_error_t *look(__clib_unused clib_file_t *file)
     return 0;
 }
 
-void shim_prepare_looks(void)
+void shim_serve_looks(bool is_on)
 {
-    look_event = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    if (look_event < 0) {
-        vlib_log_err(shim_log, "drops are not counted: eventfd: %s", strerror(errno));
-        return;
+    if (!is_on) {
+        shim_follow_drop_node(false);
+        shim_close_event(&look_event);
+    } else if (shim_open_event(&look_event, look, "perfmon drops")) {
+        shim_find_drop_nodes();
+        perfmon_on_look(shim_perfmon, ask, NULL);
     }
-    clib_file_add(&file_main, &(clib_file_t){
-                                  .file_descriptor = look_event,
-                                  .read_function = look,
-                                  .description = format(0, "perfmon drops"),
-                              });
-    shim_wrap_drop_node();
-    perfmon_on_look(shim_perfmon, ask, NULL);
 }

@@ -26,7 +26,7 @@ static void follow(const vlib_node_t *node)
         perfmon_node_mark_input(shim_perfmon, (u32)id);
 }
 
-/* For the main thread, while no worker dispatches. */
+/* For the main thread, while no worker is in one of our wrappers. */
 static void follow_all(vlib_main_t *vm)
 {
     if (!shim_perfmon)
@@ -105,18 +105,21 @@ static void before_loop(vlib_main_t *vm, __clib_unused u64 time)
     }
 }
 
-void shim_watch_nodes(vlib_main_t *vm)
+void shim_watch_nodes(vlib_main_t *vm, bool is_on)
 {
     u32 threads = vlib_get_n_threads();
-    follow_all(vm);
-    if (threads == 1) {
-        shim_set_loop_callback(vm, before_loop, true);
-        return;
-    }
+    if (is_on)
+        follow_all(vm);
+    if (threads == 1)
+        return shim_set_loop_callback(vm, before_loop, is_on);
     vec_validate(accepted_graphs, threads - 1);
     accept_graphs();
-    vec_add1(vlib_get_global_main()->cli_main.perf_counter_cbs, pass_on_rename);
-    vec_add1(vm->barrier_perf_callbacks, main_at_barrier);
-    for (u32 thread = 1; thread < threads; thread++)
-        vec_add1(vlib_get_main_by_index(thread)->barrier_perf_callbacks, worker_at_barrier);
+    SHIM_SET_LISTED(vlib_get_global_main()->cli_main.perf_counter_cbs, pass_on_rename, is_on);
+    SHIM_SET_LISTED(vm->barrier_perf_callbacks, main_at_barrier, is_on);
+}
+
+void shim_wait_for_nodes(vlib_main_t *vm, bool is_on)
+{
+    if (vm->thread_index != 0)
+        SHIM_SET_LISTED(vm->barrier_perf_callbacks, worker_at_barrier, is_on);
 }

@@ -33,13 +33,52 @@ static clib_error_t *perfmon_rs_config(__clib_unused vlib_main_t *vm, unformat_i
 }
 VLIB_CONFIG_FUNCTION(perfmon_rs_config, "perfmon");
 
-static clib_error_t *perfmon_rs_init(__clib_unused vlib_main_t *vm)
+void shim_prepare(void)
 {
     shim_main_heap = clib_mem_get_heap();
     shim_log = vlib_log_register_class("perfmon", 0);
-    shim_perfmon = perfmon_new();
-    perfmon_name_dataplane(shim_perfmon, "VPP", VPP_BUILD_VER);
+}
+
+void shim_make_instance(void)
+{
+    perfmon_t *perfmon = perfmon_new();
+    perfmon_name_dataplane(perfmon, "VPP", VPP_BUILD_VER);
+    perfmon_on_start_and_stop(perfmon, shim_start_or_stop, NULL);
+    perfmon_on_change(perfmon, shim_note_change, NULL);
     shim_prepare_threads();
+    __atomic_store_n(&shim_perfmon, perfmon, __ATOMIC_RELEASE);
+}
+
+void shim_hook_process(vlib_main_t *vm)
+{
+    for (u32 thread = 0; thread < vlib_get_n_threads(); thread++)
+        shim_make_room_for_callbacks(vlib_get_main_by_index(thread));
+    shim_watch_nodes(vm, true);
+    shim_serve_runs(true);
+    shim_serve_looks(true);
+    shim_name_barriers(true);
+}
+
+void shim_unhook_process(vlib_main_t *vm)
+{
+    shim_name_barriers(false);
+    shim_serve_looks(false);
+    shim_serve_runs(false);
+    shim_watch_nodes(vm, false);
+}
+
+void shim_hook_thread(vlib_main_t *vm, bool is_on)
+{
+    shim_wait_for_nodes(vm, is_on);
+    shim_prepare_rounds(vm, is_on);
+    shim_wrap_drop_nodes(vm, is_on);
+    shim_follow_barrier(vm, is_on);
+}
+
+static clib_error_t *perfmon_rs_init(__clib_unused vlib_main_t *vm)
+{
+    shim_prepare();
+    shim_make_instance();
     return 0;
 }
 VLIB_INIT_FUNCTION(perfmon_rs_init);
@@ -56,14 +95,11 @@ static clib_error_t *perfmon_rs_enter(vlib_main_t *vm)
 {
     shim_attach(vm);
     vlib_worker_thread_barrier_sync(vm);
-    shim_watch_nodes(vm);
-    shim_prepare_runs();
-    shim_prepare_looks();
-    shim_follow_barrier();
+    shim_hook_process(vm);
+    for (u32 thread = 0; thread < vlib_get_n_threads(); thread++)
+        shim_hook_thread(vlib_get_main_by_index(thread), true);
     vlib_worker_thread_barrier_release(vm);
-    if (perfmon_on_start_and_stop(shim_perfmon, shim_start_or_stop, NULL) < 0 ||
-        perfmon_on_change(shim_perfmon, shim_note_change, NULL) < 0 ||
-        (socket_path && perfmon_listen(shim_perfmon, (char *)socket_path) < 0))
+    if (socket_path && perfmon_listen(shim_perfmon, (char *)socket_path) < 0)
         vlib_log_err(shim_log, "%s", perfmon_last_error());
     return 0;
 }
@@ -71,10 +107,10 @@ VLIB_MAIN_LOOP_ENTER_FUNCTION(perfmon_rs_enter) = {
     .runs_after = VLIB_INITS("start_workers"),
 };
 
-/* Removes the socket. A command that hangs keeps the instance, and leaves a stale one. */
+/* Removes the socket. A command that hangs, or a detach that is under way, keeps the instance, and leaves a stale one. */
 static clib_error_t *perfmon_rs_exit(__clib_unused vlib_main_t *vm)
 {
-    if (shim_await_commands()) {
+    if (shim_await_commands() && !shim_has_helper()) {
         perfmon_free(shim_perfmon);
         shim_perfmon = NULL;
     }

@@ -6,29 +6,11 @@
 /* The library hears of a polling thread's busy time this often. */
 static const f64 TELLING_SECONDS = 250e-6;
 
-/* Makes one step of looking for a thread's loop callback and changing it. */
-static clib_spinlock_t callbacks_lock;
-
-void shim_set_loop_callback(vlib_main_t *vm, void (*callback)(vlib_main_t *, u64), bool is_on)
-{
-    clib_callback_enable_disable(vm->worker_thread_main_loop_callbacks, vm->worker_thread_main_loop_callback_tmp,
-                                 vm->worker_thread_main_loop_callback_lock, callback, is_on);
-}
-
 static void begin_round(vlib_main_t *vm, u64 last_end);
-
-static void set_callback(vlib_main_t *vm, bool is_on)
-{
-    clib_spinlock_lock(&callbacks_lock);
-    if (is_on != (bool)clib_callback_is_set(vm->worker_thread_main_loop_callbacks,
-                                            vm->worker_thread_main_loop_callback_lock, begin_round))
-        shim_set_loop_callback(vm, begin_round, is_on);
-    clib_spinlock_unlock(&callbacks_lock);
-}
 
 void shim_follow_rounds(vlib_main_t *vm)
 {
-    set_callback(vm, true);
+    shim_set_loop_callback(vm, begin_round, true);
 }
 
 static bool is_polling(const vlib_main_t *vm)
@@ -87,13 +69,13 @@ static __clib_noinline void begin_round_slowly(vlib_main_t *vm, struct shim_roun
     round->deadline = round->watched_deadline = 0;
     if (!tell(vm, round, last_end)) {
         /* In this order, a change that finds the callback still set is seen by the second look. */
-        set_callback(vm, false);
+        shim_set_loop_callback(vm, begin_round, false);
         shim_leave_slot_if_stopped(vm);
         if (!tell(vm, round, last_end)) {
             round->began = 0;
             return;
         }
-        set_callback(vm, true);
+        shim_set_loop_callback(vm, begin_round, true);
     }
     /* A thread with nothing to poll sleeps as soon as it can, or goes round its loop with no dispatch. */
     if (!is_polling(vm))
@@ -131,15 +113,13 @@ static void at_barrier(vlib_main_t *vm, __clib_unused u64 time, int is_leaving)
     }
 }
 
-void shim_prepare_rounds(void)
+void shim_prepare_rounds(vlib_main_t *vm, bool is_on)
 {
-    clib_spinlock_init(&callbacks_lock);
-    for (u32 thread = 0; thread < vlib_get_n_threads(); thread++) {
-        vlib_main_t *vm = vlib_get_main_by_index(thread);
-        /* Makes room for the callback in both of a thread's lists, so that neither list moves under it. */
-        for (int step = 0; step < 4; step++)
-            shim_set_loop_callback(vm, begin_round, step < 2);
-        if (thread != 0)
-            vec_add1(vm->barrier_perf_callbacks, at_barrier);
-    }
+    if (vm->thread_index != 0)
+        SHIM_SET_LISTED(vm->barrier_perf_callbacks, at_barrier, is_on);
+    if (is_on)
+        return;
+    shim_set_loop_callback(vm, begin_round, false);
+    shim_leave_slot_if_stopped(vm);
+    shim_tables.rounds[vm->thread_index] = (struct shim_round){0};
 }

@@ -28,7 +28,7 @@ share_modules!(
 
 /// The threads of this process.
 pub mod thread {
-    pub use crate::sys::thread::{cpu_time, id};
+    pub use crate::sys::thread::{cpu_time, id, spawn};
 }
 
 /// The PCI devices of this machine.
@@ -46,4 +46,24 @@ pub mod preload {
     pub const STREAMS: [&str; 2] = ["/dev/stdout", "/dev/stderr"];
     /// The library sets it, so that a program's children need not say that they have no DPDK.
     pub const LOADED: &str = "PERFMON_LOADED";
+}
+
+/// What `perfmon attach` and the libraries that it loads agree on.
+pub mod attach {
+    pub use crate::sys::attached::{PATH_PREFIX, is_attached};
+
+    /// Each exports a function of this name, which takes nothing, starts it, and returns at once.
+    pub const START: &str = "perfmon_attach";
+    /// And an array of so many bytes, in which a start that fails leaves its reason.
+    pub const ERROR: &str = "perfmon_attach_error";
+    pub const ERROR_BYTES: usize = 512;
+    /// And a word of 32 bits, which is 0 except from a start to the end of its detach.
+    pub const STATE: &str = "perfmon_attach_state";
+    /// The library's thread that serves a socket.
+    pub const SOCKET_THREAD: &str = crate::socket::server::THREAD;
+    /// The releases of DPDK whose layout is known.
+    pub const DPDK_RELEASES: [&str; 12] = [
+        "22.11", "23.03", "23.07", "23.11", "24.03", "24.07", "24.11", "25.03", "25.07", "25.11",
+        "26.03", "26.07",
+    ];
 }

@@ -68,7 +68,8 @@ pub fn decimal(value: f64, decimals: usize) -> String {
 pub(crate) const SOME: usize = 12;
 
 /// The first few items, and the number of the rest.
-pub(crate) fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
+#[doc(hidden)]
+pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
     let mut items = items.into_iter();
     let shown: Vec<_> = items.by_ref().take(SOME).map(|i| i.to_string()).collect();
     match items.count() {

@@ -15,6 +15,7 @@ use perfmon_plugin::internal::{BundleInfo, Machine, Permissions, PmuHold, Reason
 use perfmon_plugin::{Error, Perfmon};
 
 use crate::client::Host;
+use crate::process::Process;
 use crate::{live, output};
 use page::{Page, or_none};
 
@@ -43,7 +44,7 @@ pub fn run(args: &Args, host: &Host) -> Result<ExitCode> {
         });
     }
     let client = match host.connect() {
-        Err(error) if host.named().is_some() => return Err(error.into()),
+        Err(error) if !matches!(host, Host::Usual) => return Err(error.into()),
         client => client,
     };
     let mut page = Page::default();
@@ -52,10 +53,18 @@ pub fn run(args: &Args, host: &Host) -> Result<ExitCode> {
     for cpu in &machine.cpus {
         incomplete.extend(counters::examine(&mut page, &machine, cpu));
     }
-    let path = host.path();
+    let path = host
+        .named()
+        .map_or_else(perfmon_plugin::socket::default_path, Into::into);
     match client {
         Ok(mut client) => {
-            let whose = format!("the host at {}", path.display());
+            let process = client
+                .host_process()
+                .and_then(|pid| Process::open(pid).ok());
+            let whose = match process.filter(|_| host.named().is_none()) {
+                Some(process) => format!("the host {process}"),
+                None => format!("the host at {}", path.display()),
+            };
             page.process(&whose, &incomplete, |line| client.command(line))?;
         }
         Err(error) => {

@@ -1,23 +1,25 @@
 //! `perfmon export`: serves a host's totals to Prometheus.
 //!
-//! One thread, the [`watcher`], talks to the host and keeps the totals. A scrape asks it for a
+//! For each host one thread, a [`watcher`], talks to it and keeps the totals. A scrape asks it for a
 //! fresh page, so no scraper can hold up the host, and a hung host holds up no scraper.
 
 mod http;
+mod machine;
 mod watcher;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use perfmon_cli::prometheus::page;
 
 use crate::client::Host;
 use crate::output;
 use crate::stalls::watch;
-use watcher::{Wanted, Watcher};
+use watcher::{Options, Wanted, Watcher};
 
 /// How long a scrape waits for the host. Prometheus gives up after 10 seconds.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -29,6 +31,9 @@ pub struct Args {
     #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:9793")]
     #[arg(value_parser = address)]
     listen: SocketAddr,
+    /// Serve every host on the machine, each with a label `host`, as they come and go
+    #[arg(long)]
+    all: bool,
     /// Start this bundle, again after each restart of the host, unless another is running. Any
     /// options of `start` go in the same argument; without `every` or `budget` it is `budget 1`
     /// [default: export whatever runs]
@@ -47,26 +52,72 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
         .map_err(|_| "give a numeric address and a port, such as 127.0.0.1:9793 or [::]:9793")
 }
 
+/// The way to ask a watcher for its page.
+struct Asker(SyncSender<Sender<Arc<str>>>);
+
+/// A page that has been asked for.
+struct Question(Receiver<Arc<str>>);
+
+impl Asker {
+    fn new() -> (Self, Receiver<Sender<Arc<str>>>) {
+        let (sender, receiver) = mpsc::sync_channel(http::MAX_CONNECTIONS);
+        (Self(sender), receiver)
+    }
+
+    fn ask(&self) -> Question {
+        let (reply, answer) = mpsc::channel();
+        // If too many are waiting, the answer is that the host is silent.
+        let _ = self.0.try_send(reply);
+        Question(answer)
+    }
+}
+
+impl Question {
+    fn answer(self, deadline: Instant) -> Arc<str> {
+        let page = self
+            .0
+            .recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        page.unwrap_or_else(|_| page::host_is_silent().into())
+    }
+}
+
 pub fn run(args: &Args, host: &Host) -> Result<()> {
-    let start = args.bundle.as_deref().map(Wanted::new).transpose()?;
+    ensure!(
+        !args.all || matches!(host, Host::Usual),
+        "--all takes no --socket or --pid"
+    );
+    let options = Options {
+        wanted: args.bundle.as_deref().map(Wanted::new).transpose()?,
+        watch: args.stalls,
+    };
     let listener = TcpListener::bind(args.listen)
         .with_context(|| format!("cannot listen on {}; --listen picks another", args.listen))?;
-    let mut watcher = Watcher::new(host.clone(), start, args.stalls)?;
+    if args.all {
+        let hosts = Arc::new(machine::Hosts::default());
+        hosts.look(&options);
+        let served = hosts.clone();
+        serve(listener, move || served.page())?;
+        hosts.follow(&options)
+    }
+    let (mut watcher, (asker, questions)) =
+        (Watcher::new(host.clone(), options, None), Asker::new());
+    watcher.first_look()?;
+    serve(listener, move || {
+        asker.ask().answer(Instant::now() + PATIENCE)
+    })?;
+    watcher.answer(&questions);
+    bail!("the web server has stopped")
+}
+
+fn serve(
+    listener: TcpListener,
+    metrics: impl Fn() -> Arc<str> + Send + Sync + 'static,
+) -> Result<()> {
     let address = listener.local_addr()?;
     if !address.ip().is_loopback() {
         output::note("Anyone who can reach this address can read the metrics.");
     }
     output::note(format_args!("Serving http://{address}/metrics"));
-
-    let (ask, requests) = mpsc::sync_channel(http::MAX_CONNECTIONS);
-    let metrics = move || {
-        let (reply, answer) = mpsc::channel();
-        let asked = ask.try_send(reply).ok();
-        let page = asked.and_then(|()| answer.recv_timeout(PATIENCE).ok());
-        page.unwrap_or_else(|| page::host_is_silent().into())
-    };
-    thread::Builder::new()
-        .spawn(move || http::serve(&listener, Arc::new(metrics)))
-        .context("cannot start a thread")?;
-    watcher.answer(&requests)
+    let server = thread::Builder::new().spawn(move || http::serve(&listener, Arc::new(metrics)));
+    server.map(drop).context("cannot start a thread")
 }

@@ -41,8 +41,17 @@ impl Wanted {
     }
 }
 
+/// What the user has asked for.
+#[derive(Clone)]
+pub struct Options {
+    pub wanted: Option<Wanted>,
+    pub watch: Option<Option<u32>>,
+}
+
 pub struct Watcher {
     host: Host,
+    /// Its host's, if there may be several.
+    label: Option<String>,
     client: Option<Client>,
     wanted: Option<Wanted>,
     /// Only at first does `--bundle` replace a stopped run, whose totals nobody then waits for.
@@ -70,14 +79,17 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// Fails if a host is there and cannot start the bundle, which waiting would not mend.
     pub fn new(
         host: Host,
-        wanted: Option<Wanted>,
-        wanted_watch: Option<Option<u32>>,
-    ) -> Result<Self> {
-        let mut watcher = Self {
+        Options {
+            wanted,
+            watch: wanted_watch,
+        }: Options,
+        label: Option<String>,
+    ) -> Self {
+        Self {
             host,
+            label,
             client: None,
             wanted,
             may_replace: true,
@@ -92,18 +104,22 @@ impl Watcher {
             drops: None,
             watching: None,
             watch_failure: None,
-        };
-        match watcher.look() {
-            Some(refusal) if !matches!(refusal.code(), Code::Busy | Code::State) => bail!(refusal),
-            _ => Ok(watcher),
         }
     }
 
-    /// Sends a fresh page to each who asks.
-    pub fn answer(&mut self, requests: &Receiver<Sender<Arc<str>>>) -> Result<()> {
+    /// Fails if a host is there and cannot start the bundle, which waiting would not mend.
+    pub fn first_look(&mut self) -> Result<()> {
+        match self.look() {
+            Some(refusal) if !matches!(refusal.code(), Code::Busy | Code::State) => bail!(refusal),
+            _ => Ok(()),
+        }
+    }
+
+    /// Sends a fresh page to each who asks, until nobody can.
+    pub fn answer(&mut self, requests: &Receiver<Sender<Arc<str>>>) {
         loop {
             let first = match requests.recv_timeout(PERIOD) {
-                Err(RecvTimeoutError::Disconnected) => bail!("the web server has stopped"),
+                Err(RecvTimeoutError::Disconnected) => return,
                 request => request.ok(),
             };
             let scrapers: Vec<_> = first.into_iter().chain(requests.try_iter()).collect();
@@ -284,7 +300,11 @@ impl Watcher {
 
     fn say(&mut self, status: String) {
         if status != self.status {
-            output::note(&status);
+            let label = self
+                .label
+                .as_deref()
+                .map_or(String::new(), |label| format!("{}: ", printable(label)));
+            output::note(format_args!("{label}{status}"));
             self.status = status;
         }
     }

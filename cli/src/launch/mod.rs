@@ -12,7 +12,7 @@ use std::process::{Command, ExitCode};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, io};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use elf::ElfStream;
 use elf::endian::AnyEndian;
 use perfmon_plugin::Perfmon;
@@ -21,9 +21,7 @@ use perfmon_plugin::internal::preload::{BUNDLE, JSON, KEEPER, LOADED};
 use perfmon_plugin::internal::text::printable;
 
 use crate::client::Host;
-use crate::output;
-
-const LIBRARY: &str = "libperfmon_dpdk.so";
+use crate::{installed, output};
 
 #[derive(clap::Args)]
 #[command(
@@ -79,7 +77,7 @@ pub fn run(args: &Args, host: &Host) -> Result<ExitCode> {
     if let Some(path) = host.named() {
         command.env("PERFMON_SOCKET", absolute(path)?);
     }
-    preload(&mut command, &find_library()?)?;
+    preload(&mut command, &installed::dpdk_library()?)?;
     allow_before_sanitizer(&mut command);
     if let Some(path) = &args.json {
         report::prepare(path, &mut command).with_context(|| format!("cannot write {path:?}"))?;
@@ -119,27 +117,6 @@ fn checked_bundle(words: &str) -> Result<String> {
     Ok(words)
 }
 
-/// Beside the program as Cargo builds it, or where `make install` puts a link to it.
-fn find_library() -> Result<PathBuf> {
-    ensure!(
-        cfg!(any(target_arch = "x86_64", target_arch = "aarch64")),
-        "`perfmon run` works only on x86-64 and arm64; here, link perfmon in with perfmon_dpdk.h"
-    );
-    let program = env::current_exe().context("cannot find this program's own file")?;
-    let folder = program.parent().unwrap_or(&program);
-    let places = [
-        folder.join(LIBRARY),
-        folder.join("../libexec/perfmon").join(LIBRARY),
-    ];
-    match places.iter().find_map(|place| place.canonicalize().ok()) {
-        Some(library) => Ok(library),
-        None => bail!(
-            "{LIBRARY} is not installed. In perfmon's source, `make install` installs it; \
-             or run `cargo build --release`, and copy it from target/release to {folder:?}"
-        ),
-    }
-}
-
 /// Adds the library to those that the user preloads.
 fn preload(command: &mut Command, library: &Path) -> Result<()> {
     let mut append = |name: &str, entry: &Path| {
@@ -156,7 +133,7 @@ fn preload(command: &mut Command, library: &Path) -> Result<()> {
     match library.parent() {
         // A space separates the entries of the first list, but not those of the second.
         Some(folder) if text.contains(' ') => {
-            append("LD_PRELOAD", Path::new(LIBRARY));
+            append("LD_PRELOAD", Path::new(installed::DPDK_LIBRARY));
             append("LD_LIBRARY_PATH", folder);
         }
         _ => append("LD_PRELOAD", library),

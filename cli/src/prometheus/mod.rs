@@ -2,6 +2,7 @@
 
 mod departures;
 mod histogram;
+pub mod hosts;
 mod load;
 mod losses;
 pub mod page;

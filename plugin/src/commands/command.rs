@@ -106,6 +106,8 @@ pub enum Command {
     ShowSamples,
     /// Makes this connection's run count only drops.
     CountDrops,
+    /// Has a library that was attached take itself out.
+    Leave,
     /// The run's drops and queues.
     #[non_exhaustive]
     ShowDrops {
@@ -147,7 +149,7 @@ impl Command {
         use Command::*;
         match self {
             Borrow { .. } | Observe { .. } | Monitor { .. } | GiveBack | ShowLastError => true,
-            Sample { .. } | ShowSamples | CountDrops | Vouch { .. } => true,
+            Sample { .. } | ShowSamples | CountDrops | Leave | Vouch { .. } => true,
             Start(_) | Stop | Clear | Reset | ResetForce | Load { .. } => false,
             Watch { .. } | WatchOff | ShowStalls { .. } | ShowStatistics(_) => false,
             ShowBundle { .. } | ShowSource { .. } | ShowActiveBundle | ShowDrops { .. } => false,

@@ -104,6 +104,7 @@ commands! {
     Sample => (Connections, "perfmon sample", "[rate N] [EVENT]", &[], "Make this connection's run a profile, as `perfmon profile` does"),
     Count => (Connections, "perfmon count drops", "", &[], "Make this connection's run count only drops, as `perfmon drops` does"),
     Vouch => (Connections, "perfmon vouch", "FILTERS CALLS", &[], "Say what the host's seccomp filters allow, as the program does when it has read them"),
+    Leave => (Connections, "perfmon leave", "", &[], "Have a library that was attached take itself out, as `perfmon detach` does"),
     ShowStatistics => (People, "show perfmon statistics", "", StatisticsOption::USAGE, "Print the table"),
     ShowStalls => (People, "show perfmon stalls", "", StallsOption::USAGE, "List the watch's stalls"),
     ShowDrops => (People, "show perfmon drops", "", JsonOption::USAGE, "List the packets that were lost in the run, and how full the queues were"),

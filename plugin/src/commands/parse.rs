@@ -218,6 +218,7 @@ fn command(words: &mut Words) -> Result<Command, Error> {
             calls: words.number("vouch", "", 0..=u32::MAX)?,
         },
         Verb::Sample => sample(words)?,
+        Verb::Leave => Command::Leave,
         Verb::Count => Command::CountDrops,
         Verb::ShowDrops => Command::ShowDrops {
             json: words.optional::<JsonOption>().is_some(),

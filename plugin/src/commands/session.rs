@@ -73,6 +73,16 @@ impl Session {
             }
             Command::ShowSamples => show::samples(controller.view(caller)?),
             Command::CountDrops => start::drops(controller, caller).map(done),
+            Command::Leave => match controller.on_detach.get() {
+                Some(leave) => {
+                    leave();
+                    Ok(String::new())
+                }
+                None => Err(Error::new(
+                    Code::State,
+                    "this host started with perfmon, so there is nothing to detach: `perfmon reset force` ends its runs",
+                )),
+            },
             Command::ShowDrops { json } => show::drops(controller, caller, json),
             Command::ShowCapacity { json } => show::capacity(controller.view(caller)?, json),
             Command::Watch { over, is_light } => start::watch(controller, caller, over, is_light),

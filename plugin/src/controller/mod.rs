@@ -16,7 +16,7 @@ mod shared;
 mod start;
 mod state;
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 pub(crate) use callback::refuse_within_callback;
 pub(crate) use state::{Caller, Role, RunSummary};
@@ -40,6 +40,8 @@ pub(crate) struct Controller {
     machine: Mutex<Arc<Machine>>,
     pub services: Services,
     pub facts: Arc<Facts>,
+    /// Set if `perfmon attach` has made this instance.
+    pub on_detach: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Controller {
@@ -51,6 +53,7 @@ impl Controller {
             library: Mutex::new(Library::new(registry).into()),
             services: Services::new(&machine),
             facts: Arc::default(),
+            on_detach: OnceLock::new(),
             machine: Mutex::new(machine.into()),
         }
     }

@@ -1,6 +1,6 @@
 //! The instance that a dataplane makes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::worker::{NodeId, Worker};
@@ -10,7 +10,7 @@ use crate::controller::Controller;
 use crate::error::{Code, Error};
 use crate::machine::Machine;
 use crate::snapshot::QueueUse;
-use crate::socket::Server;
+use crate::socket::{self, Server};
 use crate::sys::thread::lock;
 use crate::sys::{fork, seccomp};
 
@@ -165,6 +165,55 @@ impl Perfmon {
         let server = Server::start(&self.controller, path)?;
         lock(&self.servers).push(server);
         Ok(())
+    }
+
+    /// The same on this path, or if another host has that, on one that ends with the process's id.
+    /// Returns which. `perfmon hosts` finds either.
+    pub fn listen_at_or_beside(&self, usual: &Path) -> Result<PathBuf, Error> {
+        let mut own = usual.as_os_str().to_owned();
+        own.push(format!(".{}", std::process::id()));
+        match self.listen(usual) {
+            Err(error) if error.code() == Code::Busy => {
+                self.listen(own.as_ref()).map(|()| own.into())
+            }
+            listened => listened.map(|()| usual.into()),
+        }
+    }
+
+    /// The same on the default path, or else in any usual folder that can be written.
+    #[doc(hidden)]
+    pub fn listen_anywhere(&self) -> Result<PathBuf, Error> {
+        let first = self.listen_at_or_beside(&socket::default_path());
+        ["/tmp", "/dev/shm", "/var/tmp", "."]
+            .into_iter()
+            .fold(first, |listened, folder| {
+                listened.or_else(|error| {
+                    self.listen_at_or_beside(&Path::new(folder).join("perfmon.sock"))
+                        .or(Err(error))
+                })
+            })
+    }
+
+    /// Closes the sockets, and ends every run. It may listen again later.
+    #[doc(hidden)]
+    pub fn stop_listening(&self) {
+        if !self.controller.is_forked() {
+            let servers = std::mem::take(&mut *lock(&self.servers));
+            drop(servers);
+            self.controller.reset_all();
+        }
+    }
+
+    /// Waits for the library's threads, after that. Each worker must get to [`Worker::sync`] meanwhile.
+    #[doc(hidden)]
+    pub fn join_threads(&self) {
+        self.controller.services.join();
+    }
+
+    /// Has `callback` called for `perfmon detach`, on a thread of the library's own.
+    #[doc(hidden)]
+    pub fn on_detach(&self, callback: impl Fn() + Send + Sync + 'static) {
+        let _ = self.controller.on_detach.set(Box::new(callback));
     }
 
     /// For a host that wraps its nodes only while a bundle runs.

@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
@@ -20,6 +20,8 @@ pub(super) struct Binding {
     path: PathBuf,
     /// Device and inode, so that a successor's socket is left alone.
     identity: (u64, u64),
+    /// Through this descriptor in `/proc` a client finds the socket, even from outside a container.
+    _handle: Option<File>,
 }
 
 impl Binding {
@@ -36,6 +38,10 @@ impl Binding {
             ErrorKind::NotFound => {
                 refuse(Code::Invalid, &format!("{error}; make its folder first"))
             }
+            ErrorKind::AddrInUse => refuse(
+                Code::Busy,
+                "another host has just taken it; choose another path",
+            ),
             _ => refuse(Code::System, &error.to_string()),
         };
         let address = SockAddr::unix(path)
@@ -86,6 +92,11 @@ impl Binding {
             let binding = Self {
                 path: std::path::absolute(path)?,
                 identity: (made.dev(), made.ino()),
+                _handle: File::options()
+                    .read(true)
+                    .custom_flags(libc::O_PATH)
+                    .open(path)
+                    .ok(),
             };
             socket.listen(BACKLOG)?;
             Ok((binding, socket.into()))

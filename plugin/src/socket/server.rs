@@ -22,6 +22,8 @@ use crate::sys::process;
 use crate::sys::socket::{ParentOnly, Waker, wait_readable};
 use crate::sys::thread::lock;
 
+/// By this thread's name `perfmon hosts` knows a host.
+pub(crate) const THREAD: &str = "perfmon-socket";
 /// The most connections at one time. One more takes the place of the one that has been idle longest.
 pub const MAX_CLIENTS: usize = 64;
 /// Clients get at most one in this many of the descriptors that the host may open.
@@ -74,7 +76,7 @@ impl Server {
             streams: Vec::new(),
             spares: Vec::new(),
         };
-        (controller.services).spawn("perfmon-socket", move || watcher.watch())?;
+        (controller.services).spawn(THREAD, move || watcher.watch())?;
         Ok(Self {
             shared,
             _binding: binding,

@@ -1,5 +1,6 @@
 //! The system calls, the mapped page and the assembly, behind a safe interface.
 
+pub(crate) mod attached;
 pub(crate) mod cpu;
 pub(crate) mod fork;
 pub(crate) mod limits;

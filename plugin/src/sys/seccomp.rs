@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use perf_event_open_sys::{bindings, ioctls};
 
-use super::checked;
 use super::signals::with_signals_blocked;
+use super::{attached, checked};
 
 /// `allows` or `forbids`: the operator's word on the filter, in place of the trial.
 const VARIABLE: &str = "PERFMON_SECCOMP";
@@ -58,7 +58,10 @@ static INHERITED: AtomicU32 = AtomicU32::new(0);
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = {
     extern "C" fn count_inherited() {
-        INHERITED.store(filters().unwrap_or(0), Relaxed);
+        // A process that was running may have installed them itself.
+        if !attached::is_attached() {
+            INHERITED.store(filters().unwrap_or(0), Relaxed);
+        }
     }
     count_inherited
 };
@@ -81,7 +84,7 @@ fn filters() -> io::Result<u32> {
 /// Tries the launcher's seccomp filters, if it has left any and they are the only ones.
 pub fn try_filters() {
     // A static library's initialiser is only linked if something uses it.
-    std::hint::black_box(&ON_LOAD);
+    std::hint::black_box([&ON_LOAD, &attached::ON_LOAD]);
     let inherited = INHERITED.load(Relaxed);
     match std::env::var(VARIABLE).as_deref() {
         Ok("allows") => vouch(ANY_FILTERS, Calls::all().bits()),

@@ -107,7 +107,7 @@ fn confine(thread: libc::pthread_t, cpus: &Cpus) -> bool {
 }
 
 /// Starts a thread that never takes one of the host's signals, nor inherits a real-time priority.
-pub(crate) fn spawn<T: Send + 'static>(
+pub fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>, Error> {
