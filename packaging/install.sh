@@ -63,6 +63,15 @@ put 755 "$built/libperfmon_dpdk.so" "$libdir/libperfmon_dpdk.so"
 # By this link the program finds it, whatever the libraries' folder is.
 install -d "$stage$prefix/libexec/perfmon"
 ln -sfnr "$stage$libdir/libperfmon_dpdk.so" "$stage$prefix/libexec/perfmon/libperfmon_dpdk.so"
+if [[ ${VPP_PREFIX:-} ]]; then
+    plugin=$built/../vpp/perfmon_rs_plugin.so
+    vpp=$(sed -n 's/^#define VPP_BUILD_VER "\(.*\)"/\1/p' "$VPP_PREFIX/include/vpp/app/version.h")
+    if ! grep -qsF -- "$vpp" "$plugin"; then
+        echo "the plugin for VPP $vpp is not built: run \`make VPP_PREFIX=$VPP_PREFIX\` first" >&2
+        exit 1
+    fi
+    put 755 "$plugin" "$prefix/libexec/perfmon/vpp/$vpp/${plugin##*/}"
+fi
 put 644 "$scratch/perfmon.pc" "$libdir/pkgconfig/perfmon.pc"
 for header in ffi/include/*.h; do
     put 644 "$header" "$prefix/include/${header##*/}"
@@ -71,6 +80,7 @@ put 644 "$scratch/unit" "$prefix/lib/systemd/system/perfmon-export.service"
 for name in prometheus-alerts.yml grafana-dashboard.json; do
     put 644 "docs/$name" "$prefix/share/perfmon/$name"
 done
+put 644 packaging/perfmon-export.yaml "$prefix/share/perfmon/perfmon-export.yaml"
 put 644 "$scratch/man" "$prefix/share/man/man1/perfmon.1"
 put 644 "$scratch/bash" "$prefix/share/bash-completion/completions/perfmon"
 put 644 "$scratch/fish" "$prefix/share/fish/vendor_completions.d/perfmon.fish"

@@ -80,7 +80,7 @@ pub fn host_with_port(program: &Path, lcores: usize, folder: &Path) -> Command {
 }
 
 /// Two bursts of UDP packets, so that a queue never runs dry within one.
-fn capture() -> Vec<u8> {
+pub(crate) fn capture() -> Vec<u8> {
     let words = |words: &[u32]| words.iter().flat_map(|w| w.to_le_bytes()).collect();
     let mut file: Vec<u8> = words(&[0xa1b2_c3d4, 0x0004_0002, 0, 0, 65_535, 1]);
     for index in 0..2 * BURST {

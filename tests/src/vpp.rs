@@ -54,6 +54,14 @@ impl Vpp {
         vpp
     }
 
+    /// Through such a command, with VPP's own perfmon plugin in the place of ours.
+    pub fn without_perfmon(command: Command, has_worker: bool) -> Self {
+        let mut vpp = Self::spawn_with(command, has_worker, "perfmon_plugin.so", "");
+        vpp.wait_until_ready();
+        vpp.add_interface(0);
+        vpp
+    }
+
     /// With a worker, and also the plugin that this file of `tests/hosts` makes.
     pub fn with_plugin(source: &str) -> Self {
         let built = plugin().with_file_name("test_plugin.so");
@@ -97,7 +105,11 @@ impl Vpp {
         Self::spawn(program("vpp"), false, section)
     }
 
-    fn spawn(mut command: Command, has_worker: bool, section: &str) -> Self {
+    fn spawn(command: Command, has_worker: bool, section: &str) -> Self {
+        Self::spawn_with(command, has_worker, "perfmon_rs_plugin.so", section)
+    }
+
+    fn spawn_with(mut command: Command, has_worker: bool, perfmon: &str, section: &str) -> Self {
         let folder = TempDir::new().unwrap();
         let cpus = product::cpus();
         let worker = has_worker.then(|| format!("corelist-workers {}", cpus[cpus.len() - 1]));
@@ -112,7 +124,7 @@ impl Vpp {
              plugins {{
                  add-path {plugins}
                  plugin default {{ disable }}
-                 plugin perfmon_rs_plugin.so {{ enable }}
+                 plugin {perfmon} {{ enable }}
                  plugin af_packet_plugin.so {{ enable }}
                  plugin bufmon_plugin.so {{ enable }}
                  plugin memif_plugin.so {{ enable }}

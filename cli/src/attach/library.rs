@@ -11,6 +11,7 @@ use perfmon_plugin::internal::attach::START;
 
 /// The name of its copy in the process begins so.
 pub const COPY: &str = "perfmon-library-";
+pub const COPY_FLAGS: u32 = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
 
 pub struct Library {
     pub path: PathBuf,

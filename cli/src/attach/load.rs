@@ -11,7 +11,7 @@ use rustix::fs::{SealFlags, fcntl_add_seals, fcntl_get_seals};
 
 use super::borrow::{Borrower, First};
 use super::checks::{self, Plan};
-use super::library::COPY;
+use super::library::{COPY, COPY_FLAGS};
 use crate::process::Process;
 use crate::process::image::{Image, Module};
 
@@ -130,15 +130,11 @@ fn load(process: &Process, plan: &Plan, borrower: &Borrower) -> Result<()> {
             .mappings()
             .is_ok_and(|all| all.iter().any(|mapping| mapping.path.contains(COPY)))
     };
-    let (name, flags) = (
-        plan.library.name(),
-        libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING,
-    );
     let has_none = || copy_in(process, plan).is_none() && !is_mapped();
     borrower.call(
         plan.functions.memfd_create,
-        First::Text(&name),
-        flags.into(),
+        First::Text(&plan.library.name()),
+        COPY_FLAGS.into(),
         has_none,
     )?;
     let copy = || {

@@ -7,6 +7,7 @@ mod checks;
 mod library;
 mod load;
 mod machine;
+mod placement;
 mod seccomp;
 
 use std::fs::File;
@@ -48,6 +49,7 @@ pub fn attach(pid: i32, plugin: Option<&Path>, is_forced: bool) -> Result<()> {
             "its only thread forwards packets, and would pause for up to {PAUSE_MILLISECONDS} ms in all: give --force if it may"
         );
         checks::check_filters(&process, plan.thread)?;
+        let _moved = placement::keep_clear(&process, plan.thread);
         load::attach(&process, &plan)?;
         host.connect()?;
         Ok(plan.release)

@@ -2,6 +2,7 @@
 
 use libc::{c_long, sock_filter};
 
+use super::library::COPY_FLAGS;
 use super::machine::AUDIT_ARCH;
 
 const THREAD: i32 = libc::CLONE_VM
@@ -27,7 +28,7 @@ type Calls = &'static [(&'static str, c_long, &'static [i32])];
 /// The library asks before any other.
 #[rustfmt::skip]
 const NEEDED: Calls = calls![
-    SYS_memfd_create, SYS_rt_sigreturn, SYS_openat, SYS_read, SYS_write, SYS_close, SYS_newfstatat, SYS_fstat, SYS_lseek,
+    SYS_memfd_create(0, COPY_FLAGS as i32), SYS_rt_sigreturn, SYS_openat, SYS_read, SYS_write, SYS_close, SYS_newfstatat, SYS_fstat, SYS_lseek,
     SYS_getdents64, SYS_fcntl, SYS_ioctl(0, libc::FIONBIO as i32), SYS_mmap(0, 0, CODE, libc::MAP_PRIVATE), SYS_mprotect, SYS_munmap,
     SYS_mremap, SYS_madvise, SYS_clone(THREAD), SYS_exit, SYS_futex, SYS_set_robust_list, SYS_rt_sigprocmask,
     SYS_prctl(libc::PR_SET_NAME), SYS_gettid, SYS_getpid, SYS_getppid, SYS_geteuid, SYS_prlimit64, SYS_sched_getaffinity, SYS_sched_yield,

@@ -143,6 +143,10 @@ impl Process {
             .map(|(tid, _)| *tid)
     }
 
+    pub fn thread_ids(&self) -> impl Iterator<Item = i32> {
+        self.threads.iter().map(|(tid, _)| *tid)
+    }
+
     pub fn interrupt_thread(&self) -> Option<i32> {
         self.thread(|name| INTERRUPT_THREADS.contains(&name))
     }

@@ -1,6 +1,6 @@
 //! Debian's Open vSwitch with one PMD thread, and its own database in a scratch folder.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
@@ -70,7 +70,27 @@ impl Ovs {
         ovs
     }
 
+    /// Started with these variables. It sends from a port that always has packets to this device.
+    pub(super) fn without_perfmon(variables: &[(&str, PathBuf)], device: &str) -> Self {
+        let ovs = Self::start_by(SWITCH, "rx-p0q0", |mut switch| {
+            switch.envs(variables.iter().cloned());
+            Preloaded::start_by(|_| switch)
+        });
+        ovs.add_endless_port();
+        ovs.add_port("out", &format!("dpdk options:dpdk-devargs=\"{device}\""));
+        run(tool("ovs-ofctl", ovs.folder.path()).args(["add-flow", "br0", "actions=output:out"]));
+        ovs
+    }
+
     fn start(program: &str, input: &'static str) -> Self {
+        Self::start_by(program, input, |switch| Preloaded::start(&[], |_| switch))
+    }
+
+    fn start_by(
+        program: &str,
+        input: &'static str,
+        launch: impl FnOnce(Command) -> Preloaded,
+    ) -> Self {
         let folder = TempDir::new().unwrap();
         let path = folder.path();
         run(tool("ovsdb-tool", path).arg("create"));
@@ -94,7 +114,7 @@ impl Ovs {
         run(tool("ovs-vsctl", path)
             .args("--no-wait init -- set Open_vSwitch .".split(' '))
             .args(settings.map(|setting: String| format!("other_config:{setting}"))));
-        let switch = Preloaded::start(&[], |_| {
+        let switch = launch({
             let mut switch = tool(program, path);
             // Its bridge's own port is then no tap device, which would need privilege.
             switch.args([

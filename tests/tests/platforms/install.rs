@@ -136,6 +136,47 @@ fn a_staged_install_is_whole_and_names_its_final_place() {
     );
 }
 
+#[test]
+fn the_deb_and_the_rpm_have_the_same_stripped_files() {
+    run(Command::new("make")
+        .current_dir(product::root())
+        .env("CARGO", env!("CARGO"))
+        .args(["packages", "CC=cc"]));
+    let (scratch, packages) = (TempDir::new().unwrap(), product::target().join("packages"));
+    let shell = |line: &str| {
+        let mut bash = Command::new("bash");
+        bash.current_dir(&scratch).env("PACKAGES", &packages);
+        run(bash.args(["-eo", "pipefail", "-c", line]))
+    };
+    shell(&format!(
+        "dpkg-deb -x \"$PACKAGES\"/perfmon_{VERSION}_*.deb deb"
+    ));
+    shell(&format!(
+        "rpm2cpio \"$PACKAGES\"/perfmon-{VERSION}-*.rpm | (mkdir rpm && cpio -idD rpm)"
+    ));
+    let [deb, rpm] = ["deb", "rpm"].map(|root| {
+        assert!(!shell(&format!("readelf -S {root}/usr/bin/perfmon")).contains(".symtab"));
+        let preloaded = shell(&format!(
+            "{root}/usr/bin/perfmon run -- printenv LD_PRELOAD"
+        ));
+        assert!(
+            preloaded.contains(&format!("{root}/usr/lib")),
+            "{preloaded}"
+        );
+        shell(&format!("find {root} ! -type d -printf '%f\\n' | sort"))
+    });
+    assert_eq!(deb, rpm);
+    let names = [
+        "libperfmon.so.0",
+        "perfmon.h",
+        "perfmon.1.gz",
+        "attach.md",
+        "_perfmon",
+        "perfmon-export.service",
+    ];
+    product::assert_has(&deb, &names);
+}
+
 /// Compiling the packages would take minutes. This checks that they can be made, and that each
 /// holds every file that the compiler read for the release build.
 #[test]

@@ -1,9 +1,11 @@
 //! The shipped files in DPDK, on other architectures, and installed.
 
+mod attach;
 mod dpdk;
 mod guest_counters;
 mod guest_rigs;
 mod guest_tickless;
+mod hosts;
 mod install;
 mod run_drops;
 mod run_lifecycle;

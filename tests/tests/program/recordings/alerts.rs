@@ -1,5 +1,5 @@
 //! The manual's rules, panels and queries in `promtool`: with and without a target's label `node`, at a
-//! short and at the default interval, and across a restart of the host.
+//! short and at the default interval, and across a restart of the host. Each of two exporters has two hosts.
 
 use std::fs;
 use std::process::Command;
@@ -8,7 +8,10 @@ use perfmon_tests::product::{self, run};
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
-/// In minutes. Each host restarts early on, and the host `ill` goes wrong in every way later.
+/// Each one's exporter, and its label there.
+const HOSTS: [[&str; 2]; 4] = [["a", "vpp"], ["a", "ovs"], ["b", "vpp"], ["b", "ovs"]];
+
+/// In minutes. Each host restarts early on, and the first goes wrong in every way later.
 const RESTART: std::ops::Range<u32> = 20..21;
 const EXPORTERS_RESTART: u32 = 30;
 const TROUBLE: u32 = 90;
@@ -131,7 +134,7 @@ fn manual(name: &str) -> String {
 fn scraped(interval: u32, has_node_label: bool) -> Vec<Value> {
     let mut all = Vec::new();
     let mut add = |name: &str,
-                   instance: &str,
+                   [instance, host]: [&str; 2],
                    labels: &str,
                    value: &mut dyn FnMut(u32) -> Option<f64>| {
         let labels = match has_node_label {
@@ -147,10 +150,10 @@ fn scraped(interval: u32, has_node_label: bool) -> Vec<Value> {
         let values = Vec::from_iter(
             values.map(|value| value.map_or("stale".into(), |value| value.to_string())),
         );
-        all.push(json!({"series": format!("{name}{{instance='{instance}',{labels}}}"), "values": values.join(" ")}));
+        all.push(json!({"series": format!("{name}{{instance='{instance}',host='{host}',{labels}}}"), "values": values.join(" ")}));
     };
-    for instance in ["well", "ill"] {
-        let state = |minute| usize::from(instance == "ill" && minute >= TROUBLE);
+    for instance in HOSTS {
+        let state = |minute| usize::from(instance == HOSTS[0] && minute >= TROUBLE);
         for (name, labels, rises) in COUNTERS {
             let (mut total, mut last_minute) = (0.0, 0);
             add(
@@ -181,15 +184,17 @@ fn scraped(interval: u32, has_node_label: bool) -> Vec<Value> {
         add("perfmon_up", instance, "", &mut |minute| {
             Some(f64::from(!RESTART.contains(&minute) && state(minute) == 0))
         });
-        add("up", instance, "", &mut |_| Some(1.0));
     }
-    add("perfmon_up", "dead", "", &mut |minute| {
+    for instance in ["a", "b"] {
+        add("up", [instance, ""], "", &mut |_| Some(1.0));
+    }
+    add("perfmon_up", ["dead", "vpp"], "", &mut |minute| {
         (minute < TROUBLE).then_some(1.0)
     });
-    add("up", "dead", "", &mut |minute| {
+    add("up", ["dead", ""], "", &mut |minute| {
         Some(f64::from(minute < TROUBLE))
     });
-    add("up", "another program", "", &mut |_| Some(0.0));
+    add("up", ["another program", ""], "", &mut |_| Some(0.0));
     all
 }
 
@@ -227,13 +232,13 @@ fn checks(interval: u32) -> Vec<Value> {
     );
     let alerts = alert.captures_iter(&rules).map(|found| {
         let instance = if &found[1] == "PerfmonExporterDown" {
-            "dead"
+            "instance='dead'"
         } else {
-            "ill"
+            "instance='a',host='vpp'"
         };
-        format!("{{alertname='{}',instance='{instance}'}}", &found[1])
+        format!("{{alertname='{}',{instance}}}", &found[1])
     });
-    let firing = "group by (alertname, instance) (ALERTS{alertstate='firing'})";
+    let firing = "group by (alertname, instance, host) (ALERTS{alertstate='firing'})";
     let mut checks = vec![
         check(firing, END, alerts.collect()),
         check(
@@ -244,11 +249,13 @@ fn checks(interval: u32) -> Vec<Value> {
     ];
     for query in queries(interval) {
         for minute in [RESTART.end + 2, END] {
-            let has_both = format!("group by (instance) (({query}) >= 0)");
+            let has_all = format!("group by (instance, host) (({query}) >= 0)");
             checks.push(check(
-                &has_both,
+                &has_all,
                 minute,
-                vec!["{instance='well'}".into(), "{instance='ill'}".into()],
+                HOSTS
+                    .map(|[instance, host]| format!("{{instance='{instance}',host='{host}'}}"))
+                    .into(),
             ));
         }
     }
