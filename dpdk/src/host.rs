@@ -268,6 +268,7 @@ impl Host {
                 self.requests.answer(request, is_whole);
             }
             if is_detaching && wait.is_none() {
+                perfmon.rest();
                 return true;
             }
             wait.map_or_else(thread::park, thread::park_timeout);

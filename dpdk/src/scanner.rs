@@ -17,8 +17,9 @@ use crate::output::say;
 const USUAL_WAIT: Duration = Duration::from_millis(4);
 const SHORT_WAIT: Duration = Duration::from_micros(100);
 const SETTLING: Duration = Duration::from_secs(2);
-/// Stubs stay this long after a stop, for the workers to let go of their counters.
+/// Stubs stay this long after a stop, and up to the longer time until the workers have let go of their counters.
 const AFTER_A_STOP: Duration = Duration::from_millis(20);
+const LETTING_GO: Duration = Duration::from_secs(1);
 /// A parent that becomes a daemon ends just after its fork, and must not hold DPDK's lock then.
 const AFTER_A_FORK: Duration = Duration::from_millis(200);
 
@@ -195,6 +196,9 @@ impl Scanner {
                 Some(if is_settled { USUAL_WAIT } else { SHORT_WAIT })
             }
             State::Stopped(time) if time.elapsed() < AFTER_A_STOP || self.is_after_fork() => {
+                Some(USUAL_WAIT)
+            }
+            State::Stopped(time) if time.elapsed() < LETTING_GO && !perfmon.is_tidy() => {
                 Some(USUAL_WAIT)
             }
             State::Stopped(_) => {

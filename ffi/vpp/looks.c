@@ -11,11 +11,20 @@ enum { PATIENCE_NS = 50000000, SECOND_NS = 1000000000 };
 
 static struct shim_event look_event = {.descriptor = -1};
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t answered = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t answered;
 /* The numbers of the last request and of the last that was met; and of the first since a pause, or 0 in one. */
 static struct {
     u64 asked, met, first;
 } requests;
+
+/* A step of the wall clock must not lengthen a wait. */
+static __attribute__((constructor)) void choose_the_clock(void)
+{
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&answered, &attributes);
+}
 
 /* For the library's thread. */
 static bool ask(__clib_unused void *context, bool is_wanted)
@@ -32,7 +41,7 @@ static bool ask(__clib_unused void *context, bool is_wanted)
     eventfd_write(look_event.descriptor, 1);
 
     pthread_mutex_lock(&lock);
-    while (is_wanted && requests.met < own && !pthread_cond_clockwait(&answered, &lock, CLOCK_MONOTONIC, &deadline)) {}
+    while (is_wanted && requests.met < own && !pthread_cond_timedwait(&answered, &lock, &deadline)) {}
     const bool is_met = requests.met >= own;
     pthread_mutex_unlock(&lock);
     return is_met;

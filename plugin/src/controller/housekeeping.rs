@@ -55,9 +55,25 @@ impl Controller {
         }
     }
 
+    /// Whether every worker has let go of the runs that have ended.
+    pub fn is_tidy(&self) -> bool {
+        !self.state().has_chores()
+    }
+
+    /// Ends the housekeeping thread, whatever it waits for.
+    pub fn rest(&self) {
+        let mut state = self.state();
+        state.is_resting = true;
+        state
+            .housekeeper
+            .iter()
+            .for_each(std::thread::Thread::unpark);
+    }
+
     /// Sees to it that the housekeeping thread looks again, if there is anything to wait for.
     pub(super) fn wake_housekeeper(self: &Arc<Self>) -> Result<(), Error> {
-        let state = self.state();
+        let mut state = self.state();
+        state.is_resting = false;
         if let Some(housekeeper) = &state.housekeeper {
             housekeeper.unpark();
             return Ok(());
@@ -89,7 +105,7 @@ impl Controller {
             let is_waiting = state.has_chores();
             let deadlines = state.runs.values().filter_map(Run::time_left);
             let next = deadlines.chain(is_waiting.then_some(wait)).min();
-            let Some(next) = next.filter(|_| !state.is_closed) else {
+            let Some(next) = next.filter(|_| !state.is_closed && !state.is_resting) else {
                 state.housekeeper = None;
                 return;
             };

@@ -96,6 +96,8 @@ pub(super) struct State {
     pub housekeeper: Option<Thread>,
     /// Whether the host has freed its instance. Workers may outlast that.
     pub is_closed: bool,
+    /// Whether the housekeeper is to end although a worker has not let go. The next command ends that.
+    pub is_resting: bool,
 }
 
 impl State {

@@ -210,6 +210,18 @@ impl Perfmon {
         self.controller.services.join();
     }
 
+    /// Whether every worker has let go of the runs that have ended.
+    #[doc(hidden)]
+    pub fn is_tidy(&self) -> bool {
+        self.controller.is_tidy()
+    }
+
+    /// Ends the thread that waits for that, until the next command. It is for a host that has taken its hooks out.
+    #[doc(hidden)]
+    pub fn rest(&self) {
+        self.controller.rest();
+    }
+
     /// Has `callback` called for `perfmon detach`, on a thread of the library's own.
     #[doc(hidden)]
     pub fn on_detach(&self, callback: impl Fn() + Send + Sync + 'static) {

@@ -150,6 +150,7 @@ impl Running {
 
     /// Starts `runtime`, and waits for a table with packets and their time. The run stays on.
     pub fn measure(&self) -> Value {
+        self.command("--pid PID reset force");
         self.command("--pid PID start bundle runtime");
         wait_for("a table", || {
             let table = self

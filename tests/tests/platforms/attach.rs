@@ -71,9 +71,12 @@ fn testpmd_is_measured_by_its_own_count() {
     testpmd.ask("start");
     wait_for("packets", || (ours() > 1_000_000).then_some(()));
     assert_eq!(first_count(&testpmd.ask("stop"), "RX-packets:"), ours());
+    // Its worker makes no more bursts, so it cannot let go of the run.
+    perfmon("detach PID");
+    perfmon("attach PID");
     assert_eq!(
         testpmd.0.our_lines().len(),
-        1,
+        2,
         "{}",
         testpmd.0.log("stderr")
     );
