@@ -1,7 +1,7 @@
 //! Dataplanes that were started without perfmon, each at full load, to be attached.
 
 use std::any::Any;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -36,7 +36,7 @@ const KEPT: [&str; 3] = ["Name", "TracerPid", "SigBlk"];
 #[derive(Debug, PartialEq)]
 pub struct Footprint {
     threads: Vec<String>,
-    descriptors: BTreeSet<String>,
+    descriptors: BTreeMap<String, PathBuf>,
 }
 
 impl Running {
@@ -197,8 +197,16 @@ impl Running {
         first_count(&self.read("status"), "RssAnon:")
     }
 
-    /// What the kernel lists for it now.
+    /// What the kernel lists for it, once that has stopped changing.
     pub fn footprint(&self) -> Footprint {
+        wait_for("the program to settle", || {
+            let first = self.look();
+            std::thread::sleep(Duration::from_millis(300));
+            (self.look() == first).then_some(first)
+        })
+    }
+
+    fn look(&self) -> Footprint {
         let names = |folder| {
             let entries = fs::read_dir(format!("/proc/{}/{folder}", self.pid)).unwrap();
             entries.map(|entry| entry.unwrap().file_name().into_string().unwrap())
@@ -209,18 +217,21 @@ impl Running {
             let is_kept = |line: &&str| KEPT.iter().any(|field| line.starts_with(field));
             Some(status.lines().filter(is_kept).collect())
         };
+        let descriptor = |number| {
+            let target = fs::read_link(format!("/proc/{}/fd/{number}", self.pid)).ok()?;
+            Some((number, target))
+        };
         Footprint {
             threads: names("task").filter_map(thread).collect(),
-            descriptors: names("fd").collect(),
+            descriptors: names("fd").filter_map(descriptor).collect(),
         }
     }
 
     /// A program may have a descriptor of its own open for a moment, so this waits.
     pub fn assert_has(&self, footprint: &Footprint) {
-        wait_for(
-            &format!("{footprint:?}, not {:?}", self.footprint()),
-            || (self.footprint() == *footprint).then_some(()),
-        );
+        wait_for(&format!("{footprint:?}, not {:?}", self.look()), || {
+            (self.look() == *footprint).then_some(())
+        });
         assert!(!self.folder.path().join("socket").exists());
         self.assert_forwards();
     }
