@@ -1,8 +1,8 @@
 //! Finds the host, and passes it a command typed in a shell.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::{Arc, Once};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::{Arg, ArgAction};
@@ -17,6 +17,9 @@ use crate::process::Process;
 use crate::{filters, manual, output};
 
 pub const MISPLACED_CPU: &str = "here --cpu goes only with `show bundle` and `show source`";
+
+/// In the place of the id of a process that has ended.
+pub const ENDED: i32 = 0;
 
 /// The dataplane that the user means.
 #[derive(Clone)]
@@ -61,18 +64,17 @@ impl Host {
             Self::Named(path) => {
                 Client::connect(path).map_err(|error| with_others(error, &Process::dataplanes()))
             }
-            Self::Usual => Client::connect(&socket::default_path()).or_else(|error| {
-                let dataplanes = Process::dataplanes();
-                let is_chosen =
-                    std::env::var_os("PERFMON_SOCKET").is_some_and(|path| !path.is_empty());
-                let can_be_asked = |process: &&Process| {
-                    process.is_listening() && process.socket().is_ok_and(|socket| socket.is_some())
-                };
-                match Vec::from_iter(dataplanes.iter().filter(can_be_asked))[..] {
-                    [only] if !is_chosen => dial_process(only.pid),
-                    _ => Err(with_others(error, &dataplanes)),
-                }
-            }),
+            Self::Usual => Client::connect(&socket::default_path())
+                .inspect(name_among_several)
+                .or_else(|error| {
+                    let dataplanes = Process::dataplanes();
+                    match Vec::from_iter(dataplanes.iter().filter(|process| process.can_be_asked()))
+                        [..]
+                    {
+                        [only] if !has_chosen_socket() => dial_process(only.pid),
+                        _ => Err(with_others(error, &dataplanes)),
+                    }
+                }),
         }
     }
 
@@ -85,7 +87,35 @@ impl Host {
     }
 }
 
+fn has_chosen_socket() -> bool {
+    std::env::var_os("PERFMON_SOCKET").is_some_and(|path| !path.is_empty())
+}
+
+/// The user may have meant another than the one that has the default socket.
+fn name_among_several(client: &Client) {
+    static ONCE: Once = Once::new();
+    if has_chosen_socket() {
+        return;
+    }
+    ONCE.call_once(|| {
+        let all = Process::dataplanes()
+            .into_iter()
+            .filter(Process::can_be_asked);
+        let (asked, others): (Vec<_>, Vec<_>) =
+            all.partition(|process| Some(process.pid) == client.host_process());
+        if let ([asked], [_, ..]) = (&asked[..], &others[..]) {
+            let others = some_of(others);
+            output::note(format_args!(
+                "Asking {asked}, which has the default socket. With --pid PID you can ask {others}."
+            ));
+        }
+    });
+}
+
 fn dial_process(pid: i32) -> Result<Client, Error> {
+    if pid == ENDED {
+        return Err(Error::new(Code::System, "no host: it has ended"));
+    }
     let Ok(process) = Process::open(pid) else {
         return Err(Error::new(
             Code::System,
@@ -97,16 +127,14 @@ fn dial_process(pid: i32) -> Result<Client, Error> {
         Err(error) if process.is_listening() => {
             return Err(Error::new(
                 Code::Permission,
-                format!(
-                    "cannot look for the socket of {process}: {error}. Run as root, or give --socket"
-                ),
+                format!("cannot look into process {pid}: {error}. Run as root, or as its user"),
             ));
         }
         _ if process.is_listening() => {
             format!("{process} has an earlier version of perfmon: give its --socket")
         }
         _ if process.kind().is_some() => format!(
-            "{process} does not listen: `perfmon attach {}` makes it",
+            "{process} does not listen: run `perfmon attach {}` first",
             process.pid
         ),
         _ => format!("{process} is no dataplane that perfmon knows. `perfmon hosts` lists those"),

@@ -75,8 +75,8 @@ enum Action {
     Hosts(hosts::Args),
     /// Load perfmon into a VPP or a DPDK program that is running
     Attach {
-        #[arg(value_name = "PID", value_parser = pid)]
-        process: i32,
+        #[command(flatten)]
+        process: Target,
         /// The VPP plugin, if none of the installed ones fits
         #[arg(long, value_name = "FILE")]
         plugin: Option<PathBuf>,
@@ -85,10 +85,7 @@ enum Action {
         force: bool,
     },
     /// Undo an attach
-    Detach {
-        #[arg(value_name = "PID", value_parser = pid)]
-        process: i32,
-    },
+    Detach(Target),
     /// Search events and metrics, with no host
     Catalog(catalog::Args),
     /// Print the value of a formula, as perf would give it
@@ -123,9 +120,26 @@ enum Action {
     ForHost(Vec<String>),
 }
 
+#[derive(clap::Args)]
+struct Target {
+    /// The dataplane's process; `perfmon hosts` lists them
+    #[arg(value_name = "PID", value_parser = pid)]
+    process: Vec<i32>,
+}
+
+impl Target {
+    /// `pidof` may have given several, or none.
+    fn one(mut self, option: Option<i32>) -> Result<i32> {
+        self.process.extend(option);
+        ensure!(self.process.len() == 1, ONE_PROCESS);
+        Ok(self.process[0])
+    }
+}
+
+const ONE_PROCESS: &str = "give the id of one process; `perfmon hosts` lists them";
+
 fn pid(text: &str) -> Result<i32, &'static str> {
-    (text.trim().parse().ok().filter(|&pid| pid > 0))
-        .ok_or("give the id of one process; `perfmon hosts` lists them")
+    (text.trim().parse().ok().filter(|&pid| pid > 0)).ok_or(ONE_PROCESS)
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
@@ -137,13 +151,19 @@ fn run(cli: Cli) -> Result<ExitCode> {
     match cli.action {
         Action::Demo(args) => demo::run(&args, &host)?,
         Action::Run(args) => return launch::run(&args, &host),
+        Action::Hosts(_) if cli.socket.is_some() || cli.pid.is_some() => {
+            anyhow::bail!("this lists every host, so leave out --socket and --pid")
+        }
+        Action::Attach { .. } | Action::Detach(_) if cli.socket.is_some() => {
+            anyhow::bail!("an attached host chooses its own socket, so leave out --socket")
+        }
         Action::Hosts(args) => hosts::run(&args)?,
         Action::Attach {
             process,
             plugin,
             force,
-        } => attach::attach(process, plugin.as_deref(), force)?,
-        Action::Detach { process } => attach::detach(process)?,
+        } => attach::attach(process.one(cli.pid)?, plugin.as_deref(), force)?,
+        Action::Detach(process) => attach::detach(process.one(cli.pid)?)?,
         Action::Catalog(args) => catalog::run(args, cli.cpu)?,
         Action::Eval(args) => eval::run(&args)?,
         Action::Record(args) => record::run(&args, &host)?,

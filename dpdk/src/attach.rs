@@ -91,9 +91,8 @@ fn attach() -> Result<(), Box<dyn Error>> {
     unsafe { host.dpdk.eal.set_listed(bus, true) };
     host.dpdk.guards.iter().for_each(Guards::put_in);
     let socket = perfmon.listen_anywhere().inspect_err(|_| host.detach())?;
-    let pid = std::process::id();
     output::log(format_args!(
-        "attached, and listening on {}; `perfmon detach {pid}` undoes it",
+        "attached, and listening on {}; `perfmon detach` undoes it",
         socket.display()
     ));
     Ok(())

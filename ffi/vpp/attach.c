@@ -117,7 +117,7 @@ static void listen_for_commands(vlib_main_t *vm)
         fail("", perfmon_last_error());
         detach(NULL);
     } else {
-        vlib_log_notice(shim_log, "attached; `perfmon detach %d` undoes it", getpid());
+        vlib_log_notice(shim_log, "attached; `perfmon detach` undoes it");
     }
 }
 

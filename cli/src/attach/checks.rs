@@ -106,7 +106,9 @@ pub fn has_library(image: &Image, library: &Library) -> Result<bool> {
         None => Ok(false),
         Some(module) if module.path.contains(&library.name()) => Ok(true),
         Some(module) if module.path.contains(COPY) => {
-            bail!("another build of perfmon has been attached to it: use that one, or restart it")
+            bail!(
+                "another build of perfmon has been attached to it: attach with the perfmon that did so, or restart it"
+            )
         }
         Some(_) => bail!(
             "it has perfmon already, but no socket: in VPP, use vppctl or set `perfmon {{ socket PATH }}`"
@@ -183,9 +185,10 @@ fn check_libc(process: &Process, image: &Image, library: &Library) -> Result<Fun
             library.path
         );
     }
-    let beside_libc = Path::new(&libc.path)
-        .parent()
-        .and_then(|folder| folder.strip_prefix("/").ok());
+    // Its map has paths from our root if it has only changed its own.
+    let root = process.path("root").read_link()?;
+    let beside_libc = (Path::new(&libc.path).parent())
+        .and_then(|folder| folder.strip_prefix(&root).or(folder.strip_prefix("/")).ok());
     let folders = || LIBRARY_FOLDERS.iter().map(Path::new).chain(beside_libc);
     for needed in &library.libraries {
         let stem = needed.split(['.', '-']).next().unwrap_or_default();

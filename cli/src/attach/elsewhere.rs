@@ -16,6 +16,10 @@ pub fn detach(_pid: i32) -> Result<()> {
     bail!(REASON)
 }
 
+pub fn is_detached(_: &Process) -> bool {
+    false
+}
+
 pub fn is_attached(_: &Process) -> bool {
     false
 }

@@ -85,11 +85,7 @@ pub fn attach(process: &Process, plan: &Plan) -> Result<()> {
     }
     let image = checks::image_of(process)?;
     let loaded = Loaded::find(&image).context("the library is not mapped")?;
-    let is_listening = || {
-        Process::open(process.pid).is_ok_and(|now| {
-            now.is_listening() && now.socket().is_ok_and(|socket| socket.is_some())
-        })
-    };
+    let is_listening = || Process::open(process.pid).is_ok_and(|now| now.can_be_asked());
     wait_for(process, "the end of an earlier attach or detach", || {
         (loaded.is_idle() || is_listening()).then_some(())
     })?;

@@ -101,6 +101,12 @@ pub fn is_attached(process: &Process) -> bool {
         })
 }
 
+/// Whether an attach has been undone. One that is only ending has closed its socket too.
+pub fn is_detached(process: &Process) -> bool {
+    checks::image_of(process)
+        .is_ok_and(|image| Loaded::find(&image).is_some_and(|loaded| loaded.is_idle()))
+}
+
 /// What it takes, such as `--force`, or why it cannot be done. Its seccomp filter is not read.
 pub fn could_attach(process: &Process) -> Result<Option<&'static str>> {
     Ok(checks::plan(process, None)?

@@ -88,7 +88,10 @@ fn uneven(workers: &[&Worker]) -> Option<Finding> {
     let is_peer = |worker: &Worker| worker.totals.nodes.iter().any(|node| node.name == *source);
     let peers = workers.iter().filter(|(worker, _)| is_peer(worker));
     let &(least, lowest) = peers.min_by(|a, b| a.1.total_cmp(&b.1))?;
-    if highest < 2.0 * lowest || highest - lowest < 0.25 {
+    // A worker that has lost its CPU is full for that reason, which another finding gives.
+    let [highest_own, lowest_own] = [(most, highest), (least, lowest)]
+        .map(|(worker, load)| load * worker.totals.available_share());
+    if highest_own < 2.0 * lowest_own || highest_own - lowest_own < 0.25 {
         return None;
     }
     Some(Finding {

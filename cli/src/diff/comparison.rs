@@ -112,7 +112,7 @@ impl Comparison {
             metric: inputs.column.name,
             fail_above,
             regression,
-            obstacle: obstacle(&throughput, &total).filter(|_| !regression),
+            obstacle: obstacle(&throughput, &total, &rows).filter(|_| !regression),
             unclear,
             warnings,
             function_unit: profiles.unit().map(String::from),
@@ -124,7 +124,7 @@ impl Comparison {
 }
 
 /// Either the nodes or a clear capacity must have been compared.
-fn obstacle(throughput: &Throughput, path: &Difference) -> Option<&'static str> {
+fn obstacle(throughput: &Throughput, path: &Difference, rows: &[Row]) -> Option<&'static str> {
     let capacity = &throughput.capacity;
     if capacity.was_made() && capacity.verdict != Verdict::Unclear {
         return None;
@@ -138,6 +138,14 @@ fn obstacle(throughput: &Throughput, path: &Difference) -> Option<&'static str> 
         ),
         Verdict::TooFewData => {
             Some("too few calls were measured. Record both for longer, or under more traffic")
+        }
+        _ if !rows
+            .iter()
+            .any(|row| row.difference.a.and(row.difference.b).is_some()) =>
+        {
+            Some(
+                "no node could be compared, nor the capacity. Record the same dataplane on both sides, under the same traffic",
+            )
         }
         _ if throughput.delivered.verdict == Verdict::Less
             && capacity.verdict == Verdict::NotCounted =>

@@ -44,6 +44,8 @@ pub struct Loss {
 pub struct Room {
     /// The least, the likeliest and the most times its present traffic that the host could take.
     pub headroom: [f64; 3],
+    /// Whether the likeliest is sure enough to be shown. Its change between like loads is surer.
+    pub is_known: bool,
     /// The batch that this is for.
     pub batch: Option<f64>,
     /// Whether that size is all that it was given, and so may be the traffic's and not its own limit.
@@ -121,6 +123,7 @@ fn room(total: &Snapshot) -> Option<Room> {
     let rooms = forwarders.map(|worker| {
         Some(Room {
             headroom: worker.headroom?,
+            is_known: worker.capacity.is_some(),
             batch: worker.full_batch,
             has_fixed_batch: worker.has_fixed_batch,
             between_nodes: worker.between_nodes,

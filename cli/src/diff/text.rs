@@ -33,7 +33,15 @@ pub fn render(
     let total = change("Whole path".into(), &comparison.total, "".into(), column);
     let changes = comparison.rows.iter().map(|row| {
         let name = format!("  {}", label(row));
-        change(name, &row.difference, signed(row.contribution), column)
+        change(
+            name,
+            &row.difference,
+            signed(
+                row.contribution
+                    .filter(|_| row.difference.verdict != Verdict::NoOverlap),
+            ),
+            column,
+        )
     });
     let lines = [heading, total].into_iter().chain(changes);
     write_table(&mut out, lines.collect())?;
@@ -76,7 +84,7 @@ fn write_throughput(out: &mut String, throughput: &Throughput) -> fmt::Result {
             "Lost",
             &throughput.loss,
             |share| decimal(share, 2) + "%",
-            |points| format!("{points:+.2}"),
+            |points| format!("{points:+.2} pt"),
         ),
         line("Capacity", &throughput.capacity, packet_rate, percent),
         line(

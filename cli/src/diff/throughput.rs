@@ -110,10 +110,11 @@ fn told(values: &Sides<f64>, judge: &Judge) -> Difference {
     let percent =
         |value: f64| Some(100.0 * (value / a - 1.0)).filter(|percent| percent.is_finite());
     let margin = statistics::between_sides(values, RISK);
+    let is_narrow = margin.is_none_or(|margin| 100.0 * margin <= judge.rules.narrowest() * a);
     let is_apart = (b - a).abs() > margin.unwrap_or(0.0);
     Difference {
         verdict: match percent(b) {
-            Some(change) if change.abs() <= judge.rules.fail_above => Verdict::Same,
+            Some(change) if change.abs() <= judge.rules.fail_above && is_narrow => Verdict::Same,
             _ if a == b => Verdict::Same,
             _ if !is_apart => Verdict::Unclear,
             _ if b < a => Verdict::Less,
@@ -218,8 +219,8 @@ fn capacity(sides: &Sides<Sample>, judge: &Judge, hidden_rise: f64) -> Option<Di
             _ if high.max(-low) > judge.rules.narrowest() => Verdict::Unclear,
             _ => Verdict::Same,
         },
-        a: Some(a),
-        b: Some(b),
+        a: rooms[0].iter().all(|room| room.is_known).then_some(a),
+        b: rooms[1].iter().all(|room| room.is_known).then_some(b),
         change: Some(change),
         interval: Some([low, high]),
     })

@@ -10,20 +10,21 @@ use perfmon_cli::prometheus::hosts;
 
 use super::watcher::{Options, Watcher};
 use super::{Asker, PATIENCE};
-use crate::client::Host;
-use crate::output;
+use crate::client::{ENDED, Host};
 use crate::process::Process;
+use crate::{attach, output};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// A host that has ended is served as down for this long, so that an alert can fire, and a restart take its place.
 const REMEMBERED: Duration = Duration::from_secs(600);
+/// One that still runs so long after closing its socket is not ending, and so is not down.
 const ENDING: Duration = Duration::from_secs(10);
 const MOST_HOSTS: usize = 256;
 
 struct Followed {
     /// Its program's.
     name: String,
-    /// 0 while it is down.
+    /// [`ENDED`] while it is down.
     pid: Arc<AtomicI32>,
     last_seen: Instant,
     asker: Asker,
@@ -70,15 +71,15 @@ impl Hosts {
                     host.last_seen = Instant::now();
                     true
                 }
-                // One that still runs without its socket has been detached, and is not down. An exit looks so for a moment.
+                Some(process) if attach::is_detached(process) => false,
                 Some(_) => host.last_seen.elapsed() < ENDING,
                 None => {
-                    host.pid.store(0, Relaxed);
+                    host.pid.store(ENDED, Relaxed);
                     host.last_seen.elapsed() < REMEMBERED
                 }
             }
         });
-        for process in dataplanes.iter().filter(|process| process.is_listening()) {
+        for process in dataplanes.iter().filter(|process| process.can_be_asked()) {
             if all
                 .values()
                 .any(|host| host.pid.load(Relaxed) == process.pid)
@@ -87,7 +88,7 @@ impl Hosts {
             }
             if let Some(host) = all
                 .values()
-                .find(|host| host.name == process.name && host.pid.load(Relaxed) == 0)
+                .find(|host| host.name == process.name && host.pid.load(Relaxed) == ENDED)
             {
                 host.pid.store(process.pid, Relaxed);
             } else if all.len() < MOST_HOSTS {

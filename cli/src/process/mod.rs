@@ -167,6 +167,11 @@ impl Process {
         self.thread(|name| name == SOCKET_THREAD).is_some()
     }
 
+    /// Whether it listens on a socket that this user can find.
+    pub fn can_be_asked(&self) -> bool {
+        self.is_listening() && self.socket().is_ok_and(|socket| socket.is_some())
+    }
+
     /// Whether it has other files than this program has.
     pub fn is_in_a_container(&self) -> Option<bool> {
         let identity = |path| fs::metadata(path).ok().map(|root| (root.dev(), root.ino()));

@@ -18,7 +18,7 @@ const RIGHT: f64 = WIDTH - 10.0;
 /// The heights of a plot, of the title above it, and of a worker's row.
 const PLOT: f64 = 70.0;
 const TITLE: f64 = 30.0;
-const ROW: f64 = 15.0;
+const ROW: f64 = 18.0;
 const MOST_ROWS: usize = 128;
 /// A worker's name has room for so many characters.
 const LONGEST_NAME: usize = 18;
@@ -57,7 +57,7 @@ pub fn write_section(
         let highest = |step: &Step| step.loads.iter().flatten().copied().reduce(f64::max);
         canvas.plot(
             title,
-            "load c1",
+            "load c0",
             100.0,
             |load| format!("{load:.0}%"),
             highest,
@@ -179,7 +179,7 @@ impl Canvas<'_> {
         self.svg.write_str("</g>\n")
     }
 
-    /// Each worker's load as a shade, with its stalls on that.
+    /// Each worker's load as a shade, with its stalls below that.
     fn worker_rows(&mut self, recording: &Recording, capacities: &Capacities) -> fmt::Result {
         match (capacities.workers.len(), &recording.stalls) {
             (0, _) | (1, None) => return Ok(()),
@@ -187,11 +187,17 @@ impl Canvas<'_> {
                 self.title("Load of each worker: darker is fuller, and orange is saturated")?
             }
             _ => self.title(
-                "Stalls, on the load of each worker: darker is fuller, and orange is saturated",
+                "Load of each worker, with its stalls below: darker is fuller, and orange is saturated",
             )?,
         }
         for (place, worker) in capacities.workers.iter().enumerate().take(MOST_ROWS) {
             let (top, height) = (self.top, ROW - 2.0);
+            // The causes of stalls have the same colours as loads, so those do not overlap.
+            let band = if recording.stalls.is_some() {
+                height / 2.0
+            } else {
+                height
+            };
             self.label(
                 top + height / 2.0,
                 &String::from_iter(worker.worker.chars().take(LONGEST_NAME)),
@@ -212,7 +218,7 @@ impl Canvas<'_> {
                     (if is_saturated { "c1" } else { "c0" }, 0.05 + 0.04 * tenths);
                 write!(
                     self.svg,
-                    "<rect class={class} x={left:.1} y={top} width={:.1} height={height} opacity={opacity:.2} />",
+                    "<rect class={class} x={left:.1} y={top} width={:.1} height={band} opacity={opacity:.2} />",
                     right - left
                 )?;
             }
@@ -232,7 +238,8 @@ impl Canvas<'_> {
                 );
                 write!(
                     self.svg,
-                    "<path class=\"stall {cause}\" d=\"M{left:.1} {top}v{height}\"><title>{title}</title></path>"
+                    "<path class=\"stall {cause}\" d=\"M{left:.1} {}v{band}\"><title>{title}</title></path>",
+                    top + band
                 )?;
             }
             self.svg.push_str("</g>\n");

@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 
 use anyhow::Result;
 use perfmon_cli::recording::Recording;
+use perfmon_plugin::DropKind;
 use perfmon_plugin::internal::report::capacity::Capacities;
 use perfmon_plugin::internal::report::{Report, drops, packet_rate, stalls};
 use perfmon_plugin::internal::text::decimal;
@@ -83,10 +84,17 @@ fn write_figures(out: &mut String, recording: &Recording, capacities: &Capacitie
             "Packets in",
             (!capacities.workers.is_empty() && rate.is_finite()).then(|| packet_rate(rate)),
         ),
-        ("Highest load", load.map(|load| decimal(load, 0) + "%")),
+        (
+            "Load of the fullest worker",
+            load.map(|load| decimal(load, 0) + "%"),
+        ),
         (
             "Packets lost",
-            total.losses.lost.map(|lost| format!("{at_least}{lost}")),
+            total.losses.lost.map(|lost| {
+                let all = total.packets_in() + total.losses.lost_as(DropKind::Missed);
+                let share = decimal(100.0 * lost as f64 / all.max(lost).max(1) as f64, 1);
+                format!("{at_least}{lost} <small>{share}%</small>")
+            }),
         ),
         (
             "Stalls",

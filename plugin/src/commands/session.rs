@@ -80,7 +80,7 @@ impl Session {
                 }
                 None => Err(Error::new(
                     Code::State,
-                    "this host started with perfmon, so there is nothing to detach: `perfmon reset force` ends its runs",
+                    "this host started with perfmon, so there is nothing to detach: `perfmon --pid PID reset force` ends its runs",
                 )),
             },
             Command::ShowDrops { json } => show::drops(controller, caller, json),

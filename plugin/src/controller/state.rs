@@ -32,6 +32,7 @@ impl Caller {
         };
         let quoted = || Some(format!("`{}`", printable(&process::command_line(pid)?)));
         match self.given_name.clone().or_else(quoted) {
+            name if pid == 0 => name.unwrap_or("a process outside its container".into()),
             Some(name) => format!("{name} (process {pid})"),
             None => format!("process {pid}"),
         }

@@ -150,7 +150,9 @@ fn lost(error: io::Error) -> Error {
             "the host gave no answer in {} s: is it stopped?",
             TIMEOUT.as_secs()
         ),
-        ErrorKind::UnexpectedEof => "the host closed the connection: it may have exited".into(),
+        ErrorKind::UnexpectedEof => {
+            "the host closed the connection: it may have exited, or been detached".into()
+        }
         _ => format!("the connection to the host was lost: {error}"),
     };
     Error::new(Code::System, message)
