@@ -154,6 +154,7 @@ COMMAND(perfmon_watch_off, "perfmon watch off", "perfmon watch off");
 COMMAND(perfmon_watch_stalls, "perfmon watch stalls", "perfmon watch stalls [over MICROSECONDS] [light]");
 COMMAND(show_perfmon_active_bundle, "show perfmon active-bundle", "show perfmon active-bundle");
 COMMAND(show_perfmon_bundle, "show perfmon bundle", "show perfmon bundle [NAME] [verbose] [json]");
+COMMAND(show_perfmon_capacity, "show perfmon capacity", "show perfmon capacity [json]");
 COMMAND(show_perfmon_drops, "show perfmon drops", "show perfmon drops [json]");
 COMMAND(show_perfmon_permissions, "show perfmon permissions", "show perfmon permissions");
 COMMAND(show_perfmon_snapshot, "show perfmon snapshot", "show perfmon snapshot [packed] [summed] [untimed]");

@@ -53,3 +53,10 @@ pub fn branch_evidence(survey: &mut Survey, node: &str) -> Option<String> {
         "{percent:.1}% of its {branches:.1} branches a packet are mispredicted (branch-mispred)"
     ))
 }
+
+/// What was found, with what matters most first.
+pub struct Diagnosis {
+    /// Sentences that come before the findings.
+    pub verdicts: Vec<String>,
+    pub findings: Vec<Finding>,
+}

@@ -24,7 +24,7 @@ use perfmon_plugin::internal::snapshot::stalls::Stalls;
 
 use crate::client::Host;
 use crate::output;
-pub use finding::Finding;
+pub use finding::{Diagnosis, Finding};
 use ranking::Ranking;
 use survey::{Meter, Survey};
 
@@ -46,13 +46,6 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     drop(run);
     let diagnosis = Diagnosis::new(findings, stalls, &survey, &ranking);
     output::print(&text::render(&ranking, &diagnosis, &survey))
-}
-
-/// What was found, with what matters most first.
-pub struct Diagnosis {
-    /// Sentences that come before the findings.
-    pub verdicts: Vec<String>,
-    pub findings: Vec<Finding>,
 }
 
 impl Diagnosis {

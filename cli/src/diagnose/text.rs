@@ -2,9 +2,10 @@
 
 use perfmon_plugin::internal::text::{printable, wrap};
 
+use super::finding::Diagnosis;
 use super::ranking::{Ranking, Worker};
 use super::survey::Survey;
-use super::{Diagnosis, losses, stalls};
+use super::{losses, stalls};
 
 /// A longer list would hide the findings that matter.
 const MOST_FINDINGS: usize = 6;

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use perfmon_cli::prometheus::hosts;
 
+use super::asker::{Asker, PATIENCE};
 use super::watcher::{Options, Watcher};
-use super::{Asker, PATIENCE};
 use crate::client::{ENDED, Host};
 use crate::process::Process;
 use crate::{attach, output};

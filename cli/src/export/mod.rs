@@ -3,26 +3,23 @@
 //! For each host one thread, a [`watcher`], talks to it and keeps the totals. A scrape asks it for a
 //! fresh page, so no scraper can hold up the host, and a hung host holds up no scraper.
 
+mod asker;
 mod http;
 mod machine;
 mod watcher;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use perfmon_cli::prometheus::page;
 
 use crate::client::Host;
 use crate::output;
 use crate::stalls::watch;
+use asker::{Asker, PATIENCE};
 use watcher::{Options, Wanted, Watcher};
-
-/// How long a scrape waits for the host. Prometheus gives up after 10 seconds.
-const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(after_help = "It runs until it is stopped, and waits for a host that is not there.")]
@@ -50,35 +47,6 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
     (port.parse().map(|port| (Ipv4Addr::LOCALHOST, port).into()))
         .or(text.parse())
         .map_err(|_| "give a numeric address and a port, such as 127.0.0.1:9793 or [::]:9793")
-}
-
-/// The way to ask a watcher for its page.
-struct Asker(SyncSender<Sender<Arc<str>>>);
-
-/// A page that has been asked for.
-struct Question(Receiver<Arc<str>>);
-
-impl Asker {
-    fn new() -> (Self, Receiver<Sender<Arc<str>>>) {
-        let (sender, receiver) = mpsc::sync_channel(http::MAX_CONNECTIONS);
-        (Self(sender), receiver)
-    }
-
-    fn ask(&self) -> Question {
-        let (reply, answer) = mpsc::channel();
-        // If too many are waiting, the answer is that the host is silent.
-        let _ = self.0.try_send(reply);
-        Question(answer)
-    }
-}
-
-impl Question {
-    fn answer(self, deadline: Instant) -> Arc<str> {
-        let page = self
-            .0
-            .recv_timeout(deadline.saturating_duration_since(Instant::now()));
-        page.unwrap_or_else(|_| page::host_is_silent().into())
-    }
 }
 
 pub fn run(args: &Args, host: &Host) -> Result<()> {
