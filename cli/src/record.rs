@@ -88,7 +88,11 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     // The host makes its next answer while the last is being written.
     let (sender, receiver) = mpsc::sync_channel(0);
     let (outcome, profile) = thread::scope(|scope| {
-        let asking = scope.spawn(|| asker.ask(sender));
+        // Naming a profile's functions takes a while, and the stalls of that time are not the recording's.
+        let asking = scope.spawn(|| {
+            asker.ask(sender)?;
+            since.stalls(&mut asker.run)
+        });
         let writing = scope.spawn(|| {
             let written = recorder.write(receiver);
             signs.is_stopped.store(true, Relaxed);
@@ -97,17 +101,17 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
         let profile = sampler.as_mut().map(|sampler| {
             (sampler.sample_for(args.seconds, &signs.is_stopped)).map(|()| sampler.profile())
         });
-        let [written, asked] = [writing, asking]
-            .map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        let written = writing.join().unwrap_or_else(|panic| resume_unwind(panic));
+        let asked = asking.join().unwrap_or_else(|panic| resume_unwind(panic));
         (written.and(asked), profile.transpose())
     });
     let (path, bundle) = (&args.output, &recorder.bundle);
     let Some(writer) = &mut recorder.writer else {
-        return outcome;
+        return outcome.map(drop);
     };
     outcome
-        .and_then(|()| {
-            let stalls = since.stalls(&mut asker.run)?.map(|mut watch| {
+        .and_then(|stalls| {
+            let stalls = stalls.map(|mut watch| {
                 watch.is_on = false;
                 RecordedStalls { began, watch }
             });

@@ -200,7 +200,7 @@ fn a_command_means_the_same_however_it_is_typed() {
             "perfmon start events a,b,c kernel",
             "perfmon start e a, b ,c k",
         ),
-        ("perfmon load metrics /a b/c", "perfmon l m  \"/a b/c\" \n"),
+        ("perfmon load metrics /a b/c", "perfmon lo m  \"/a b/c\" \n"),
     ] {
         assert_eq!(parse(clean), parse(typed));
     }

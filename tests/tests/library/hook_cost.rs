@@ -40,7 +40,8 @@ fn a_pair_the_vpp_wrapper_and_a_sample_stay_under_their_ceilings() {
             ("VPP wrapper, two counters", 50, 88),
             ("pair, watch", 40, 127),
             ("VPP wrapper, watch", 40, 50),
-            ("sample, inst-and-clock every 1 sizes", 80, 150),
+            // It reads the clock at both ends as well.
+            ("sample, inst-and-clock every 1 sizes", 80, 200),
             ("sample, inst-and-clock every 4", 80, 150),
             ("sample, inst-and-clock budget 1", 80, 150),
             ("sample, branch-mispred every 1", 80, 150),
