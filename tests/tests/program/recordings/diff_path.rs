@@ -142,7 +142,7 @@ fn a_change_of_load_or_of_core_is_no_regression_of_the_path() {
     };
     from_base(small(&NODES)).expect("no_overlap", [2, 2]);
     Sides::new(&[small(&NODES)], &[BASE]).expect("no_overlap", [2, 2]);
-    Sides::new(&[with(&[LOOKUP])], &[small(&[("find", 1.0, 1.0)])]).expect("unclear", [0, 1]);
+    Sides::new(&[with(&[LOOKUP])], &[small(&[("find", 1.0, 1.0)])]).expect("unclear", [2, 2]);
     from_base(Run {
         intervals: 10,
         ..BASE

@@ -191,8 +191,10 @@ fn odd_names_stay_text() {
     }
     let mut diff: Command = host.program();
     diff.arg("diff").args([&file, &file]);
-    for mut command in [report(&file, ""), report(&file, "csv"), diff] {
-        let text = run(&mut command);
+    // So short a recording may be too little to compare, which is status 2.
+    let diff = String::from_utf8(diff.output().unwrap().stdout).unwrap();
+    let [table, csv] = ["", "csv"].map(|format| run(&mut report(&file, format)));
+    for text in [table, csv, diff] {
         assert!(
             text.contains(r"two\nlines") && !text.contains('\x1b'),
             "{text}"
