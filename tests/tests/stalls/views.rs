@@ -101,8 +101,9 @@ fn a_recording_keeps_those_of_its_own_time_and_the_page_marks_them() {
 
     let text = run(product::perfmon().arg("report").arg(&file));
     assert!(text.contains("stalls over 2500 µs") && !text.contains('\x1b'));
+    // A worker's row runs from 130 to 1090.
     let queries =
-        "marks: all('#stalls .bar i').map(i => [i.offsetLeft / width(i.parentNode), i.title]),
+        "marks: all('#overview .stall').map(mark => [(mark.getBBox().x - 130) / 960, mark.textContent]),
                    ticks: all('#time .stall').length,";
     let seen = browser::inspect(queries, |page| {
         run(product::perfmon()
