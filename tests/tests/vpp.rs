@@ -128,11 +128,14 @@ fn a_stream_is_counted_exactly_as_a_watch_and_a_profile_come_and_go() {
 
 #[test]
 #[cfg_attr(not(vpp), ignore = "it needs VPP_PREFIX")]
-fn the_plugin_exports_only_its_registration() {
+fn the_plugin_exports_only_its_registration_and_what_attach_needs() {
     let _alone = alone();
     let mut nm = Command::new("nm");
     let symbols = run(nm.args(["-Dj", "--defined-only"]).arg(vpp::plugin()));
-    assert_eq!(symbols, "vlib_plugin_registration\n");
+    assert_eq!(
+        symbols,
+        "perfmon_attach\nperfmon_attach_error\nperfmon_attach_state\nperfmon_vpp_version\nvlib_plugin_registration\n"
+    );
 }
 
 #[test]
