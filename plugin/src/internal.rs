@@ -28,7 +28,7 @@ share_modules!(
 
 /// The threads of this process.
 pub mod thread {
-    pub use crate::sys::thread::{cpu_time, id, spawn};
+    pub use crate::sys::thread::{FAULTS, cpu_time, id, spawn};
 }
 
 /// The PCI devices of this machine.

@@ -9,6 +9,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
+use perfmon_plugin::internal::thread::FAULTS;
 
 use super::machine::{self, Registers};
 use crate::process::Process;
@@ -21,14 +22,6 @@ const SET_SIGNAL_MASK: u32 = 0x420b;
 const LEAST_STACK: u64 = 64 << 10;
 /// A function may use so many bytes below its stack pointer.
 const RED_ZONE: u64 = 128;
-/// These come from the thread's own faults, and kill the process if they are blocked.
-const FAULTS: [i32; 5] = [
-    libc::SIGSEGV,
-    libc::SIGBUS,
-    libc::SIGILL,
-    libc::SIGFPE,
-    libc::SIGSYS,
-];
 
 pub struct Borrower<'a> {
     process: &'a Process,

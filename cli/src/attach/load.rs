@@ -109,6 +109,13 @@ pub fn attach(process: &Process, plan: &Plan) -> Result<()> {
         .map_err(|reason| anyhow::anyhow!("{}", printable(&reason)))
 }
 
+/// Whether an attach has loaded the library into it.
+pub fn is_mapped(process: &Process) -> bool {
+    process
+        .mappings()
+        .is_ok_and(|all| all.iter().any(|mapping| mapping.path.contains(COPY)))
+}
+
 /// The process's descriptor of the library's copy. The library closes that as it is loaded.
 fn copy_in(process: &Process, plan: &Plan) -> Option<i32> {
     let name = format!("/memfd:{} (deleted)", plan.library.name());
@@ -121,12 +128,7 @@ fn copy_in(process: &Process, plan: &Plan) -> Option<i32> {
 
 /// The process gets a copy in its own memory, so it needs none of our files, nor the right to read them.
 fn load(process: &Process, plan: &Plan, borrower: &Borrower) -> Result<()> {
-    let is_mapped = || {
-        process
-            .mappings()
-            .is_ok_and(|all| all.iter().any(|mapping| mapping.path.contains(COPY)))
-    };
-    let has_none = || copy_in(process, plan).is_none() && !is_mapped();
+    let has_none = || copy_in(process, plan).is_none() && !is_mapped(process);
     borrower.call(
         plan.functions.memfd_create,
         First::Text(&plan.library.name()),
@@ -136,7 +138,7 @@ fn load(process: &Process, plan: &Plan, borrower: &Borrower) -> Result<()> {
     let copy = || {
         copy_in(process, plan)
             .map(Some)
-            .or_else(|| is_mapped().then_some(None))
+            .or_else(|| is_mapped(process).then_some(None))
     };
     let Some(number) = wait_for(process, "a file for the library", copy)? else {
         return Ok(());

@@ -78,10 +78,7 @@ pub fn detach(pid: i32) -> Result<()> {
         }
         let image = checks::image_of(&process).ok();
         let loaded = image.as_ref().and_then(Loaded::find);
-        let has_no_thread = || {
-            Process::open(process.pid)
-                .is_ok_and(|now| now.thread(|name| name.starts_with("perfmon-")).is_none())
-        };
+        let has_no_thread = || Process::open(process.pid).is_ok_and(|now| !has_our_thread(&now));
         load::wait_for(&process, "the library's end", || {
             (loaded.as_ref().is_none_or(Loaded::is_idle) && has_no_thread()).then_some(())
         })
@@ -92,13 +89,13 @@ pub fn detach(pid: i32) -> Result<()> {
 
 /// Whether an attach has loaded the library into it, and that has a thread.
 pub fn is_attached(process: &Process) -> bool {
+    has_our_thread(process) && load::is_mapped(process)
+}
+
+fn has_our_thread(process: &Process) -> bool {
     process
         .thread(|name| name.starts_with("perfmon-"))
         .is_some()
-        && process.mappings().is_ok_and(|all| {
-            all.iter()
-                .any(|mapping| mapping.path.contains(library::COPY))
-        })
 }
 
 /// Whether an attach has been undone. One that is only ending has closed its socket too.

@@ -28,6 +28,15 @@ const STACK_BYTES: usize = if cfg!(debug_assertions) {
 /// What a thread maps beside its stack before it can refuse anything: a signal stack and its first blocks.
 const START_BYTES: usize = 256 << 10;
 
+/// These signals come from a thread's own faults, and kill the process if they are blocked.
+pub const FAULTS: [i32; 5] = [
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGILL,
+    libc::SIGFPE,
+    libc::SIGSYS,
+];
+
 /// A panic under a lock has become an error for its command, and must not spread to the next.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -111,14 +120,6 @@ pub fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>, Error> {
-    // These come from the thread's own faults, and kill the process if they are blocked.
-    const FAULTS: [i32; 5] = [
-        libc::SIGSEGV,
-        libc::SIGBUS,
-        libc::SIGILL,
-        libc::SIGFPE,
-        libc::SIGSYS,
-    ];
     let builder = std::thread::Builder::new().name(name.into());
     // The standard library aborts if there is room for the stack, but not for what comes next.
     let room = Placeholder::new(STACK_BYTES + START_BYTES).map(drop);
