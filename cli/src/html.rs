@@ -4,20 +4,26 @@ use std::fmt::{self, Display, Write};
 use std::path::Path;
 
 use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use perfmon_cli::recording::Destination;
 use perfmon_plugin::internal::text::{Align, Table, printable};
+use sha2::{Digest, Sha256};
 
 /// How every page begins.
 const OPENING: &str = "<!doctype html>\n<!-- perfmon report -->\n";
 
-/// The start of a page that has no script and nothing to fetch.
+/// The only script that a page may run.
+pub const FLAME_SCRIPT: &str = include_str!("flame.js");
+
+/// The start of a page that has nothing to fetch.
 pub fn head(title: &str) -> String {
     format!(
         "{OPENING}<html lang=en>\n<meta charset=utf-8>\n\
          <meta name=viewport content=\"width=device-width, initial-scale=1\">\n\
          <meta http-equiv=Content-Security-Policy \
-         content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+         content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{}'\">\n\
          <title>perfmon: {}</title>\n<style>\n{}</style>\n",
+        BASE64_STANDARD.encode(Sha256::digest(FLAME_SCRIPT)),
         Text(title),
         include_str!("page.css"),
     )

@@ -6,7 +6,9 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 
 pub const DPDK_LIBRARY: &str = "libperfmon_dpdk.so";
-const VPP_PLUGIN: &str = "perfmon_rs_plugin.so";
+pub const VPP_PLUGIN: &str = "perfmon_rs_plugin.so";
+/// The name of either's copy in a process that was attached begins so.
+pub const COPY: &str = "perfmon-library-";
 const FROM_THE_PROGRAM: &str = "../libexec/perfmon";
 
 fn own_folder() -> Result<PathBuf> {

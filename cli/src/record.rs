@@ -18,7 +18,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use crate::client::Host;
 use crate::live::{self, OwnRun};
 use crate::output;
-use crate::profile::sampler::Sampler;
+use crate::profile::sampler::{Options, Sampler};
 use crate::stalls::watch::{self, Since};
 
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -43,7 +43,7 @@ pub struct Args {
     /// The file to write
     #[arg(long, short, value_name = "FILE")]
     output: PathBuf,
-    /// Also keep each node's functions and lines, as `perfmon profile` samples them
+    /// Also keep each node's functions, callers and lines, as `perfmon profile` samples them
     #[arg(long, value_name = "EVENT", num_args = 0..=1, require_equals = true, default_missing_value = "")]
     profile: Option<String>,
     /// Also watch for stalls over this time, 100 by default. Those of a watch that is on are kept anyway
@@ -67,7 +67,16 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     start(&mut run, args.bundle.as_deref())?;
     let began = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
     let since = Since::now(&mut run)?;
-    let sample = |event| Sampler::start(host, "perfmon record", Some(event), None);
+    let sample = |event| {
+        Sampler::start(
+            host,
+            "perfmon record",
+            Options {
+                event: Some(event),
+                ..Options::default()
+            },
+        )
+    };
     let mut sampler = args.profile.as_deref().map(sample).transpose()?;
     let mut asker = Asker {
         run,
@@ -99,7 +108,8 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
             written
         });
         let profile = sampler.as_mut().map(|sampler| {
-            (sampler.sample_for(args.seconds, &signs.is_stopped)).map(|()| sampler.profile())
+            (sampler.sample_for(args.seconds, &signs.is_stopped))
+                .map(|()| sampler.profile_to_store())
         });
         let written = writing.join().unwrap_or_else(|panic| resume_unwind(panic));
         let asked = asking.join().unwrap_or_else(|panic| resume_unwind(panic));

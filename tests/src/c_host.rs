@@ -1,6 +1,7 @@
 //! A C host of `tests/hosts/` that takes its socket as its first argument.
 
 use std::fs::{self, File};
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
@@ -48,7 +49,8 @@ impl CHost {
         let child = (self.child).insert(command.stdout(log.unwrap()).spawn().unwrap());
         wait_for("the host's socket", || {
             assert_eq!(child.try_wait().unwrap(), None);
-            socket.exists().then_some(())
+            // The file is there a moment before anything listens at it.
+            UnixStream::connect(&socket).ok()
         });
         self
     }

@@ -7,9 +7,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use perfmon_plugin::internal::attach::DPDK_RELEASES;
 use perfmon_plugin::internal::text::printable;
 
-use super::library::{COPY, Library};
+use super::library::Library;
 use super::{machine, seccomp};
 use crate::installed;
+use crate::installed::COPY;
 use crate::process::image::{Image, Module};
 use crate::process::{Kind, Process};
 use crate::ptrace::Tracee;

@@ -9,8 +9,8 @@ use elf::endian::NativeEndian;
 use object::{Object, ObjectSection, ObjectSymbol};
 use perfmon_plugin::internal::attach::START;
 
-/// The name of its copy in the process begins so.
-pub const COPY: &str = "perfmon-library-";
+use crate::installed::COPY;
+
 pub const COPY_FLAGS: u32 = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
 
 pub struct Library {

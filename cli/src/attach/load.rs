@@ -11,7 +11,8 @@ use rustix::fs::{SealFlags, fcntl_add_seals, fcntl_get_seals};
 
 use super::borrow::{Borrower, First};
 use super::checks::{self, Plan};
-use super::library::{COPY, COPY_FLAGS};
+use super::library::COPY_FLAGS;
+use crate::installed::COPY;
 use crate::process::Process;
 use crate::process::image::{Image, Module};
 

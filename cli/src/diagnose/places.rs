@@ -12,7 +12,7 @@ use super::finding::Finding;
 use super::survey::Survey;
 use crate::client::Host;
 use crate::live;
-use crate::profile::sampler::Sampler;
+use crate::profile::sampler::{Options, Sampler};
 use crate::profile::text::hottest_place;
 
 /// A shorter profile has too few samples of a node with a tenth of the time.
@@ -56,7 +56,15 @@ pub fn add_from(findings: &mut [Finding], profile: &Profile) {
 }
 
 fn take(host: &Host, event: Option<&str>, worker: Option<&str>, time: Duration) -> Result<Profile> {
-    let mut sampler = Sampler::start(host, "perfmon diagnose", event, Some(RATE))?;
+    let mut sampler = Sampler::start(
+        host,
+        "perfmon diagnose",
+        Options {
+            event,
+            rate: Some(RATE),
+            stack: None,
+        },
+    )?;
     worker.inspect(|worker| sampler.keep_workers(worker));
     sampler.sample_for(time, &AtomicBool::new(false))?;
     Ok(sampler.profile())

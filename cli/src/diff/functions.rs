@@ -17,6 +17,8 @@ pub struct Function {
     pub function: String,
     /// Of those that it is inlined in, the one where it changed most; or else itself.
     pub symbol: String,
+    /// Of the ways from the node to that symbol, the one where it changed most: from the outermost on.
+    pub callers: Vec<String>,
     pub a: f64,
     pub b: f64,
 }
@@ -26,8 +28,8 @@ struct Costs {
     sides: [f64; 2],
     /// Of their difference.
     variance: f64,
-    /// That difference, by the symbol that holds the function.
-    changes: BTreeMap<String, f64>,
+    /// That difference, by the symbol that holds the function, and then by its callers.
+    changes: BTreeMap<String, BTreeMap<Vec<String>, f64>>,
 }
 
 /// How much is known of a place.
@@ -109,11 +111,23 @@ impl Profiles {
     fn changed(&self, node: &str, details: &BTreeMap<&str, [Option<Detail>; 2]>) -> Vec<Function> {
         // A function is known by its own name, since another build may inline it elsewhere.
         let mut costs = BTreeMap::<String, Costs>::new();
+        // A recording from before callers has no workers either.
+        let has_callers = self
+            .0
+            .iter()
+            .flatten()
+            .all(|profile| !profile.workers.is_empty());
         for (side, profiles) in self.0.iter().enumerate().filter(|_| self.unit().is_some()) {
             let packets = profiles.iter().map(|it| it.packets_of(Some(node)) as f64);
             let packets: f64 = packets.sum();
-            let sites = profiles.iter().flat_map(|it| it.sites_of(Some(node)));
-            for site in sites.filter(|it| packets > 0.0 && it.sums.busy_samples() > 0) {
+            let sites = profiles.iter().flat_map(|profile| {
+                profile
+                    .sites_of(Some(node))
+                    .map(move |site| (profile, site))
+            });
+            for (profile, site) in
+                sites.filter(|(_, site)| packets > 0.0 && site.sums.busy_samples() > 0)
+            {
                 let file = file_of(&site.code);
                 let shared = details[file].into_iter().flatten().min();
                 let (function, symbol) = match (site.code.own_frame(), shared) {
@@ -127,16 +141,38 @@ impl Profiles {
                 let (costs, cost) = (costs.entry(function).or_default(), site.sums.cost / packets);
                 costs.sides[side] += cost;
                 costs.variance += site.sums.variance / packets.powi(2);
-                *costs.changes.entry(symbol).or_default() += [-cost, cost][side];
+                let callers = profile
+                    .callers_of(site)
+                    .filter(|_| has_callers)
+                    .map(|call| call.frame.function.clone());
+                let change = costs
+                    .changes
+                    .entry(symbol)
+                    .or_default()
+                    .entry(callers.collect());
+                *change.or_default() += [-cost, cost][side];
             }
         }
         let functions = costs.into_iter().filter_map(|(function, costs)| {
             let [a, b] = costs.sides;
-            let changes = costs.changes.into_iter();
-            let (symbol, _) = changes.max_by(|x, y| (x.1 * (b - a)).total_cmp(&(y.1 * (b - a))))?;
+            let by_rise = |x: f64, y: f64| (x * (b - a)).total_cmp(&(y * (b - a)));
+            let (symbol, ways) = costs
+                .changes
+                .into_iter()
+                .max_by(|x, y| by_rise(x.1.values().sum(), y.1.values().sum()))?;
+            let (mut callers, change) = ways
+                .iter()
+                .max_by(|x, y| by_rise(*x.1, *y.1))
+                .map(|(way, &change)| (way.clone(), change))?;
+            // No one way is to blame for a change that is spread over many.
+            if change / ways.values().sum::<f64>() < 0.5 {
+                callers.clear();
+            }
+            callers.reverse();
             ((b - a).abs() > SURE * costs.variance.sqrt()).then_some(Function {
                 function,
                 symbol,
+                callers,
                 a,
                 b,
             })

@@ -15,6 +15,7 @@ use super::delivery;
 use super::drift::Sway;
 use super::functions::Profiles;
 use super::unpriced::Unpriced;
+use crate::profile::namesakes;
 
 /// All are open at once.
 const MAX_RECORDINGS: usize = 100;
@@ -79,6 +80,7 @@ pub fn read(sides: [&[PathBuf]; 2], metric: Option<&str>) -> Result<Inputs> {
         times[side].push(recording.origin.time);
         profiles.0[side].extend(recording.profile);
     }
+    namesakes::tell_apart(profiles.0.iter_mut().flatten());
     warnings.extend(profiles.warnings());
     let (a, b) = (&runs[0][0], &runs[1][0]);
     let hooks = a.hook_seconds.zip(b.hook_seconds);

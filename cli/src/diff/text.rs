@@ -109,6 +109,9 @@ fn write_functions(out: &mut String, comparison: &Comparison) -> fmt::Result {
             if it.symbol != it.function {
                 function += &format!(", inlined in {}", printable(&it.symbol));
             }
+            for (depth, caller) in it.callers.iter().rev().take(2).enumerate() {
+                function += &format!(", {} {}", ["called from", "from"][depth], printable(caller));
+            }
             [
                 std::mem::take(&mut node),
                 a,

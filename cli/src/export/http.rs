@@ -15,9 +15,56 @@ const MAX_HEADERS: usize = 100;
 const DEADLINE: Duration = Duration::from_secs(10);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 
-type Metrics = dyn Fn() -> Arc<str> + Send + Sync;
+/// A GET or a HEAD.
+pub struct Request<'a> {
+    pub path: &'a str,
+    pub query: &'a str,
+    pub wants_body: bool,
+    stream: &'a TcpStream,
+}
 
-pub fn serve(listener: &TcpListener, metrics: Arc<Metrics>) {
+impl Request<'_> {
+    /// Whether its client has closed the connection.
+    pub fn has_left(&self) -> bool {
+        let is_quick = self
+            .stream
+            .set_read_timeout(Some(Duration::from_millis(1)))
+            .is_ok();
+        is_quick
+            && self.stream.peek(&mut [0]).map_or_else(
+                |error| error.kind() == ErrorKind::ConnectionReset,
+                |bytes| bytes == 0,
+            )
+    }
+}
+
+pub struct Answer {
+    status: &'static str,
+    kind: &'static str,
+    body: Arc<[u8]>,
+}
+
+impl Answer {
+    pub fn text(status: &'static str, text: impl Into<Arc<str>>) -> Self {
+        Self {
+            status,
+            kind: "text/plain; version=0.0.4; charset=utf-8",
+            body: text.into().into(),
+        }
+    }
+
+    pub fn bytes(bytes: Vec<u8>) -> Self {
+        Self {
+            status: "200 OK",
+            kind: "application/octet-stream",
+            body: bytes.into(),
+        }
+    }
+}
+
+type Pages = dyn Fn(Request) -> Answer + Send + Sync;
+
+pub fn serve(listener: &TcpListener, pages: Arc<Pages>) {
     let mut open = VecDeque::<Weak<TcpStream>>::new();
     for stream in listener.incoming() {
         let Ok(stream) = stream.map(Arc::new) else {
@@ -31,23 +78,30 @@ pub fn serve(listener: &TcpListener, metrics: Arc<Metrics>) {
             let _ = oldest.shutdown(Shutdown::Both);
         }
         open.push_back(Arc::downgrade(&stream));
-        let metrics = metrics.clone();
+        let pages = pages.clone();
         // Any failure closes the connection, which is all that its client can be told.
-        let _ = thread::Builder::new().spawn(move || answer(&stream, &*metrics));
+        let _ = thread::Builder::new().spawn(move || answer(&stream, &*pages));
     }
 }
 
-fn answer(stream: &TcpStream, metrics: &Metrics) -> io::Result<()> {
+fn answer(stream: &TcpStream, pages: &Pages) -> io::Result<()> {
     let request = read_request(stream)?;
     let request = (request.as_ref()).map(|(method, path)| (method.as_str(), path.as_str()));
-    let (status, body): (_, Arc<str>) = match request {
-        Some(("GET" | "HEAD", "/metrics")) => ("200 OK", metrics()),
-        Some(("GET" | "HEAD", _)) => ("404 Not Found", "The metrics are at /metrics.\n".into()),
-        Some(_) => ("405 Method Not Allowed", "Use GET.\n".into()),
-        None => ("400 Bad Request", "Malformed or too long.\n".into()),
+    let Answer { status, kind, body } = match request {
+        Some((method @ ("GET" | "HEAD"), target)) => {
+            let (path, query) = target.split_once('?').unwrap_or((target, ""));
+            pages(Request {
+                path,
+                query,
+                wants_body: method == "GET",
+                stream,
+            })
+        }
+        Some(_) => Answer::text("405 Method Not Allowed", "Use GET.\n"),
+        None => Answer::text("400 Bad Request", "Malformed or too long.\n"),
     };
     let head = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\
+        "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\n\
          Content-Length: {}\r\nAllow: GET, HEAD\r\nX-Content-Type-Options: nosniff\r\n\
          Connection: close\r\n\r\n",
         body.len()
@@ -55,14 +109,14 @@ fn answer(stream: &TcpStream, metrics: &Metrics) -> io::Result<()> {
     let mut timed = Timed::new(stream);
     timed.write_all(head.as_bytes())?;
     if !matches!(request, Some(("HEAD", _))) {
-        timed.write_all(body.as_bytes())?;
+        timed.write_all(&body)?;
     }
     // To close with input unread would reset the connection, and could lose the answer.
     stream.shutdown(Shutdown::Write)?;
     io::copy(&mut timed.take(1 << 20), &mut io::sink()).map(drop)
 }
 
-/// The method and the path, or none if the request is malformed or too long.
+/// The method and the target, or none if the request is malformed or too long.
 fn read_request(stream: &TcpStream) -> io::Result<Option<(String, String)>> {
     let (mut timed, mut bytes, mut length) = (Timed::new(stream), [0; MAX_REQUEST_BYTES], 0);
     while length < bytes.len() {
@@ -75,8 +129,7 @@ fn read_request(stream: &TcpStream) -> io::Result<Option<(String, String)>> {
         match request.parse(&bytes[..length]) {
             Ok(httparse::Status::Partial) => {}
             Ok(httparse::Status::Complete(_)) => {
-                let path = request.path.and_then(|path| path.split('?').next());
-                let found = request.method.zip(path);
+                let found = request.method.zip(request.path);
                 return Ok(found.map(|(method, path)| (method.into(), path.into())));
             }
             Err(_) => break,

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use perfmon_cli::prometheus::hosts;
 
 use super::asker::{Asker, PATIENCE};
+use super::profiles;
 use super::watcher::{Options, Watcher};
 use crate::client::{ENDED, Host};
 use crate::process::Process;
@@ -51,6 +52,16 @@ impl Hosts {
             |(label, pid, question)| (label, pid, question.answer(deadline)),
         )))
         .into()
+    }
+
+    pub fn running(&self) -> profiles::Hosts {
+        let all = self.all();
+        let running = all
+            .iter()
+            .filter(|(_, host)| host.pid.load(Relaxed) != ENDED);
+        running
+            .map(|(label, host)| (Some(label.clone()), Host::Process(host.pid.clone())))
+            .collect()
     }
 
     pub fn follow(&self, options: &Options) -> ! {

@@ -6,6 +6,7 @@
 mod asker;
 mod http;
 mod machine;
+mod profiles;
 mod watcher;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -19,6 +20,8 @@ use crate::client::Host;
 use crate::output;
 use crate::stalls::watch;
 use asker::{Asker, PATIENCE};
+use http::{Answer, Request};
+use profiles::Profiles;
 use watcher::{Options, Wanted, Watcher};
 
 #[derive(clap::Args)]
@@ -39,6 +42,9 @@ pub struct Args {
     /// Keep a watch on for stalls over this time, 100 by default
     #[arg(long, value_name = "MICROSECONDS", num_args = 0..=1, require_equals = true, value_parser = watch::threshold)]
     stalls: Option<Option<u32>>,
+    /// Also take a profile for each request of /debug/pprof/profile?seconds=N
+    #[arg(long)]
+    profiles: bool,
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -63,29 +69,58 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     if args.all {
         let hosts = Arc::new(machine::Hosts::default());
         hosts.look(&options);
-        let served = hosts.clone();
-        serve(listener, move || served.page())?;
+        let [served, profiled] = [hosts.clone(), hosts.clone()];
+        serve(
+            listener,
+            args,
+            move || served.page(),
+            move || profiled.running(),
+        )?;
         hosts.follow(&options)
     }
     let (mut watcher, (asker, questions)) =
         (Watcher::new(host.clone(), options, None), Asker::new());
     watcher.first_look()?;
-    serve(listener, move || {
-        asker.ask().answer(Instant::now() + PATIENCE)
-    })?;
+    let (metrics, host) = (
+        move || asker.ask().answer(Instant::now() + PATIENCE),
+        host.clone(),
+    );
+    serve(listener, args, metrics, move || vec![(None, host.clone())])?;
     watcher.answer(&questions);
     bail!("the web server has stopped")
 }
 
 fn serve(
     listener: TcpListener,
+    args: &Args,
     metrics: impl Fn() -> Arc<str> + Send + Sync + 'static,
+    hosts: impl Fn() -> profiles::Hosts + Send + Sync + 'static,
 ) -> Result<()> {
     let address = listener.local_addr()?;
     if !address.ip().is_loopback() {
-        output::note("Anyone who can reach this address can read the metrics.");
+        let more = if args.profiles {
+            ", and take profiles"
+        } else {
+            ""
+        };
+        output::note(format_args!(
+            "Anyone who can reach this address can read the metrics{more}."
+        ));
     }
     output::note(format_args!("Serving http://{address}/metrics"));
-    let server = thread::Builder::new().spawn(move || http::serve(&listener, Arc::new(metrics)));
+    let profiles = args.profiles.then(Profiles::default);
+    let pages = move |request: Request| match (request.path, &profiles) {
+        ("/metrics", _) => Answer::text("200 OK", metrics()),
+        (profiles::PATH, None) => Answer::text(
+            "404 Not Found",
+            "Profiles are off: start the exporter with --profiles.\n",
+        ),
+        (profiles::PATH, Some(_)) if !request.wants_body => Answer::bytes(Vec::new()),
+        (profiles::PATH, Some(profiles)) => {
+            profiles.answer(request.query, hosts(), || request.has_left())
+        }
+        _ => Answer::text("404 Not Found", "The metrics are at /metrics.\n"),
+    };
+    let server = thread::Builder::new().spawn(move || http::serve(&listener, Arc::new(pages)));
     server.map(drop).context("cannot start a thread")
 }

@@ -3,15 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use elf::ElfStream;
-use elf::abi::{EM_X86_64, PT_LOAD};
-use elf::endian::AnyEndian;
 use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter};
 use perfmon_cli::recording::profile::{Code, Profile, Sums, file_name};
+use perfmon_plugin::internal::snapshot::samples::Address;
 use perfmon_plugin::internal::text::{nearest, printable};
 
 use super::binary::Binary;
@@ -28,7 +25,7 @@ const NEAR: usize = 4;
 const LARGEST_FUNCTION: u64 = 4 << 20;
 
 /// A symbol's module, and its first address and end.
-type Extent = (usize, u64, u64);
+type Extent = (u16, u64, u64);
 
 pub fn render(
     sampler: &mut Sampler,
@@ -36,20 +33,25 @@ pub fn render(
     function: &str,
     folder: Option<&Path>,
 ) -> Result<String> {
+    // After a name, the table may say which of several it is.
     let function = function.trim();
+    let function = function
+        .rsplit_once(" (")
+        .filter(|(_, rest)| rest.ends_with(')') && rest.contains('.'))
+        .map_or(function, |(name, _)| name);
     let nodes: BTreeSet<_> = profile.sites.iter().map(|site| &site.node).collect();
     let mut found = BTreeMap::<Extent, BTreeMap<u64, Sums>>::new();
-    for ((node, address), sums) in sampler.places() {
+    for ((node, address), sums) in sampler.addresses() {
         let code = sampler.symbols.code(address);
         if nodes.contains(&node)
             && code
-                .frames
+                .calls()
                 .iter()
-                .any(|it| is_named(&it.function, function))
-            && let Some((module, range)) = address.0.zip(sampler.symbols.extent(address))
+                .any(|call| is_named(&call.frame.function, function))
+            && let Some((module, range)) = address.module().zip(sampler.symbols.extent(address))
         {
             let samples = found.entry((module, range.start, range.end)).or_default();
-            samples.entry(address.1).or_default().add(sums);
+            samples.entry(address.offset()).or_default().add(sums);
         }
     }
     if found.is_empty() {
@@ -116,15 +118,17 @@ fn write_symbol(
     function: &str,
     folder: Option<&Path>,
 ) -> Result<()> {
-    let binary = symbols.binary(module);
+    let binary = symbols
+        .file(Address::new(Some(module), start))
+        .and_then(|file| file.binary.as_ref().ok());
     let binary =
         binary.context("its file is no longer the one that the host loaded: restart the host")?;
-    let (listing, built) = (
-        disassemble(binary, start..end)?,
-        binary.file.metadata()?.modified()?,
-    );
+    let (listing, built) = (disassemble(binary, start..end)?, binary.modified);
     let mut sources = Sources::new(symbols.host.clone(), folder, built);
-    let (total, symbol) = (sum(samples.values()), symbols.code((Some(module), start)));
+    let (total, symbol) = (
+        sum(samples.values()),
+        symbols.code(Address::new(Some(module), start)),
+    );
     let path = file_name(symbol.module.as_deref().unwrap_or_default());
     let title = format!(
         "{} in {path}, with {} samples of {function}",
@@ -146,7 +150,7 @@ fn write_symbol(
             continue;
         }
         is_skipping = false;
-        let code = symbols.code((Some(module), *address));
+        let code = symbols.code(Address::new(Some(module), *address));
         let frame = Code::own_frame(&code).cloned();
         if let Some(line) =
             (frame.iter().filter(|_| frame != last_line)).find_map(|it| sources.line(it))
@@ -177,21 +181,14 @@ fn write_symbol(
 
 /// Each instruction's address and text. Only x86 is decoded: the others' are given as words.
 fn disassemble(binary: &Binary, range: Range<u64>) -> Result<Vec<(u64, String)>> {
-    let file =
-        ElfStream::<AnyEndian, _>::open_stream(&binary.file).context("cannot read its file")?;
-    let segments = file.segments().iter().filter(|it| it.p_type == PT_LOAD);
-    let mut segments = segments.filter(|it| range.start.wrapping_sub(it.p_vaddr) < it.p_filesz);
-    let segment = segments.next().context("its file does not have its code")?;
     ensure!(
         range.end - range.start <= LARGEST_FUNCTION,
         "it is too large to annotate: use --lines"
     );
-    let mut bytes = vec![0; (range.end - range.start) as usize];
-    let offset = segment
-        .p_offset
-        .saturating_add(range.start - segment.p_vaddr);
-    (binary.file.read_exact_at(&mut bytes, offset)).context("cannot read its code")?;
-    if file.ehdr.e_machine != EM_X86_64 {
+    let bytes = binary
+        .code(range.start, range.end - range.start)
+        .context("its file does not have its code")?;
+    if !cfg!(target_arch = "x86_64") {
         let words = bytes
             .as_chunks()
             .0
@@ -203,7 +200,7 @@ fn disassemble(binary: &Binary, range: Range<u64>) -> Result<Vec<(u64, String)>>
     formatter.options_mut().set_branch_leading_zeros(false);
     formatter.options_mut().set_uppercase_hex(false);
     formatter.options_mut().set_rip_relative_addresses(true);
-    let decoder = Decoder::with_ip(64, &bytes, range.start, DecoderOptions::NONE).into_iter();
+    let decoder = Decoder::with_ip(64, bytes, range.start, DecoderOptions::NONE).into_iter();
     let listing = decoder.map(|instruction| {
         let mut text = String::new();
         formatter.format(&instruction, &mut text);

@@ -1,136 +1,166 @@
-//! Reads one file's symbol table and debug information. It opens nothing itself.
+//! Reads one file's debug information: an address's function, those inlined in it, and its line.
 
-use std::ops::Range;
-use std::rc::Rc;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use addr2line::{Context, LookupContinuation, LookupResult};
-use gimli::{Dwarf, DwarfPackage, EndianRcSlice, RunTimeEndian, SectionId};
-use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use anyhow::Result;
+use gimli::{Dwarf, DwarfPackage, SectionId};
 use perfmon_cli::recording::profile::Frame;
 
-use super::binary::Binary;
-
-/// Unpacked. The largest programs have a few hundred megabytes in one.
-const LARGEST_SECTION: u64 = 1 << 30;
-
-type Section = EndianRcSlice<RunTimeEndian>;
-
-pub struct Symbol {
-    pub range: Range<u64>,
-    linker_name: String,
-}
-
-impl Symbol {
-    pub fn name(&self) -> String {
-        addr2line::demangle_auto(self.linker_name.as_str().into(), None).into_owned()
-    }
-}
-
-/// The functions of some files of one build, in order of their addresses.
-pub struct SymbolTable(Vec<Symbol>);
-
-impl SymbolTable {
-    pub fn read<'a>(binaries: impl Iterator<Item = &'a Binary>) -> Self {
-        let mut all = Vec::new();
-        for elf in binaries.filter_map(Binary::elf) {
-            let symbols = elf.symbols().chain(elf.dynamic_symbols());
-            for symbol in
-                symbols.filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() > 0)
-            {
-                let range = symbol.address()..symbol.address().saturating_add(symbol.size());
-                let linker_name =
-                    String::from_utf8_lossy(symbol.name_bytes().unwrap_or_default()).into_owned();
-                all.push(Symbol { range, linker_name });
-            }
-        }
-        // Of a function's several names, the shortest is the one that its callers write.
-        all.sort_by_key(|symbol| (symbol.range.start, symbol.linker_name.len()));
-        all.dedup_by_key(|symbol| symbol.range.start);
-        Self(all)
-    }
-
-    pub fn find(&self, address: u64) -> Option<&Symbol> {
-        let before = self
-            .0
-            .partition_point(|symbol| symbol.range.start <= address);
-        self.0[..before]
-            .last()
-            .filter(|symbol| symbol.range.contains(&address))
-    }
-}
+use super::binary::{Binary, Section};
+use super::debug_files::DebugFiles;
+use super::declarations::{Declaration, Declarations, text};
 
 pub struct DebugInfo {
     context: Context<Section>,
+    split: SplitUnits,
+    declarations: Declarations,
+    /// By the unit's identity and the function's place in it.
+    known: HashMap<(usize, usize), Declaration>,
+}
+
+/// Where to find what `-gsplit-dwarf` has left out.
+struct SplitUnits {
     package: Option<DwarfPackage<Section>>,
+    /// The binary's.
+    folder: PathBuf,
 }
 
-fn section(elf: &object::File, id: SectionId, name: Option<&str>) -> Result<Section, gimli::Error> {
+fn section(binary: &Binary, id: SectionId, name: Option<&str>) -> Result<Section> {
     use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro};
-    let unpack = || {
-        let packed = elf.section_by_name(name?)?.compressed_data().ok()?;
-        let is_needed = !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro);
-        (is_needed && packed.uncompressed_size <= LARGEST_SECTION)
-            .then(|| packed.decompress().ok())?
-    };
-    let endian = if elf.is_little_endian() {
-        RunTimeEndian::Little
-    } else {
-        RunTimeEndian::Big
-    };
-    Ok(Section::new(Rc::from(unpack().unwrap_or_default()), endian))
+    let is_needed = !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro);
+    binary.section(name.filter(|_| is_needed).unwrap_or("(none)"))
 }
 
-fn dwarf(binary: &Binary) -> Option<Dwarf<Section>> {
-    let elf = binary.elf()?;
-    elf.section_by_name(".debug_info")
-        .or(elf.section_by_name(".debug_str"))?;
-    Dwarf::load(|id| section(&elf, id, Some(id.name()))).ok()
+fn dwarf(binary: &Binary) -> Result<Dwarf<Section>> {
+    Dwarf::load(|id| section(binary, id, Some(id.name())))
+}
+
+fn package(binary: &Binary) -> Result<DwarfPackage<Section>> {
+    DwarfPackage::load(
+        |id| section(binary, id, id.dwo_name()),
+        section(binary, SectionId::DebugInfo, None)?,
+    )
 }
 
 impl DebugInfo {
-    /// None if the file has none. `shared` is from `dwz`, and `package` from `dwp`.
-    pub fn read(binary: &Binary, shared: Option<Binary>, package: Option<&Binary>) -> Option<Self> {
-        let mut own = dwarf(binary)?;
-        if let Some(shared) = shared.as_ref().and_then(dwarf) {
-            own.set_sup(shared);
+    /// None if the file has none. `loaded` is the one that the host runs.
+    pub fn read(binary: &Binary, loaded: &Binary, files: &DebugFiles) -> Option<Self> {
+        binary.address_of(".debug_info")?;
+        let complain = |binary: &Binary, error: anyhow::Error| {
+            files.note(format!(
+                "the debug information in {} cannot be read: {error}",
+                binary.path.display()
+            ));
+        };
+        let mut own = dwarf(binary)
+            .map_err(|error| complain(binary, error))
+            .ok()?;
+        if let Some(shared) = files.shared(binary) {
+            dwarf(&shared).map_or_else(
+                |error| complain(&shared, error),
+                |shared| own.set_sup(shared),
+            );
         }
-        let package = package.and_then(Binary::elf).and_then(|elf| {
-            let empty = section(&elf, SectionId::DebugInfo, None).ok()?;
-            DwarfPackage::load(|id| section(&elf, id, id.dwo_name()), empty).ok()
-        });
-        let context = Context::from_dwarf(own).ok()?;
-        Some(Self { context, package })
+        let package = files
+            .package(loaded)
+            .and_then(|file| package(&file).map_err(|error| complain(&file, error)).ok());
+        Some(Self {
+            context: Context::from_dwarf(own)
+                .map_err(|error| complain(binary, error.into()))
+                .ok()?,
+            split: SplitUnits {
+                package,
+                folder: loaded.path.parent().unwrap_or(Path::new("/")).into(),
+            },
+            declarations: Declarations::default(),
+            known: HashMap::new(),
+        })
     }
 
     /// The function that holds an address, and then those inlined in it. A name may be empty.
-    pub fn frames(&self, address: u64) -> Vec<Frame> {
-        let mut lookup = self.context.find_frames(address);
-        let mut found = loop {
-            match lookup {
-                LookupResult::Output(Ok(found)) => break found,
-                LookupResult::Output(Err(_)) => return Vec::new(),
-                LookupResult::Load { load, continuation } => {
-                    let package = self.package.as_ref();
-                    let unit = package
-                        .and_then(|package| package.find_cu(load.dwo_id, &load.parent).ok()?);
-                    lookup = continuation.resume(unit.map(Into::into));
-                }
+    pub fn frames(&mut self, address: u64, files: &DebugFiles) -> Vec<Frame> {
+        let mut found = match self
+            .split
+            .complete(self.context.find_frames(address), files)
+        {
+            Ok(found) => found,
+            Err(error) => {
+                files.note(format!("its debug information cannot be read: {error}"));
+                return Vec::new();
             }
         };
-        let mut frames = Vec::new();
+        let (unit, mut frames) = (
+            self.split
+                .complete(self.context.find_dwarf_and_unit(address), files),
+            Vec::new(),
+        );
         while let Ok(Some(frame)) = found.next() {
             let name = frame
                 .function
                 .as_ref()
                 .and_then(|name| name.demangle().ok());
-            let place = frame.location.as_ref();
+            let declaration = unit.zip(frame.dw_die_offset).map(|(unit, offset)| {
+                let known = self
+                    .known
+                    .entry((std::ptr::from_ref(unit.unit).addr(), offset.0));
+                known
+                    .or_insert_with(|| self.declarations.of(unit, offset))
+                    .clone()
+            });
+            let (place, Declaration { origin, scope }) =
+                (frame.location.as_ref(), declaration.unwrap_or_default());
             frames.push(Frame {
-                function: name.unwrap_or_default().into_owned(),
+                function: name.map(|name| scope + &name).unwrap_or_default(),
                 path: place.and_then(|place| place.file).map(String::from),
                 line: place.and_then(|place| place.line).filter(|&line| line > 0),
+                origin,
             });
         }
         frames.reverse();
         frames
+    }
+}
+
+impl SplitUnits {
+    fn complete<L: LookupContinuation<Buf = Section>>(
+        &self,
+        mut lookup: LookupResult<L>,
+        files: &DebugFiles,
+    ) -> L::Output {
+        loop {
+            lookup = match lookup {
+                LookupResult::Output(found) => return found,
+                LookupResult::Load { load, continuation } => {
+                    continuation.resume(self.find(&load, files).map(Arc::new))
+                }
+            };
+        }
+    }
+
+    fn find(&self, load: &SplitDwarfLoad<Section>, files: &DebugFiles) -> Option<Dwarf<Section>> {
+        let packed = self
+            .package
+            .as_ref()
+            .and_then(|package| package.find_cu(load.dwo_id, &load.parent).ok()?);
+        if packed.is_some() {
+            return packed;
+        }
+        let read = |binary: &Binary| {
+            let mut dwarf = Dwarf::load(|id| section(binary, id, id.dwo_name())).ok()?;
+            dwarf.make_dwo(&load.parent);
+            let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
+            (unit.dwo_id == Some(load.dwo_id)).then_some(dwarf)
+        };
+        let name = PathBuf::from(text(load.path.as_ref()?));
+        let built_in = self
+            .folder
+            .join(load.comp_dir.as_ref().map(text).unwrap_or_default());
+        read(&files.split(
+            [built_in.join(&name), self.folder.join(name.file_name()?)],
+            |binary| read(binary).is_some(),
+        )?)
     }
 }

@@ -1,7 +1,7 @@
 //! Opens the files that a host names: in its root, and with no more than its rights.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,6 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use perfmon_plugin::internal::Client;
+use perfmon_plugin::internal::snapshot::samples::Module;
 use rustix::fs::{Gid, Mode, OFlags, ResolveFlags, Uid};
 use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
@@ -25,10 +26,10 @@ pub struct HostFiles {
     /// The host's, as this program sees it.
     process: Option<i32>,
     rights: Option<Arc<Rights>>,
+    root: Option<Arc<OwnedFd>>,
 }
 
 struct Rights {
-    root: OwnedFd,
     user: Uid,
     group: Gid,
     groups: Vec<Gid>,
@@ -42,56 +43,119 @@ impl HostFiles {
             process,
             rights: client
                 .host_user()
-                .and_then(|user| Rights::read(process, user))
+                .map(|user| Rights::read(process, user))
                 .map(Arc::new),
+            // A host that this program cannot look into has this program's root.
+            root: process
+                .and_then(|process| locate(&format!("/proc/{process}/root")))
+                .or_else(|| locate("/")),
         }
     }
 
     /// A regular file, by the host's name for it.
-    pub fn open(&self, path: &Path) -> Option<File> {
-        let (rights, path) = (self.rights.clone()?, path.to_owned());
-        let (sender, receiver) = mpsc::channel();
+    pub fn open(&self, path: &Path) -> io::Result<File> {
+        let (rights, root) = self
+            .rights
+            .clone()
+            .zip(self.root.clone())
+            .ok_or(ErrorKind::PermissionDenied)?;
+        let (path, (sender, receiver)) = (path.to_owned(), mpsc::channel());
         // Rights belong to a thread, and this one cannot take its own back.
-        let open = move || sender.send(rights.assume().ok().and_then(|()| rights.open(&path)));
-        thread::Builder::new().spawn(open).ok()?;
-        receiver.recv_timeout(PATIENCE).ok()?
+        let open = move || sender.send(rights.assume().and_then(|()| open_within(&root, &path)));
+        thread::Builder::new().spawn(open)?;
+        receiver
+            .recv_timeout(PATIENCE)
+            .map_err(|_| ErrorKind::TimedOut)?
     }
 
-    /// The host's program, and the file behind one of its mappings. They may have no name any more.
-    pub fn loaded(&self, mapping: &str) -> impl Iterator<Item = File> + use<> {
-        let is_a_range = mapping
-            .chars()
-            .all(|letter| letter.is_ascii_hexdigit() || letter == '-');
-        let names = [
-            Some("exe".into()),
-            is_a_range.then(|| format!("map_files/{mapping}")),
-        ];
-        let process = self.process;
-        let paths = names
-            .into_iter()
-            .filter_map(move |name| Some(format!("/proc/{}/{}", process?, name?)));
-        paths.filter_map(|path| open_own(Path::new(&path)))
+    /// What the kernel says is mapped where the host has this file.
+    pub fn mapped(&self, module: &Module) -> Option<Mapped> {
+        let hex = |text| u64::from_str_radix(text, 16).ok();
+        let (process, address) = (self.process?, hex(module.mapping.split('-').next()?)?);
+        let maps = fs::read(format!("/proc/{process}/maps")).ok()?;
+        String::from_utf8_lossy(&maps).lines().find_map(|line| {
+            let mut fields = line.splitn(6, ' ');
+            let (start, end) = fields.next()?.split_once('-')?;
+            let [start, end] = [start, end].map(|text| u64::from_str_radix(text, 16).unwrap_or(0));
+            if !(start..end).contains(&address) {
+                return None;
+            }
+            Some(Mapped {
+                inode: fields.nth(3)?.parse().ok()?,
+                path: fields.next()?.trim_start().into(),
+                files: Self {
+                    root: locate("/"),
+                    ..self.clone()
+                },
+                links: [
+                    format!("/proc/{process}/exe"),
+                    format!("/proc/{process}/map_files/{start:x}-{end:x}"),
+                ],
+            })
+        })
     }
+
+    /// The names that a compiler in the host has given to its code, in perf's format.
+    pub fn perf_map(&self) -> Option<File> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process?)).ok()?;
+        let ids = status
+            .lines()
+            .find_map(|line| line.strip_prefix("NSpid:"))?;
+        self.open(Path::new(&format!(
+            "/tmp/perf-{}.map",
+            ids.split_whitespace().next_back()?
+        )))
+        .ok()
+    }
+}
+
+/// A file that the host has mapped. It may be outside the host's root, or have no name any more.
+pub struct Mapped {
+    pub inode: u64,
+    /// From this program's root, which is that of `files`.
+    pub path: PathBuf,
+    pub files: HostFiles,
+    /// The kernel's links to the host's program and to this file.
+    pub links: [String; 2],
+}
+
+fn locate(path: &str) -> Option<Arc<OwnedFd>> {
+    rustix::fs::open(path, LOCATE, Mode::empty())
+        .ok()
+        .map(Arc::new)
 }
 
 /// A regular file, with this program's own rights.
-pub fn open_own(path: &Path) -> Option<File> {
-    open_if_regular(&rustix::fs::open(path, LOCATE, Mode::empty()).ok()?)
+pub fn open_own(path: &Path) -> io::Result<File> {
+    open_if_regular(&rustix::fs::open(path, LOCATE, Mode::empty())?)
+}
+
+fn open_within(root: &OwnedFd, path: &Path) -> io::Result<File> {
+    let within = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+    let located = match rustix::fs::openat2(root, path, LOCATE, Mode::empty(), within) {
+        // Before Linux 5.6 a link may lead out of the root, though only with the host's rights.
+        Err(Errno::NOSYS) => {
+            let relative = path.strip_prefix("/").unwrap_or(path);
+            rustix::fs::openat(root, relative, LOCATE, Mode::empty())
+        }
+        located => located,
+    };
+    open_if_regular(&located?)
 }
 
 /// The kernel's own files look regular, but have no size.
-fn open_if_regular(located: &OwnedFd) -> Option<File> {
+fn open_if_regular(located: &OwnedFd) -> io::Result<File> {
     let path = PathBuf::from(format!("/proc/self/fd/{}", located.as_raw_fd()));
-    let about = path.metadata().ok()?;
+    let about = path.metadata()?;
     if !about.is_file() || !(1..=LARGEST_FILE).contains(&about.len()) {
-        return None;
+        return Err(io::Error::other("it is no regular file of 1 byte to 4 GiB"));
     }
-    File::open(path).ok()
+    File::open(path)
 }
 
 impl Rights {
-    /// A host that this program cannot look into has the ids of its socket, and this program's root.
-    fn read(process: Option<i32>, (user, group): (u32, u32)) -> Option<Self> {
+    /// A host that this program cannot look into has the ids of its socket.
+    fn read(process: Option<i32>, (user, group): (u32, u32)) -> Self {
         let folder = process.map(|process| PathBuf::from(format!("/proc/{process}")));
         let own = |name| folder.as_ref().map(|folder| folder.join(name));
         let status = own("status")
@@ -116,15 +180,13 @@ impl Rights {
             Ok(bits) if is_in_own_namespace => CapabilitySet::from_bits_retain(bits),
             _ => CapabilitySet::empty(),
         };
-        let mut roots = own("root").into_iter().chain(["/".into()]);
-        Some(Self {
-            root: roots.find_map(|root| rustix::fs::open(root, LOCATE, Mode::empty()).ok())?,
+        Self {
             // The last of each is the one for files.
             user: Uid::from_raw(numbers("Uid:").next_back().unwrap_or(user)),
             group: Gid::from_raw(numbers("Gid:").next_back().unwrap_or(group)),
             groups: numbers("Groups:").map(Gid::from_raw).collect(),
             capabilities,
-        })
+        }
     }
 
     /// For the calling thread alone.
@@ -137,18 +199,5 @@ impl Rights {
         let mut own = capabilities(None)?;
         own.effective &= self.capabilities;
         Ok(set_capabilities(None, own)?)
-    }
-
-    fn open(&self, path: &Path) -> Option<File> {
-        let within = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        let located = match rustix::fs::openat2(&self.root, path, LOCATE, Mode::empty(), within) {
-            // Before Linux 5.6 a link may lead out of the root, though only with the host's rights.
-            Err(Errno::NOSYS) => {
-                let relative = path.strip_prefix("/").unwrap_or(path);
-                rustix::fs::openat(&self.root, relative, LOCATE, Mode::empty())
-            }
-            located => located,
-        };
-        open_if_regular(&located.ok()?)
     }
 }

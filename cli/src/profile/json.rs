@@ -4,6 +4,7 @@ use perfmon_cli::recording::profile::{Profile, Site, file_name, group};
 use serde_json::{Value, json};
 
 use super::text;
+use super::tree::{self, Lines};
 
 pub fn document(profile: &Profile) -> Value {
     let rows = group(&profile.sites, |site: &Site| {
@@ -32,6 +33,27 @@ pub fn document(profile: &Profile) -> Value {
             "error_bound": per_packet.map(|it| 1.96 * it * sums.variance.sqrt() / sums.cost),
         })
     });
+    let stacks = group(&profile.sites, |site| {
+        let levels = tree::levels(profile, site, Lines::None)
+            .into_iter()
+            .skip(site.is_cut.into());
+        (
+            &site.node,
+            Vec::from_iter(levels.map(|level| level.name)),
+            site.is_cut,
+        )
+    });
+    let stacks = stacks.into_iter().map(|stack| {
+        let (node, functions, is_cut) = stack.key;
+        json!({
+            "node": node,
+            "functions": functions,
+            "is_cut": is_cut,
+            "samples": stack.sums.samples,
+            "percent": 100.0 * stack.sums.weight() / profile.all_weight,
+            "per_packet": profile.per_packet(node.as_deref(), stack.sums),
+        })
+    });
     json!({
         "format": 1,
         "event": profile.event,
@@ -43,5 +65,6 @@ pub fn document(profile: &Profile) -> Value {
         "packets": profile.packets,
         "notes": text::notes(profile),
         "rows": rows.collect::<Vec<_>>(),
+        "stacks": stacks.collect::<Vec<_>>(),
     })
 }

@@ -1,105 +1,119 @@
-//! Collects a host's samples. It keeps a sum for each address, so a long run takes no more memory.
+//! Collects a host's samples. It keeps a sum for each stack, and only so many, so a long run takes no more memory.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use perfmon_cli::recording::profile::{Profile, Site, Sums};
-use perfmon_plugin::internal::snapshot::samples::{SampleTotals, Samples, WorkerSamples};
+use perfmon_plugin::internal::snapshot::samples::{
+    Address, LARGEST_STACK, Sample, Samples, USUAL_STACK, WorkerSamples,
+};
 use wildmatch::WildMatch;
 
 use super::files::HostFiles;
-use super::symbols::{Address, Symbols};
+use super::namesakes;
+use super::stacks::Stacks;
+use super::symbols::{Numbers, Symbols};
+use super::unwind::{Callers, End};
+use super::worker::{self, Place, Worker};
 use crate::client::Host;
 use crate::live::OwnRun;
 
-/// The host's rings hold five times this at a default rate, and more than this at any.
+/// The host keeps the samples of several times this.
 pub const PERIOD: Duration = Duration::from_millis(250);
-/// If this much of a clock's time has no samples, a note says so.
-const MUCH_UNSAMPLED: f64 = 0.1;
+/// The first looks come sooner, to learn whether the stacks need more room.
+const FIRST_PERIOD: Duration = Duration::from_millis(100);
+/// Until then a profile starts again if more than this share of its stacks does.
+const STACK_TRIAL: (Duration, f64) = (Duration::from_secs(1), 0.005);
+/// A reason for cut stacks is told of if it has this share of the samples.
+const NOTABLE_CUT: f64 = 0.01;
+/// Of all workers. After so many, new stacks lose their callers.
+const MOST_PLACES: usize = 100_000;
 
-/// What one address has in one node.
-pub type Place = (Option<Arc<str>>, Address);
-
-/// Its `cost` is the kernel's periods, until the profile scales them.
-#[derive(Default)]
-struct Worker {
-    latest: WorkerSamples,
-    places: HashMap<Place, Sums>,
-    /// With those of empty polls.
-    samples: u64,
-    periods: f64,
-}
-
-impl Worker {
-    /// One that is not must not dilute the others' costs.
-    fn is_sampled(&self) -> bool {
-        self.latest.totals.frequency > 0 && self.latest.problem.is_none()
-    }
-
-    fn add(&mut self, other: Self) {
-        let (own, more) = (&mut self.latest.totals, other.latest.totals);
-        *own = SampleTotals {
-            count: own.count + more.count,
-            enabled_ns: own.enabled_ns + more.enabled_ns,
-            running_ns: own.running_ns + more.running_ns,
-            lost: own.lost + more.lost,
-            throttled: own.throttled + more.throttled,
-            ..more
-        };
-        let mut packets = BTreeMap::from_iter(self.latest.packets.drain(..));
-        for (node, more) in other.latest.packets {
-            *packets.entry(node).or_default() += more;
-        }
-        self.latest.packets.extend(packets);
-        for (place, sums) in other.places {
-            self.places.entry(place).or_default().add(sums);
-        }
-        self.samples += other.samples;
-        self.periods += other.periods;
-    }
+/// What the user has chosen. The rest is fitted to the host.
+#[derive(Clone, Copy, Default)]
+pub struct Options<'a> {
+    pub event: Option<&'a str>,
+    /// Samples a second.
+    pub rate: Option<u32>,
+    /// In KiB.
+    pub stack: Option<u32>,
 }
 
 /// A profile that is being taken. Dropping it ends the host's sampling.
 pub struct Sampler {
     run: OwnRun,
-    /// What started it, without the event.
-    command: String,
+    event: String,
+    rate: Option<u32>,
+    /// The KiB that were asked for, and whether more may be.
+    stack: u32,
+    may_grow: bool,
     pub symbols: Symbols,
     /// Whether the host chose the event, and nothing has yet shown that its choice works.
     is_on_trial: bool,
     wanted: Option<WildMatch>,
     workers: BTreeMap<(Option<u32>, String), Worker>,
+    places: usize,
+    dispatchers: BTreeSet<Address>,
     /// The event, and the host's notes.
     about: Samples,
-    remarks: Vec<String>,
+    /// The host's on its defaults, and then this program's.
+    remarks: [Vec<String>; 2],
     began: Instant,
+    /// The same in microseconds since 1970.
+    pub began_at: u64,
     seconds: f64,
 }
 
 impl Sampler {
     /// Others are told that the profile is `name`'s.
-    pub fn start(host: &Host, name: &str, event: Option<&str>, rate: Option<u32>) -> Result<Self> {
-        let mut run = OwnRun::new(host, name)?;
-        let event = event.map(str::trim).filter(|event| !event.is_empty());
-        let rate = rate.map_or(String::new(), |rate| format!("rate {rate}"));
-        let command = format!("perfmon sample {rate}");
-        let answer = run.command(&format!("{command} {}", event.unwrap_or_default()))?;
-        Ok(Self {
+    pub fn start(host: &Host, name: &str, options: Options) -> Result<Self> {
+        let (run, event) = (
+            OwnRun::new(host, name)?,
+            options.event.unwrap_or_default().trim(),
+        );
+        let mut sampler = Self {
             symbols: Symbols::new(HostFiles::of(run.client())),
             run,
-            command,
-            is_on_trial: event.is_none(),
+            event: event.into(),
+            rate: options.rate,
+            stack: options.stack.unwrap_or(USUAL_STACK),
+            may_grow: options.stack.is_none(),
+            is_on_trial: event.is_empty(),
             wanted: None,
             workers: BTreeMap::new(),
+            places: 0,
+            dispatchers: BTreeSet::new(),
             about: Samples::default(),
-            remarks: answer.lines().map(String::from).collect(),
+            remarks: Default::default(),
             began: Instant::now(),
+            began_at: 0,
             seconds: 0.0,
-        })
+        };
+        sampler.begin()?;
+        Ok(sampler)
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        let rate = self
+            .rate
+            .map_or(String::new(), |rate| format!("rate {rate}"));
+        let answer = self.run.command(&format!(
+            "perfmon sample {rate} stack {} {}",
+            self.stack, self.event
+        ))?;
+        self.remarks[0] = answer.lines().map(String::from).collect();
+        (self.workers, self.places, self.began) = (BTreeMap::new(), 0, Instant::now());
+        self.began_at = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+        Ok(())
+    }
+
+    fn begin_again(&mut self) -> Result<()> {
+        self.run.command("perfmon reset")?;
+        self.begin()
     }
 
     pub fn keep_workers(&mut self, glob: &str) {
@@ -109,10 +123,11 @@ impl Sampler {
     /// Collects for this long, or until `stop` is set, and then ends the sampling.
     pub fn sample_for(&mut self, time: Duration, stop: &AtomicBool) -> Result<()> {
         loop {
-            thread::sleep(time.saturating_sub(self.began.elapsed()).min(PERIOD));
+            let period = if self.may_grow { FIRST_PERIOD } else { PERIOD };
+            thread::sleep(time.saturating_sub(self.began.elapsed()).min(period));
             if self.began.elapsed() >= time || stop.load(Relaxed) {
                 self.run.command("perfmon stop")?;
-                self.is_on_trial = false;
+                (self.is_on_trial, self.may_grow) = (false, false);
                 return self.collect();
             }
             self.collect()?;
@@ -125,12 +140,9 @@ impl Sampler {
         self.seconds = self.began.elapsed().as_secs_f64();
         let mut new: Samples =
             serde_json::from_str(&answer).context("cannot read the host's samples")?;
-        // Each file is opened at once, before anything can replace it.
-        let modules = Vec::from_iter(
-            new.modules
-                .drain(..)
-                .map(|module| self.symbols.add_module(module)),
-        );
+        let numbers = self.symbols.add_files(&new.modules);
+        self.dispatchers
+            .extend(new.dispatchers.iter().map(|&address| numbers.own(address)));
         // The host sums the workers that left long ago in a row with no number. Those are kept here.
         new.workers.retain(|worker| worker.index.is_some());
         let listed: HashSet<_> = new
@@ -153,27 +165,75 @@ impl Sampler {
             if self.wanted.iter().any(|glob| !glob.matches(&latest.name)) {
                 continue;
             }
-            let worker = self.workers.entry((latest.index, latest.name.clone()));
-            let worker = worker.or_default();
+            let key = (latest.index, latest.name.clone());
+            let mut worker = self.workers.remove(&key).unwrap_or_default();
             for sample in latest.samples.drain(..) {
-                let module = sample.module.and_then(|index| modules.get(index).copied());
-                let (is_poll, weight) = (u8::from(sample.is_empty_poll), sample.weight as f64);
-                let cost = weight * f64::from(1 - is_poll);
-                let sums = worker.places.entry((sample.node, (module, sample.address)));
-                sums.or_default().add(Sums {
-                    samples: sample.count,
-                    empty_poll_samples: sample.count * u64::from(is_poll),
-                    cost,
-                    empty_poll_cost: weight - cost,
-                    variance: cost * cost / sample.count.max(1) as f64,
-                });
-                worker.samples += sample.count;
-                worker.periods += weight;
+                let mut place = self.place(&sample, &numbers);
+                if !worker.places.contains_key(&place) {
+                    if self.places >= MOST_PLACES {
+                        place.callers = Callers::none(End::TooMany);
+                    }
+                    self.places += 1;
+                }
+                worker.add_sample(place, &sample);
             }
             worker.latest = latest;
+            self.workers.insert(key, worker);
         }
         self.about = new;
-        self.end_trial()
+        self.end_trial()?;
+        self.fit_stack()
+    }
+
+    fn place(&mut self, sample: &Sample, numbers: &Numbers) -> Place {
+        let address = numbers.own(sample.address);
+        let callers = match &sample.stack {
+            None => Callers::none(End::NoStack),
+            // A precise event may be reported when the worker has gone on to another function.
+            Some(stack)
+                if stack.code != sample.address
+                    && self.symbols.function(numbers.own(stack.code))
+                        != self.symbols.function(address) =>
+            {
+                Callers::none(End::NoTable)
+            }
+            Some(stack) => self.symbols.callers(stack, numbers),
+        };
+        Place {
+            node: sample.node.clone(),
+            address,
+            callers,
+        }
+    }
+
+    /// A sample costs more with more of its stack, so a profile starts with little.
+    fn fit_stack(&mut self) -> Result<()> {
+        self.may_grow &= self.seconds < STACK_TRIAL.0.as_secs_f64()
+            && self.about.stack == self.stack
+            && self.stack < LARGEST_STACK;
+        if !self.may_grow {
+            return Ok(());
+        }
+        let all = || self.workers.values().flat_map(|worker| &worker.places);
+        let mut doubtful = all()
+            .filter(|(place, _)| place.callers.end == End::NotCopied)
+            .peekable();
+        if doubtful.peek().is_none() {
+            return Ok(());
+        }
+        let mut stacks = Stacks::new(&mut self.symbols, &self.dispatchers);
+        let cut = doubtful.filter(|(place, _)| {
+            stacks
+                .of(place.node.is_some(), place.address, &place.callers)
+                .cut
+                .is_some()
+        });
+        let cut: u64 = cut.map(|(_, sums)| sums.samples).sum();
+        if cut as f64 <= STACK_TRIAL.1 * all().map(|(_, sums)| sums.samples as f64).sum::<f64>() {
+            return Ok(());
+        }
+        self.stack = LARGEST_STACK.min(4 * self.stack);
+        self.begin_again()
     }
 
     /// In a guest, cycles may count and still never interrupt.
@@ -184,64 +244,79 @@ impl Sampler {
         }
         self.is_on_trial = false;
         if !self.about.is_clock && self.workers.values().all(|worker| worker.samples == 0) {
-            self.run.command("perfmon reset")?;
-            self.run.command(&format!("{} cpu-clock", self.command))?;
-            (self.workers, self.began) = (BTreeMap::new(), Instant::now());
-            (self.remarks).push("It samples the clock, since cycles gave no samples here.".into());
+            self.event = "cpu-clock".into();
+            self.remarks[1].push("It samples the clock, since cycles gave no samples here.".into());
+            self.begin_again()?;
         }
         Ok(())
     }
 
-    /// The sums of all workers, with their costs scaled to all that happened.
-    pub fn places(&self) -> HashMap<Place, Sums> {
-        let mut all = HashMap::<Place, Sums>::new();
-        for worker in self.workers.values().filter(|worker| worker.is_sampled()) {
-            let totals = worker.latest.totals;
-            // The clock also counts in the kernel, where it takes no sample. Any other event
-            // counts just what it samples, so its count makes up for every gap.
-            let factor = match self.about.is_clock || totals.running_ns == 0 {
-                true => 1.0 + totals.lost as f64 / worker.samples.max(1) as f64,
-                false => {
-                    let share = totals.running_ns as f64 / totals.enabled_ns as f64;
-                    totals.count as f64 / share / worker.periods.max(1.0)
-                }
-            };
-            for (place, sums) in &worker.places {
-                (all.entry(place.clone()).or_default()).add(sums.scaled(factor));
-            }
+    fn sampled(&self) -> impl Iterator<Item = &Worker> + Clone {
+        self.workers.values().filter(|worker| worker.is_sampled())
+    }
+
+    /// The sums of all workers by node and address, with their costs scaled to all that happened.
+    pub fn addresses(&self) -> HashMap<(Option<Arc<str>>, Address), Sums> {
+        let mut all = HashMap::<_, Sums>::new();
+        for (place, sums) in self
+            .sampled()
+            .flat_map(|worker| worker.scaled_places(self.about.is_clock))
+        {
+            all.entry((place.node.clone(), place.address))
+                .or_default()
+                .add(sums);
         }
         all
     }
 
-    /// All that has been collected, with its names.
+    /// All that has been collected, to be shown.
     pub fn profile(&mut self) -> Profile {
-        let mut sites = HashMap::<_, Sums>::new();
-        for ((node, address), sums) in self.places() {
-            (sites.entry((node, self.symbols.code(address))).or_default()).add(sums);
-        }
+        let mut profile = self.profile_to_store();
+        namesakes::tell_apart([&mut profile]);
+        profile
+    }
+
+    /// The same before different functions have been given different names.
+    pub fn profile_to_store(&mut self) -> Profile {
         let mut profile = Profile {
             event: self.about.event.clone(),
             is_clock: self.about.is_clock,
             seconds: self.seconds,
-            sites: Vec::from_iter((sites.into_iter()).map(|((node, code), sums)| Site {
-                node,
-                code,
-                sums,
-            })),
-            notes: [&self.remarks[..], &self.about.notes, &self.doubts()].concat(),
+            notes: [
+                &self.remarks.concat()[..],
+                &self.about.notes,
+                &worker::doubts(self.workers.values(), self.about.is_clock),
+            ]
+            .concat(),
+            precision: self
+                .sampled()
+                .map(|worker| worker.latest.totals.precision)
+                .min()
+                .unwrap_or(0),
             ..Profile::default()
         };
+        if self.workers.is_empty() {
+            profile.notes.push(
+                if self.wanted.is_some() {
+                    "No worker matches."
+                } else {
+                    "No worker has attached."
+                }
+                .into(),
+            );
+        }
+        let ends = self.add_sites(&mut profile);
         (profile.all_samples, profile.all_weight) = (profile.samples(), profile.weight());
+        for (end, samples) in ends {
+            let share = samples as f64 / profile.all_samples as f64;
+            profile
+                .notes
+                .extend((share > NOTABLE_CUT).then(|| self.note_on_cut(end, share)));
+        }
         profile.notes.extend(self.symbols.notes(&profile));
-        let sampled = self.workers.values().filter(|worker| worker.is_sampled());
-        profile.precision = sampled
-            .clone()
-            .map(|worker| worker.latest.totals.precision)
-            .min()
-            .unwrap_or(0);
         for WorkerSamples {
             packets, totals, ..
-        } in sampled.map(|worker| &worker.latest)
+        } in self.sampled().map(|worker| &worker.latest)
         {
             profile.lost += totals.lost;
             profile.throttled += totals.throttled;
@@ -253,36 +328,78 @@ impl Sampler {
         profile
     }
 
-    fn doubts(&self) -> Vec<String> {
-        let latest = || self.workers.values().map(|worker| &worker.latest);
-        let problems = latest()
-            .filter_map(|worker| Some(format!("{}: {}.", worker.name, worker.problem.as_ref()?)));
-        let mut notes: Vec<_> = problems.collect();
-        let sum = |of: fn(&Worker) -> f64| self.workers.values().map(of).sum::<f64>();
-        let running = sum(|worker| worker.latest.totals.running_ns as f64);
-        let share = running / sum(|worker| worker.latest.totals.enabled_ns as f64);
-        if share < 0.99 {
-            notes.push(format!(
-                "The event had a counter for {:.0}% of the time, and its costs are scaled up.",
-                100.0 * share
-            ));
+    /// Returns the samples that lack callers, by the reason.
+    fn add_sites(&mut self, profile: &mut Profile) -> BTreeMap<End, u64> {
+        let (mut sites, mut ends) = (
+            HashMap::<_, (Sums, Vec<(u32, u64, f64)>)>::new(),
+            BTreeMap::new(),
+        );
+        let mut stacks = Stacks::new(&mut self.symbols, &self.dispatchers);
+        for (number, worker) in
+            (0..).zip(self.workers.values().filter(|worker| worker.is_sampled()))
+        {
+            profile.workers.push(worker.name().into());
+            for (place, sums) in worker.scaled_places(profile.is_clock) {
+                let stack = stacks.of(place.node.is_some(), place.address, &place.callers);
+                if stack.cut.is_some() || place.callers.end == End::NoStack {
+                    *ends.entry(stack.cut.unwrap_or(End::NoStack)).or_default() += sums.samples;
+                }
+                let key = (
+                    place.node.clone(),
+                    stacks.symbols.code(place.address),
+                    stack.calls,
+                    stack.cut.is_some(),
+                );
+                let (all, workers) = sites.entry(key).or_default();
+                all.add(sums);
+                let own = workers
+                    .pop_if(|(worker, ..)| *worker == number)
+                    .unwrap_or((number, 0, 0.0));
+                workers.push((number, own.1 + sums.samples, own.2 + sums.weight()));
+            }
         }
-        let unsampled = 1.0 - sum(|worker| worker.periods) / running;
-        let has_lost = latest().any(|worker| worker.totals.lost + worker.totals.throttled > 0);
-        if self.about.is_clock && unsampled > MUCH_UNSAMPLED && running > 1e8 && !has_lost {
-            notes.push(format!(
-                "{:.0}% of the workers' CPU time has no samples, and is in no cost here: it went on the \
-                 kernel or a hypervisor. With privilege, `--event cpu-clock:uk` gives the kernel's \
-                 time to the lines that entered it.",
-                100.0 * unsampled
-            ));
-        }
-        if self.workers.is_empty() {
-            notes.push(match self.wanted {
-                Some(_) => "No worker matches.".into(),
-                None => "No worker has attached.".into(),
-            });
-        }
-        notes
+        profile.sites = Vec::from_iter(sites.into_iter().map(
+            |((node, code, stack, is_cut), (sums, workers))| Site {
+                node,
+                code,
+                sums,
+                stack,
+                is_cut,
+                workers,
+            },
+        ));
+        profile.calls = stacks.calls;
+        profile.drop_unused_calls();
+        ends
+    }
+
+    fn note_on_cut(&self, end: End, share: f64) -> String {
+        let copied = self.about.stack;
+        let reason = match end {
+            End::NoStack | End::ThreadStart => {
+                return format!(
+                    "{:.0}% of the samples have no stack, and so no callers.",
+                    100.0 * share
+                );
+            }
+            End::NotCopied if copied < self.stack => format!(
+                "the host may lock only enough memory for {copied} KiB of each. Raise its `ulimit -l`"
+            ),
+            End::NotCopied if copied < LARGEST_STACK => format!(
+                "they are deeper than {copied} KiB. `perfmon profile --stack {LARGEST_STACK}` copies more"
+            ),
+            End::NotCopied => {
+                format!("they are deeper than {copied} KiB, or have a page that was never used")
+            }
+            End::NoTable => {
+                "they pass through code that has no unwind table, or whose file is not at hand"
+                    .into()
+            }
+            End::TooMany => "they have too many calls, or there are too many different ones".into(),
+        };
+        format!(
+            "{:.0}% of the stacks are cut short, since {reason}.",
+            100.0 * share
+        )
     }
 }

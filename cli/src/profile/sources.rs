@@ -66,12 +66,12 @@ impl<'a> Sources<'a> {
         }
         let folder = self.folder?;
         (0..names.len())
-            .find_map(|first| open_own(&folder.join(PathBuf::from_iter(&names[first..]))))
+            .find_map(|first| open_own(&folder.join(PathBuf::from_iter(&names[first..]))).ok())
     }
 
     /// A file that has been edited since the build would put other text beside the samples.
     fn in_host(&self, path: &Path) -> Option<File> {
-        let file = self.host.open(path)?;
+        let file = self.host.open(path).ok()?;
         (file.metadata().ok()?.modified().ok()? <= self.built).then_some(file)
     }
 }

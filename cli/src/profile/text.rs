@@ -1,27 +1,41 @@
-//! A profile as text: for each costly node, its top functions.
+//! A profile as text: for each costly node, its top functions, or the tree of its calls.
 
 use std::fmt::Write;
 
 use perfmon_cli::recording::profile::{Frame, Group, Profile, Site, Sums, group};
 use perfmon_plugin::internal::metrics::FEW_SAMPLES;
+use perfmon_plugin::internal::snapshot::samples::is_runtime;
 use perfmon_plugin::internal::text::Align::{Left, Right};
 use perfmon_plugin::internal::text::{Table, decimal, printable};
 
-/// What stands for the node of a sample that is in none.
-pub const BETWEEN: &str = "(between nodes)";
+use super::tree::{BETWEEN, Branch, Lines};
+
 /// A node with less of the whole is only counted, and so is a function with less of its node's.
 const LEAST_SHARE: f64 = 0.01;
 const MOST_NODES: usize = 20;
 const MOST_FUNCTIONS: usize = 8;
 /// Of the inlined functions or the lines in one function.
 const MOST_PARTS: usize = 5;
+const MOST_CALLERS: usize = 3;
+const MOST_BRANCHES: usize = 50;
 
-pub fn render(profile: &Profile, with_lines: bool) -> String {
+/// What a node's table shows.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Layout {
+    /// Add source lines to the profile's functions and calls
+    #[arg(long)]
+    pub lines: bool,
+    /// Show each function's cost with all that it calls, as a tree under its node
+    #[arg(long, visible_alias = "callers")]
+    pub tree: bool,
+}
+
+pub fn render(profile: &Profile, layout: Layout) -> String {
     let mut out = format!("{}\n", heading(profile));
     let (nodes, left_out) = costly_nodes(profile);
     for node in nodes {
         out.push('\n');
-        out += &self::node(profile, node, with_lines);
+        out += &self::node(profile, node, layout);
     }
     out.push('\n');
     out.extend(
@@ -109,18 +123,78 @@ fn share(profile: &Profile, weight: f64) -> String {
 }
 
 /// One node's heading and table.
-pub fn node(profile: &Profile, node: Option<&str>, with_lines: bool) -> String {
+pub fn node(profile: &Profile, node: Option<&str>, layout: Layout) -> String {
     let mut out = node_heading(profile, node) + "\n";
-    let table = node_table(profile, node, with_lines);
-    let width = table.lines[0][1].chars().count();
+    let table = if layout.tree {
+        tree_table(profile, node, layout.lines)
+    } else {
+        node_table(profile, node, layout.lines)
+    };
     for line in &table.lines {
-        let _ = writeln!(
-            out,
-            "  {:>7}  {:>width$}  {:>7}  {}",
-            line[0], line[1], line[2], line[3]
-        );
+        let (function, figures) = line.split_last().unzip();
+        for (figure, heading) in figures.unwrap_or_default().iter().zip(&table.lines[0]) {
+            let _ = write!(
+                out,
+                "  {figure:>width$}",
+                width = heading.chars().count().max(7)
+            );
+        }
+        let _ = writeln!(out, "  {}", function.map_or("", String::as_str));
     }
     out
+}
+
+fn cost(profile: &Profile, node: Option<&str>, sums: Sums) -> String {
+    profile
+        .per_packet(node, sums)
+        .map_or("-".into(), |cost| decimal(cost, 2))
+}
+
+/// A function is indented under its caller. `Self` leaves out those under it.
+fn tree_table(profile: &Profile, node: Option<&str>, with_lines: bool) -> Table {
+    fn list<'a>(branch: &'a Branch, least: f64, depth: usize, all: &mut Vec<(String, &'a Branch)>) {
+        for (level, child) in branch.children(least) {
+            let place = level
+                .called_at
+                .as_ref()
+                .map_or(String::new(), |place| format!(", called at {place}"));
+            all.push((
+                " ".repeat(2 * depth) + &printable(&format!("{}{place}", level.name)),
+                child,
+            ));
+            list(child, least, depth + 1, all);
+        }
+    }
+    let root = Branch::of_node(profile, node, Lines::all_if(with_lines));
+    let mut branches = Vec::new();
+    for share in [1.0, 2.0, 5.0, 10.0].map(|times| times * LEAST_SHARE) {
+        branches.clear();
+        list(&root, share * root.sums.weight(), 0, &mut branches);
+        if branches.len() <= MOST_BRANCHES {
+            break;
+        }
+    }
+    let rows = branches
+        .into_iter()
+        .map(|(name, Branch { sums, own, .. })| {
+            let [share, own] = [sums, own].map(|sums| percent(sums.weight(), root.sums.weight()));
+            [
+                share,
+                cost(profile, node, *sums),
+                own,
+                sums.samples.to_string(),
+                name,
+            ]
+        });
+    let per_packet = format!("{}/Packet", printable(profile.unit()));
+    let columns = [
+        ("Share", Right),
+        (&per_packet, Right),
+        ("Self", Right),
+        ("Samples", Right),
+        ("Function", Left),
+    ];
+    Table::new(columns, rows, usize::MAX)
 }
 
 fn total_of(profile: &Profile, node: Option<&str>) -> Sums {
@@ -153,14 +227,13 @@ pub fn node_heading(profile: &Profile, node: Option<&str>) -> String {
     out
 }
 
-/// A part of a function is indented under it.
+/// A part of a function is indented under it, and so are its callers where they tell something.
 pub fn node_table(profile: &Profile, node: Option<&str>, with_lines: bool) -> Table {
     let (total, mut rows) = (total_of(profile, node), Vec::new());
     let mut line = |sums: Sums, depth: usize, text: &str| {
-        let cost = profile.per_packet(node, sums);
         rows.push([
             percent(sums.weight(), total.weight()),
-            cost.map_or("-".into(), |cost| decimal(cost, 2)),
+            cost(profile, node, sums),
             sums.samples.to_string(),
             "  ".repeat(depth) + &printable(text),
         ]);
@@ -171,7 +244,6 @@ pub fn node_table(profile: &Profile, node: Option<&str>, with_lines: bool) -> Ta
         .iter()
         .enumerate()
     {
-        // Without symbols each address is by itself, and none may have much.
         if rank >= MOST_FUNCTIONS || rank >= 3 && symbol.sums.weight() < least {
             rest.add(symbol.sums);
             continue;
@@ -183,6 +255,25 @@ pub fn node_table(profile: &Profile, node: Option<&str>, with_lines: bool) -> Ta
         parts
             .take(MOST_PARTS)
             .for_each(|(sums, text)| line(sums, 1, text));
+        let callers = group(symbol.sites.iter().copied(), |site| {
+            profile
+                .caller_of(site)
+                .map(|frame| describe(frame, with_lines))
+        });
+        let callers = Vec::from_iter(
+            callers
+                .iter()
+                .filter(|caller| caller.sums.weight() >= least),
+        );
+        if callers.len() > 1 || is_in_runtime(symbol.sites[0]) {
+            for (sums, caller) in callers
+                .iter()
+                .filter_map(|caller| Some((caller.sums, caller.key.as_ref()?)))
+                .take(MOST_CALLERS)
+            {
+                line(sums, 1, &format!("called from {caller}"));
+            }
+        }
     }
     if rest.samples > 0 {
         line(rest, 0, "(others)");
@@ -195,6 +286,18 @@ pub fn node_table(profile: &Profile, node: Option<&str>, with_lines: bool) -> Ta
         ("Function", Left),
     ];
     Table::new(columns, rows.into_iter(), usize::MAX)
+}
+
+fn is_in_runtime(site: &Site) -> bool {
+    site.code.module.as_deref().is_some_and(is_runtime)
+}
+
+/// A caller, perhaps with the line of its call.
+pub fn describe(caller: &Frame, with_line: bool) -> String {
+    let place = caller.place().filter(|_| with_line);
+    place.map_or(caller.function.clone(), |place| {
+        format!("{} at {place}", caller.function)
+    })
 }
 
 /// The inlined function or the line within a symbol, if either is to be shown.
@@ -229,6 +332,22 @@ pub fn hottest_place(profile: &Profile, node: Option<&str>) -> Option<String> {
     let mut text = format!("{share}% of its {all} samples of {event} are in {function}");
     if function != symbol {
         text += &format!(", inlined in {symbol}");
+    }
+    let callers = group(sites.iter().copied(), |site| {
+        profile.caller_of(site).map(|frame| describe(frame, true))
+    });
+    if let Some(caller) = callers
+        .first()?
+        .key
+        .as_ref()
+        .filter(|_| is_in_runtime(sites[0]))
+    {
+        let mostly = if callers.len() > 1 {
+            "most of all "
+        } else {
+            ""
+        };
+        return Some(format!("{text}, called {mostly}from {caller}"));
     }
     let lines = group(sites.iter().copied(), |site| site.code.own_frame()?.place());
     Some(match &lines.first()?.key {

@@ -13,7 +13,7 @@ use perfmon_plugin::internal::snapshot::{
 use perfmon_plugin::{MAX_NAME, MAX_NODES};
 
 use super::format::{Interval, MAX_INSTANCES};
-use super::profile::Profile;
+use super::profile::{DEEPEST_STACK, Profile, Site};
 
 const MAX_PLANS: usize = 8;
 /// Of one worker. DPDK has room for 2,560 rings, each with two ends.
@@ -161,6 +161,23 @@ pub(super) fn profile(profile: &Profile) -> Result<()> {
             && sums().all(|it| it.empty_poll_samples <= it.samples)
             && (profile.samples()..=MAX_WHOLE).contains(&profile.all_samples),
         "its profile has an impossible count"
+    );
+    let is_sound = |site: &Site| {
+        let is_a_worker = |&(worker, samples, weight): &(u32, u64, f64)| {
+            (worker as usize) < profile.workers.len()
+                && samples <= site.sums.samples
+                && (0.0..MAX_REAL).contains(&weight)
+        };
+        site.stack.len() <= DEEPEST_STACK
+            && site
+                .stack
+                .iter()
+                .all(|&call| (call as usize) < profile.calls.len())
+            && site.workers.iter().all(is_a_worker)
+    };
+    ensure!(
+        profile.sites.iter().all(is_sound),
+        "its profile has an impossible stack"
     );
     Ok(())
 }

@@ -4,7 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::sync::Arc;
 
+use perfmon_plugin::internal::snapshot::samples::is_runtime;
 use serde::{Deserialize, Serialize};
+
+/// The most calls in a site's stack.
+pub const DEEPEST_STACK: usize = 400;
 
 /// Where the samples of a host's workers fell.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,9 +32,12 @@ pub struct Profile {
     /// The sum of each worker's busiest node's.
     pub path_packets: u64,
     pub sites: Vec<Site>,
+    /// What the sites' stacks and workers refer to.
+    pub calls: Vec<Call>,
+    pub workers: Vec<String>,
 }
 
-/// A source line, as it is reached within one node.
+/// A source line, as it is reached through one stack within one node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Site {
     /// None between nodes.
@@ -39,6 +46,40 @@ pub struct Site {
     pub code: Arc<Code>,
     #[serde(flatten)]
     pub sums: Sums,
+    /// Places in [`Profile::calls`], from the node down to this code. Empty in older recordings.
+    #[serde(default)]
+    pub stack: Vec<u32>,
+    /// Whether the outermost callers are missing.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_cut: bool,
+    /// For each place in [`Profile::workers`]: the samples, and what they stand for.
+    #[serde(default)]
+    pub workers: Vec<(u32, u64, f64)>,
+}
+
+/// A function on a stack, at the line that calls the next.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Call {
+    /// Its name is empty if the function stands for the node itself.
+    #[serde(flatten)]
+    pub frame: Frame,
+    /// In the one before.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_inlined: bool,
+    /// Whether it is in the C library or its like.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_runtime: bool,
+}
+
+impl Call {
+    /// Whether it is code that a user can change.
+    pub fn is_the_hosts(&self) -> bool {
+        !self.is_runtime && !self.frame.is_the_compilers()
+    }
+}
+
+fn is_false(flag: &bool) -> bool {
+    !flag
 }
 
 /// What is known of an address.
@@ -48,16 +89,19 @@ pub struct Code {
     pub frames: Vec<Frame>,
     /// The path of the program or library.
     pub module: Option<Arc<str>>,
-    /// If there are no frames: the address in that file, or else in the process.
+    /// If there are no frames: the start of its function in that file, or else the address itself.
     pub offset: Option<u64>,
 }
 
 /// A function, and the line in it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Frame {
     pub function: String,
     pub path: Option<String>,
     pub line: Option<u32>,
+    /// Tells it from another of the same name: where it is declared, or else its program or library.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -117,7 +161,8 @@ impl Frame {
         Some(format!("{}:{}", file_name(self.path.as_ref()?), self.line?))
     }
 
-    fn is_the_compilers(&self) -> bool {
+    /// Whether it is an intrinsic, or of a language's standard library.
+    pub fn is_the_compilers(&self) -> bool {
         let folders = [
             "/rustc/",
             "/rust/deps/",
@@ -146,6 +191,24 @@ impl Code {
     pub fn own_frame(&self) -> Option<&Frame> {
         let own = self.frames.iter().rfind(|frame| !frame.is_the_compilers());
         own.or(self.frames.first())
+    }
+
+    /// Its frames as a part of a stack.
+    pub fn calls(&self) -> Vec<Call> {
+        let is_runtime = self.module.as_deref().is_some_and(is_runtime);
+        let mut frames = self.frames.clone();
+        if frames.is_empty() {
+            frames.push(Frame {
+                function: self.symbol(),
+                ..Frame::default()
+            });
+        }
+        let calls = frames.into_iter().enumerate();
+        Vec::from_iter(calls.map(|(depth, frame)| Call {
+            frame,
+            is_inlined: depth > 0,
+            is_runtime,
+        }))
     }
 }
 
@@ -193,6 +256,37 @@ impl Profile {
         (self.sites.iter()).filter(move |site| site.node.as_deref() == node)
     }
 
+    /// From the node down.
+    pub fn stack_of(&self, site: &Site) -> impl DoubleEndedIterator<Item = &Call> + Clone {
+        site.stack.iter().map(|&call| &self.calls[call as usize])
+    }
+
+    /// Those above the function that holds the site's code, from the innermost on.
+    pub fn callers_of(&self, site: &Site) -> impl Iterator<Item = &Call> + Clone {
+        let callers = self
+            .stack_of(site)
+            .rev()
+            .skip_while(|call| call.is_inlined)
+            .skip(1);
+        callers.filter(|call| !call.frame.function.is_empty())
+    }
+
+    /// The innermost of those that is the host's own code.
+    pub fn caller_of(&self, site: &Site) -> Option<&Frame> {
+        let own = self.callers_of(site).find(|call| call.is_the_hosts());
+        own.map(|call| &call.frame)
+    }
+
+    /// Gives the sites of a recording from before stacks the one that their code has.
+    pub(super) fn add_missing_stacks(&mut self) {
+        for site in self.sites.iter_mut().filter(|site| site.stack.is_empty()) {
+            let first = self.calls.len() as u32;
+            self.calls
+                .extend(site.code.calls().into_iter().take(DEEPEST_STACK));
+            site.stack = (first..self.calls.len() as u32).collect();
+        }
+    }
+
     /// Between nodes, those of the whole path.
     pub fn packets_of(&self, node: Option<&str>) -> u64 {
         node.map_or(self.path_packets, |node| {
@@ -211,11 +305,22 @@ impl Profile {
         if self.is_clock { "ns" } else { &self.event }
     }
 
+    pub fn drop_unused_calls(&mut self) {
+        let (calls, mut places) = (std::mem::take(&mut self.calls), HashMap::new());
+        for call in self.sites.iter_mut().flat_map(|site| &mut site.stack) {
+            *call = *places.entry(*call).or_insert_with(|| {
+                self.calls.push(calls[*call as usize].clone());
+                self.calls.len() as u32 - 1
+            });
+        }
+    }
+
     /// Makes room. The shares of the lines that stay do not change.
     pub(super) fn drop_rarer_half(&mut self) {
         let note = "Its rarest lines were left out, to fit a recording's limit.".to_owned();
         (self.sites).sort_by(|a, b| b.sums.weight().total_cmp(&a.sums.weight()));
         self.sites.truncate(self.sites.len() / 2);
+        self.drop_unused_calls();
         if !self.notes.contains(&note) {
             self.notes.push(note);
         }

@@ -136,6 +136,10 @@ impl<R: BufRead> Reader<R> {
                 Body::Interval(next) => next,
                 Body::End(end) => {
                     (recording.profile, recording.stalls) = (end.profile, end.stalls);
+                    recording
+                        .profile
+                        .iter_mut()
+                        .for_each(Profile::add_missing_stacks);
                     recording.total.header.notes.extend(end.notes);
                     recording.total.header.has_mixed_sampling |= end.has_mixed_sampling;
                     if let Some(devices) = end.devices {

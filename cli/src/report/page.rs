@@ -1,4 +1,4 @@
-//! A recording as one web page, with no script and nothing to fetch. It tells the story of the run:
+//! A recording as one web page, with nothing to fetch. It tells the story of the run:
 //! the findings, the time line, the workers, and then the nodes and their functions.
 
 use std::fmt::{self, Write};

@@ -1,6 +1,6 @@
 //! `perfmon stalls`: when a worker stopped, in which node, and why.
 
-mod trace;
+pub mod trace;
 pub mod watch;
 
 use std::path::PathBuf;

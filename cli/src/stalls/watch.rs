@@ -4,11 +4,13 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use perfmon_plugin::Code;
+use perfmon_plugin::internal::snapshot::samples::Address;
 use perfmon_plugin::internal::snapshot::stalls::{HIGHEST_THRESHOLD, Stalls};
 
 use crate::live::OwnRun;
 use crate::profile::files::HostFiles;
 use crate::profile::symbols::Symbols;
+use crate::profile::text;
 
 /// Reads a threshold.
 pub fn threshold(text: &str) -> Result<u32, String> {
@@ -82,7 +84,7 @@ impl Since {
     }
 }
 
-/// Gives each instruction its function and line, where its file has those.
+/// Gives each instruction its function and line, where its file has those, and in the C library its caller.
 pub fn name_code(stalls: &mut Stalls, run: &OwnRun) {
     let mut symbols = Symbols::new(HostFiles::of(run.client()));
     for code in stalls
@@ -90,13 +92,26 @@ pub fn name_code(stalls: &mut Stalls, run: &OwnRun) {
         .iter_mut()
         .filter_map(|stall| stall.code.as_mut())
     {
-        let module = symbols.add_module(code.module.clone());
-        let found = symbols.code((Some(module), code.offset));
+        let module = symbols.add_module(&code.module);
+        let found = symbols.code(Address::new(module, code.offset));
         code.place = found.own_frame().map(|frame| {
             let line = frame.place().map(|line| line + " in ");
             let holder = Some(found.symbol()).filter(|symbol| *symbol != frame.function);
             let holder = holder.map(|symbol| format!(", inlined in {symbol}"));
             line.unwrap_or_default() + &frame.function + &holder.unwrap_or_default()
         });
+        if let Some(caller) = code
+            .stack
+            .take()
+            .and_then(|stack| symbols.hosts_caller(&stack.0, &stack.1))
+        {
+            let callee = found
+                .own_frame()
+                .map_or(found.symbol(), |frame| frame.function.clone());
+            code.place = Some(format!(
+                "{callee}, called from {}",
+                text::describe(&caller, true)
+            ));
+        }
     }
 }

@@ -187,7 +187,10 @@ fn keys(view: &View) -> Line<'static> {
                 ("Enter", "functions"),
             ],
         ),
-        Mode::Functions(_) => (String::new(), &[("q", "quit"), ("Esc", "back")]),
+        Mode::Functions(_) => (
+            String::new(),
+            &[("q", "quit"), ("t", "tree of calls"), ("Esc", "back")],
+        ),
         Mode::Filtering => (
             format!("Filter: {}_  ", printable(&view.filter)),
             &[("Enter", "keep"), ("Esc", "clear")],

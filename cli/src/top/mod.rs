@@ -52,7 +52,9 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
     let mut functions = None::<Functions>;
     loop {
         match (&mut view.mode, &mut functions) {
-            (Mode::Functions(text), Some(functions)) => *text = functions.update()?,
+            (Mode::Functions(text), Some(functions)) => {
+                *text = functions.update(view.shows_tree)?
+            }
             _ => functions = None,
         }
         if Instant::now() >= due {

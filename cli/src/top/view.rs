@@ -41,6 +41,8 @@ pub struct View {
     pub mode: Mode,
     pub filter: String,
     pub is_merged: bool,
+    /// Whether a node's functions are shown under their callers.
+    pub shows_tree: bool,
     /// The column that orders the rows.
     pub sort: usize,
     pub first_row: usize,
@@ -76,6 +78,7 @@ impl View {
             mode: Mode::Watching,
             filter: String::new(),
             is_merged: false,
+            shows_tree: false,
             first_row: 0,
             selected: 0,
             complaint: None,
@@ -146,6 +149,7 @@ impl View {
                 self.mode = Mode::Watching;
                 return Ok(chosen.map(|(words, _)| Request::Start(words.clone())));
             }
+            (Mode::Functions(_), Char('t') | Tab) => self.shows_tree = !self.shows_tree,
             (Mode::Choosing(_) | Mode::Functions(_), _) => {}
 
             (_, Enter) => return Ok(self.open()),

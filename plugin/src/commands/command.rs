@@ -93,6 +93,8 @@ pub enum Command {
         event: Option<String>,
         /// Samples a second. By default as many as are cheap.
         rate: Option<u32>,
+        /// The KiB of its stack that each sample copies.
+        stack: Option<u32>,
     },
     /// Says which of the library's system calls the host's seccomp filters allow.
     #[non_exhaustive]

@@ -101,7 +101,7 @@ commands! {
     Monitor => (Connections, "perfmon monitor", "NAME", &[], "The same, but its run gives way to any other that needs the counters"),
     Borrow => (Connections, "perfmon borrow", "NAME", &[], "The same, but borrow the counters at once, and keep others from changing the host's run"),
     GiveBack => (Connections, "perfmon give-back", "", &[], "End this connection's run and its loan, as closing it does"),
-    Sample => (Connections, "perfmon sample", "[rate N] [EVENT]", &[], "Make this connection's run a profile, as `perfmon profile` does"),
+    Sample => (Connections, "perfmon sample", "[rate N] [stack KIB] [EVENT]", &[], "Make this connection's run a profile, as `perfmon profile` does"),
     Count => (Connections, "perfmon count drops", "", &[], "Make this connection's run count only drops, as `perfmon drops` does"),
     Vouch => (Connections, "perfmon vouch", "FILTERS CALLS", &[], "Say what the host's seccomp filters allow, as the program does when it has read them"),
     Leave => (Connections, "perfmon leave", "", &[], "Have a library that was attached take itself out, as `perfmon detach` does"),

@@ -14,7 +14,7 @@ use crate::bundle::Kind;
 use crate::error::{Code, Error};
 use crate::report::{Format, Query};
 use crate::snapshot::Sampling;
-use crate::snapshot::samples::HIGHEST_RATE;
+use crate::snapshot::samples::{HIGHEST_RATE, LARGEST_STACK};
 use crate::snapshot::stalls::HIGHEST_THRESHOLD;
 use crate::text::printable;
 
@@ -421,14 +421,25 @@ fn watch(words: &mut Words) -> Result<Command, Error> {
 }
 
 fn sample(words: &mut Words) -> Result<Command, Error> {
-    let mut rate = None;
-    // It cannot be cut short, since `r` may begin an event.
-    if words.rest.trim_start().to_lowercase().starts_with("rate ") {
+    // Neither word can be cut short, since its first letters may begin an event.
+    let mut option = |name: &str, range| {
+        if !words
+            .rest
+            .trim_start()
+            .to_lowercase()
+            .starts_with(&format!("{name} "))
+        {
+            return Ok(None);
+        }
         words.next();
-        rate = Some(words.number("rate", "", 1..=HIGHEST_RATE)?);
-    }
+        words.number(name, "", range).map(Some)
+    };
+    let (rate, stack) = (
+        option("rate", 1..=HIGHEST_RATE)?,
+        option("stack", 0..=LARGEST_STACK)?,
+    );
     let event = words.remainder("sample", "an event").ok().map(String::from);
-    Ok(Command::Sample { event, rate })
+    Ok(Command::Sample { event, rate, stack })
 }
 
 fn stalls(words: &mut Words) -> Result<Command, Error> {

@@ -64,8 +64,8 @@ impl Session {
         let done = |()| String::new();
         match command {
             Command::Start(start) => start::counting(controller, caller, &start),
-            Command::Sample { event, rate } => {
-                start::profile(controller, caller, event.as_deref(), rate)
+            Command::Sample { event, rate, stack } => {
+                start::profile(controller, caller, event.as_deref(), rate, stack)
             }
             Command::Vouch { filters, calls } => {
                 seccomp::vouch(filters, calls);

@@ -73,21 +73,27 @@ pub(super) fn profile(
     caller: &Caller,
     event: Option<&str>,
     rate: Option<u32>,
+    stack: Option<u32>,
 ) -> Result<String, Error> {
     if !caller.has_own_run {
         let message = "a profile ends with its connection: give `perfmon observe NAME` first";
         return Err(Error::new(Code::State, message));
     }
     let mut launch = controller.prepare_launch(caller)?;
-    let choice = Choice::new(event, rate, &controller.running_sources())?;
+    let choice = Choice::new(
+        event,
+        rate,
+        stack,
+        controller.workers(),
+        &controller.running_sources(),
+    )?;
     let (library, machine) = (controller.library(), controller.machine());
     let mut start = |event| {
         let events = library.events(event, &machine, &Reservation::default())?;
         let started =
             RunPlan::new(&events, Kind::Node, &machine, &library.built_in).and_then(|plan| {
                 launch.make_way(false, plan.needs_the_core())?;
-                let profile = Profile::new(plan, choice.rate, controller.workers())?;
-                launch.start(Arc::new(profile), None)
+                launch.start(Profile::start(plan, &choice, &controller.services)?, None)
             });
         started.map_err(|error| {
             error

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// Raise this whenever the `perfmon` program and a library from before a change could misread each
 /// other: a command that the program needs, or the form or meaning of an answer that it parses.
-const PROTOCOL: u32 = 2;
+const PROTOCOL: u32 = 3;
 
 /// Every release must be able to read every other's, so these fields never change.
 #[derive(Serialize, Deserialize)]

@@ -78,6 +78,7 @@ impl<'a> Encoder<'a> {
             exclude_kernel,
             sampling: None,
             tracing: None,
+            stack: None,
         }
     }
 

@@ -10,6 +10,7 @@ use crate::sys::perf::{self, Attributes, Descriptor, Target};
 use crate::sys::process;
 use crate::sys::seccomp::{self, Forbidden};
 
+const CAP_IPC_LOCK: u32 = 14;
 const CAP_SYS_ADMIN: u32 = 21;
 const CAP_PERFMON: u32 = 38;
 const DUMMY_EVENT: u64 = 9;
@@ -109,22 +110,54 @@ pub struct Permissions {
     pub perf_event_mlock_kb: Option<u64>,
 }
 
+/// What the kernel tells of the calling thread.
+struct Status(String);
+
+impl Status {
+    fn read() -> Self {
+        Self(read("/proc/thread-self/status").unwrap_or_default())
+    }
+
+    fn field(&self, name: &str) -> Option<&str> {
+        self.0
+            .lines()
+            .find_map(|line| line.strip_prefix(name))
+            .map(str::trim)
+    }
+
+    fn has(&self, capability: u32) -> bool {
+        let is_first_namespace = read("/proc/self/uid_map")
+            .is_none_or(|map| map.split_whitespace().eq(["0", "0", "4294967295"]));
+        let all = self
+            .field("CapEff:")
+            .and_then(|hex| u64::from_str_radix(hex, 16).ok());
+        is_first_namespace && all.unwrap_or(0) >> capability & 1 == 1
+    }
+}
+
+/// The bytes that one run's rings may lock: half of what the host's limit has left, and `most` at most.
+pub(crate) fn locked_memory_to_spare(most: usize) -> usize {
+    let status = Status::read();
+    let Some(limit) = process::locked_memory_limit().filter(|_| !status.has(CAP_IPC_LOCK)) else {
+        return most;
+    };
+    let pinned = status
+        .field("VmPin:")
+        .and_then(|text| text.strip_suffix(" kB")?.parse::<u64>().ok());
+    most.min((limit.saturating_sub(pinned.unwrap_or(0) << 10) / 2) as usize)
+}
+
 impl Permissions {
     /// Those of the calling process, now.
     pub fn read() -> Self {
-        let status = read("/proc/thread-self/status").unwrap_or_default();
-        let field = |name| (status.lines().find_map(|line| line.strip_prefix(name))).map(str::trim);
-        let is_first_namespace = read("/proc/self/uid_map")
-            .is_none_or(|map| map.split_whitespace().eq(["0", "0", "4294967295"]));
-        let capabilities = field("CapEff:").and_then(|hex| u64::from_str_radix(hex, 16).ok());
-        let has = |bit: u32| is_first_namespace && capabilities.unwrap_or(0) >> bit & 1 == 1;
+        let status = Status::read();
         Self {
             pid: std::process::id(),
             uid: process::user(),
             perf_event_paranoid: sysctl("perf_event_paranoid"),
-            cap_perfmon: has(CAP_PERFMON),
-            cap_sys_admin: has(CAP_SYS_ADMIN),
-            seccomp: field("Seccomp:").is_some_and(|mode| mode != "0"),
+            cap_perfmon: status.has(CAP_PERFMON),
+            cap_sys_admin: status.has(CAP_SYS_ADMIN),
+            seccomp: status.field("Seccomp:").is_some_and(|mode| mode != "0"),
             seccomp_is_untried: seccomp::is_untried(),
             nmi_watchdog: sysctl::<u8>("nmi_watchdog").map(|on| on != 0),
             descriptor_limit: process::descriptor_limit(),

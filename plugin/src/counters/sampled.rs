@@ -1,16 +1,19 @@
 //! An event that interrupts its thread now and then, to note where it is.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use perf_event_open_sys::bindings as abi;
 
 use super::failure::{Call, Failure};
 use super::group::Encoder;
+use super::stack::{self, CopiedStack};
 use crate::bundle::Event;
 use crate::clock::{ticks, ticks_per_second};
 use crate::machine;
 use crate::machine::isolation::tickless_cpus;
-use crate::sys::perf::{Attributes, Descriptor, Sampling, TYPE_SOFTWARE, Target};
+use crate::snapshot::samples::LARGEST_STACK;
+use crate::sys::perf::{Attributes, Descriptor, Sampling, StackCopy, TYPE_SOFTWARE, Target};
 use crate::sys::ring::{Record, Ring};
 
 /// The default rates, in samples a second. They are prime, to keep out of step with a host's timers.
@@ -20,15 +23,15 @@ const RATES: [u32; 8] = [1999, 1499, 997, 701, 499, 397, 307, 251];
 const BUDGET: f64 = 0.004;
 /// How many samples are timed, and for how many seconds at most.
 const TIMED: (usize, f64) = (9, 0.02);
-/// perf's `:ppp`.
-const MOST_PRECISE: u8 = 3;
+/// perf's `:ppp`. Other CPUs' drivers grant any precision, and have none.
+const MOST_PRECISE: u8 = if cfg!(target_arch = "x86_64") { 3 } else { 0 };
 /// The cycles of a second, roughly. Few events are more frequent, so a fixed period starts from this.
 const USUAL_CYCLES: u64 = 3_000_000_000;
 /// A core's event may become very frequent between two looks, so its period is never shorter.
 const SHORTEST_CORE_PERIOD: u64 = 1009;
 
-/// Over a second of samples at a default rate, and an eighth of the locked memory that perf allows a user for a CPU.
-const RING_BYTES: usize = 64 << 10;
+/// An eighth of the locked memory that perf allows a user for a CPU.
+pub(crate) const SMALLEST_RING: usize = 64 << 10;
 
 /// What a record tells.
 pub(crate) enum Sampled {
@@ -36,32 +39,15 @@ pub(crate) enum Sampled {
     Sample {
         address: Option<u64>,
         period: u64,
+        stack: Option<CopiedStack>,
     },
+    /// The thread has mapped the code of the file with this inode.
+    Mapped(Range<u64>, u64),
     /// So many samples found the ring full.
     Lost(u64),
     /// The kernel paused the event at this nanosecond, since it interrupted too often.
     Throttled(u64),
     Unthrottled(u64),
-}
-
-impl Sampled {
-    pub fn decode(record: &Record) -> Option<Self> {
-        Some(match record.kind {
-            abi::PERF_RECORD_SAMPLE => Self::Sample {
-                // In the kernel, the user's address ends a call chain: its length, a marker, it.
-                address: match u32::from(record.misc) & abi::PERF_RECORD_MISC_CPUMODE_MASK {
-                    abi::PERF_RECORD_MISC_USER => Some(record.word(1)),
-                    _ => (record.words >= 6).then(|| record.word(record.words - 1)),
-                },
-                period: record.word(2),
-            },
-            abi::PERF_RECORD_LOST => Self::Lost(record.word(2)),
-            abi::PERF_RECORD_LOST_SAMPLES => Self::Lost(record.word(1)),
-            abi::PERF_RECORD_THROTTLE => Self::Throttled(record.word(1)),
-            abi::PERF_RECORD_UNTHROTTLE => Self::Unthrottled(record.word(1)),
-            _ => return None,
-        })
-    }
 }
 
 /// The kernel refuses a rate above its limit.
@@ -71,9 +57,12 @@ fn allowed(rate: u32) -> u64 {
     u64::from(rate).min(limit.unwrap_or(u64::MAX))
 }
 
-/// The seconds that a sample takes from its thread: a microsecond or two on bare metal, and tens of
-/// them under some hypervisors. It is timed on this thread.
-pub(crate) fn cost_of_a_sample() -> Option<f64> {
+/// The seconds that a sample with so many bytes of stack takes from its thread: a few microseconds on
+/// bare metal, and tens of them under some hypervisors. It is timed on this thread.
+pub(crate) fn cost_of_a_sample(stack_bytes: u32) -> Option<f64> {
+    // The kernel copies only as much as there is.
+    let depth = [1u8; (LARGEST_STACK as usize) << 10];
+    std::hint::black_box(&depth);
     let what = Attributes {
         type_id: TYPE_SOFTWARE,
         config: [abi::PERF_COUNT_SW_CPU_CLOCK.into(), 0, 0],
@@ -83,10 +72,15 @@ pub(crate) fn cost_of_a_sample() -> Option<f64> {
             period: None,
             precision: 0,
         }),
+        stack: stack::with_all_registers(stack_bytes),
         ..Attributes::default()
     };
     let descriptor = Descriptor::open(&what, Target::Thread(0), None).ok()?;
-    let ring = Ring::map(&descriptor, 0).ok()?;
+    let ring = map_ring(
+        &descriptor,
+        ((TIMED.0 + 1) * stack_bytes as usize).next_power_of_two(),
+    )
+    .ok()?;
     descriptor.enable().ok()?;
     let (mut costs, second) = (Vec::new(), ticks_per_second());
     let (began, mut head) = (ticks(), ring.head());
@@ -103,6 +97,14 @@ pub(crate) fn cost_of_a_sample() -> Option<f64> {
     Some(*costs.get(costs.len() / 2)? as f64 / second)
 }
 
+/// Or a smaller one, where locked memory is short.
+fn map_ring(descriptor: &Descriptor, bytes: usize) -> std::io::Result<Ring> {
+    match Ring::map(descriptor, bytes) {
+        Err(_) if bytes > SMALLEST_RING => map_ring(descriptor, bytes / 2),
+        mapped => mapped,
+    }
+}
+
 /// The default rate, if a sample takes so many seconds.
 pub(crate) fn affordable_rate(cost: f64) -> u32 {
     let found = RATES
@@ -116,10 +118,28 @@ fn needs_a_period(event: &Event) -> bool {
     !event.is_clock() && !tickless_cpus().is_empty()
 }
 
+/// How a thread is to be sampled.
+#[derive(Clone, Copy)]
+pub(crate) struct SamplePlan {
+    /// Samples a second.
+    pub rate: u32,
+    pub stack_bytes: u32,
+    pub ring_bytes: usize,
+}
+
+impl SamplePlan {
+    /// The most that one sample takes of a ring.
+    pub fn record_bytes(self) -> usize {
+        self.stack_bytes as usize + if self.stack_bytes == 0 { 64 } else { 384 }
+    }
+}
+
 pub(crate) struct SampledEvent {
     pub ring: Arc<Ring>,
     descriptor: Descriptor,
     pub sampling: Sampling,
+    has_chain: bool,
+    stack: Option<StackCopy>,
     /// None if its period stays as it is.
     shortest_period: Option<u64>,
     /// Its count and its nanoseconds at the last look, and the most that it has counted a second.
@@ -129,9 +149,16 @@ pub(crate) struct SampledEvent {
 
 impl SampledEvent {
     /// Opens it for a thread, disabled, and as precisely as the PMU grants.
-    pub fn open(encoder: &Encoder, event: &Event, rate: u32, tid: i32) -> Result<Self, Failure> {
+    pub fn open(
+        encoder: &Encoder,
+        event: &Event,
+        plan: SamplePlan,
+        tid: i32,
+    ) -> Result<Self, Failure> {
         let (device, target) = (encoder.devices(event).first().copied(), Target::Thread(tid));
         let mut what = encoder.attributes(event, device, target);
+        what.stack = stack::with_all_registers(plan.stack_bytes);
+        let rate = plan.rate;
         let mut sampling = Sampling {
             frequency: allowed(rate),
             period: needs_a_period(event).then(|| (USUAL_CYCLES / allowed(rate).max(1)) | 1),
@@ -143,14 +170,14 @@ impl SampledEvent {
                 Ok(descriptor) => break descriptor,
                 Err(_) if sampling.precision > 0 => sampling.precision -= 1,
                 Err(error) => {
-                    what.sampling = None;
+                    (what.sampling, what.stack) = (None, None);
                     let counts = Descriptor::open(&what, target, None).is_ok();
                     let call = if counts { Call::Sample } else { Call::Open };
                     return Err(Failure::new(call, error, event, &what, target));
                 }
             }
         };
-        let ring = Ring::map(&descriptor, RING_BYTES)
+        let ring = map_ring(&descriptor, plan.ring_bytes)
             .map_err(|error| Failure::new(Call::MapRing, error, event, &what, target))?;
         let is_steady = sampling.period.is_none() || event.is_cycles();
         let shortest = if event.pmu.is_core() {
@@ -162,9 +189,45 @@ impl SampledEvent {
             ring: ring.into(),
             descriptor,
             sampling,
+            has_chain: !what.exclude_kernel,
+            stack: what.stack,
             shortest_period: (!is_steady).then_some(shortest),
             looked: [0; 2],
             highest_rate: 0.0,
+        })
+    }
+
+    /// Of a stack it keeps the words that may be code.
+    pub fn decode(&self, record: &Record, may_be_code: impl Fn(u64) -> bool) -> Option<Sampled> {
+        Some(match record.kind {
+            // The address and the period come first. A chain has its length, a marker, and the user's address.
+            abi::PERF_RECORD_SAMPLE => {
+                let chain = if self.has_chain {
+                    1 + record.word(3)
+                } else {
+                    0
+                };
+                Sampled::Sample {
+                    address: match u32::from(record.misc) & abi::PERF_RECORD_MISC_CPUMODE_MASK {
+                        abi::PERF_RECORD_MISC_USER => Some(record.word(1)),
+                        _ => (chain >= 3).then(|| record.word(2 + chain)),
+                    },
+                    period: record.word(2),
+                    stack: self
+                        .stack
+                        .and_then(|copy| CopiedStack::read(record, 3 + chain, copy, may_be_code)),
+                }
+            }
+            // The process, the address, the length, the offset in the file, the device and the inode.
+            abi::PERF_RECORD_MMAP2 => {
+                let (start, length) = (record.word(2), record.word(3));
+                Sampled::Mapped(start..start.saturating_add(length), record.word(6))
+            }
+            abi::PERF_RECORD_LOST => Sampled::Lost(record.word(2)),
+            abi::PERF_RECORD_LOST_SAMPLES => Sampled::Lost(record.word(1)),
+            abi::PERF_RECORD_THROTTLE => Sampled::Throttled(record.word(1)),
+            abi::PERF_RECORD_UNTHROTTLE => Sampled::Unthrottled(record.word(1)),
+            _ => return None,
         })
     }
 

@@ -2,19 +2,27 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use perf_event_open_sys::bindings as abi;
 
 use super::failure::{Call, Failure};
-use super::permissions::{Permissions, Privilege};
+use super::permissions::{Permissions, Privilege, locked_memory_to_spare};
+use super::stack::{self, CopiedStack};
 use crate::machine::tracepoints::Tracepoint;
-use crate::sys::perf::{Attributes, Descriptor, TYPE_SOFTWARE, Target, Tracing};
+use crate::sys::perf::{Attributes, Descriptor, StackCopy, TYPE_SOFTWARE, Target, Tracing};
 use crate::sys::ring::{Record, Ring};
 
-/// Room for 3,000 faults, or less where locked memory is short.
-const RING_BYTES: [usize; 3] = [256 << 10, 64 << 10, 16 << 10];
+/// Room for 2,000 faults with their stacks; for 3,000 without; or less where locked memory is short.
+const RING_BYTES: [usize; 4] = [1 << 20, 256 << 10, 64 << 10, 16 << 10];
+/// Records have no stacks if their rings would take more than this in all.
+const MOST_FOR_STACKS: usize = 32 << 20;
+/// Enough to get from `malloc` or a sleep to its caller.
+const STACK_BYTES: u32 = 384;
+/// Nothing is mapped below this.
+const LOWEST_CODE: u64 = 1 << 16;
 /// A ring with less room than this may have refused a record.
-const NEARLY_FULL: u64 = 512;
+const NEARLY_FULL: u64 = 1024;
 /// The kernel's, by their numbers.
 const SOFTIRQS: [&str; 10] = [
     "HI", "TIMER", "NET_TX", "NET_RX", "BLOCK", "IRQ_POLL", "TASKLET", "SCHED", "HRTIMER", "RCU",
@@ -67,6 +75,10 @@ enum Source {
 }
 
 impl Source {
+    fn has_code(self) -> bool {
+        matches!(self, Self::FaultBegan | Self::Timer | Self::LeavesAt)
+    }
+
     fn is_interrupt(self) -> bool {
         matches!(
             self,
@@ -84,6 +96,9 @@ pub(crate) struct TracepointHold {
 pub(crate) struct TracePlan {
     /// The most useful come first, and the very first has the ring.
     events: Vec<(Source, Attributes)>,
+    /// What the records of an instruction take along, while there are large rings to spare.
+    stack: Option<StackCopy>,
+    spare_rings: Arc<AtomicUsize>,
     /// What cannot be seen, and how it could be.
     pub note: Option<String>,
 }
@@ -132,7 +147,7 @@ fn tracepoints() -> Vec<(Source, Attributes)> {
 
 impl TracePlan {
     /// Switching a tracepoint on or off interrupts every CPU, so a light plan has none.
-    pub fn find(is_light: bool, has_timer: bool) -> Self {
+    pub fn find(is_light: bool, has_timer: bool, workers: usize) -> Self {
         if let Err(reason) = Privilege::User.check() {
             let note = format!(
                 "No cause can be seen, and a stall of a worker that has no packets is taken for an \
@@ -140,6 +155,8 @@ impl TracePlan {
             );
             return Self {
                 events: Vec::new(),
+                stack: None,
+                spare_rings: Arc::default(),
                 note: Some(note),
             };
         }
@@ -192,7 +209,14 @@ impl TracePlan {
         };
         events.extend(tracepoints);
         let note = note.map(String::from);
-        Self { events, note }
+        let rings = locked_memory_to_spare(MOST_FOR_STACKS) / RING_BYTES[0];
+        Self {
+            events,
+            // Large rings for some workers must not leave the others without any.
+            stack: stack::with_few_registers(STACK_BYTES).filter(|_| workers <= rings),
+            spare_rings: Arc::new(rings.into()),
+            note,
+        }
     }
 
     /// How many of its events are worth opening for a thread, with so many descriptors at most.
@@ -250,9 +274,15 @@ impl TracePlan {
     /// Opens and enables so many of its events, if that is any.
     pub fn open(&self, tid: i32, count: usize) -> Result<Option<ThreadTrace>, Failure> {
         let failed = |call| move |error| Failure::of_trace(call, error);
+        let large_ring = self.stack.and_then(|_| LargeRing::take(&self.spare_rings));
+        let stack = large_ring.as_ref().and(self.stack);
         let mut events = Vec::new();
         for (source, what) in &self.events[..count] {
-            let descriptor = Descriptor::open(what, Target::Thread(tid), None);
+            let what = Attributes {
+                stack: stack.filter(|_| source.has_code()),
+                ..*what
+            };
+            let descriptor = Descriptor::open(&what, Target::Thread(tid), None);
             let descriptor = descriptor.map_err(failed(Call::Open))?;
             let id = descriptor.id().map_err(failed(Call::Read))?;
             events.push((id, *source, descriptor));
@@ -260,8 +290,18 @@ impl TracePlan {
         let Some(((.., first), others)) = events.split_first() else {
             return Ok(None);
         };
-        let [large, smaller @ ..] = RING_BYTES.map(|bytes| move || Ring::map(first, bytes));
-        let ring = (smaller.iter()).fold(large(), |ring, map| ring.or_else(|_| map()));
+        let [largest, smaller @ ..] = RING_BYTES;
+        let sizes = if stack.is_some() {
+            (largest, &smaller[..])
+        } else {
+            (smaller[0], &smaller[1..])
+        };
+        let ring = sizes
+            .1
+            .iter()
+            .fold(Ring::map(first, sizes.0), |ring, &bytes| {
+                ring.or_else(|_| Ring::map(first, bytes))
+            });
         let ring = ring.map_err(failed(Call::MapRing))?;
         for (.., other) in others {
             (other.write_to_ring_of(first)).map_err(failed(Call::MapRing))?;
@@ -273,7 +313,25 @@ impl TracePlan {
         Ok(Some(ThreadTrace {
             ring: ring.into(),
             events,
+            stack,
+            _large_ring: large_ring,
         }))
+    }
+}
+
+/// The right to one of a plan's large rings.
+struct LargeRing(Arc<AtomicUsize>);
+
+impl LargeRing {
+    fn take(spare: &Arc<AtomicUsize>) -> Option<Self> {
+        let taken = spare.fetch_update(Relaxed, Relaxed, |rings| rings.checked_sub(1));
+        taken.ok().map(|_| Self(spare.clone()))
+    }
+}
+
+impl Drop for LargeRing {
+    fn drop(&mut self) {
+        self.0.fetch_add(1, Relaxed);
     }
 }
 
@@ -282,15 +340,25 @@ pub(crate) struct ThreadTrace {
     pub ring: Arc<Ring>,
     /// With the id that each one's samples have.
     events: Vec<(u64, Source, Descriptor)>,
+    stack: Option<StackCopy>,
+    _large_ring: Option<LargeRing>,
 }
 
 impl ThreadTrace {
-    /// Gives each new record with its time on `CLOCK_MONOTONIC_RAW`. Returns how full the ring was,
-    /// from 0 to 1. At 1, records after the last may have been lost.
-    pub fn drain(&self, mut take: impl FnMut(u64, Traced)) -> f64 {
+    /// Gives each new record with its time on `CLOCK_MONOTONIC_RAW`, and a way to get its stack. Returns
+    /// how full the ring was, from 0 to 1. At 1, records after the last may have been lost.
+    pub fn drain(
+        &self,
+        mut take: impl FnMut(u64, Traced, &dyn Fn() -> Option<CopiedStack>),
+    ) -> f64 {
         let unread = self.ring.read_until(self.ring.head(), |record| {
             if let Some((time, traced)) = self.decode(record) {
-                take(time, traced);
+                // The stack comes after the call chain, which only a fault does not have.
+                let has_chain = !matches!(traced, Traced::FaultBegan { .. });
+                take(time, traced, &|| {
+                    let first = if has_chain { 6 + record.word(5) } else { 5 };
+                    CopiedStack::read(record, first, self.stack?, |word| word >= LOWEST_CODE)
+                });
             }
         });
         ((unread + NEARLY_FULL) as f64 / self.ring.capacity() as f64).min(1.0)
@@ -335,8 +403,8 @@ impl ThreadTrace {
             },
             Source::FaultEnded { is_major } => Traced::FaultEnded { is_major },
             // The chain's length, a marker, and the user's address.
-            Source::LeavesAt => Traced::LeavesAt((record.words > 7).then(|| record.word(7))?),
-            Source::Timer => Traced::RunsAt((record.words > 7).then(|| record.word(7))?),
+            Source::LeavesAt => Traced::LeavesAt((record.word(5) >= 2).then(|| record.word(7))?),
+            Source::Timer => Traced::RunsAt((record.word(5) >= 2).then(|| record.word(7))?),
             Source::NextTask(field) => Traced::NextTask(record.text(FIELDS + field).into()),
             Source::Handler(field) => {
                 let name = FIELDS + (record.number(FIELDS + field) & 0xffff) as usize;

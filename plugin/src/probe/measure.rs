@@ -345,15 +345,17 @@ extern "C" fn end_interrupted_call(hook: &Hook, slot: &Slot, returned: usize) ->
 }
 
 fn install(hook: &Hook, (begin, end, call, parts): Entries) {
-    let is_traced = hook.meter.with_config(|config| config.needs.is_traced());
+    let traced_end = hook.meter.with_config(|config| -> Option<End> {
+        if !config.needs.spans.is_empty() {
+            return Some(super::dispatcher::note_and_end);
+        }
+        config.needs.is_traced().then_some(Hook::end_traced)
+    });
     hook.begin.set(begin);
     hook.call.set(call);
     hook.part_routine.set(parts);
     hook.sample_end.set(end);
-    hook.end.set(match is_traced {
-        Some(true) => Hook::end_traced,
-        _ => end,
-    });
+    hook.end.set(traced_end.flatten().unwrap_or(end));
 }
 
 /// While the meter is not armed, every sample has to be prepared.

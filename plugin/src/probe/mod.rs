@@ -19,6 +19,8 @@ mod calibration;
 mod config;
 mod control;
 #[allow(unsafe_code)]
+mod dispatcher;
+#[allow(unsafe_code)]
 mod empty;
 #[allow(unsafe_code)]
 mod gaps;

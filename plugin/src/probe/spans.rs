@@ -12,9 +12,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use crate::sys::memory::{SharedWord, Words};
 use crate::sys::ring::{Record, Ring};
 
-/// No record is smaller, so a full ring has no more marks than its bytes over this.
-const SMALLEST_RECORD: usize = 16;
-const LARGEST_RECORD: u64 = 64;
+/// More than a ring has samples, or the smallest ring records of any kind.
+const MOST_MARKS: usize = 4096;
+/// Nodes whose ids are so far apart take turns to tell their dispatcher.
+const DISPATCHERS: usize = 32;
 
 /// What a worker is doing: a call of a node, an empty poll of one, or the gap after either.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,18 +67,21 @@ pub(crate) struct SpanLog {
     marked_head: AtomicU64,
     marks_written: AtomicU64,
     marks_read: AtomicU64,
+    /// The return addresses of the host's calls that ended dispatches with samples.
+    dispatchers: [AtomicU64; DISPATCHERS],
 }
 
 impl SpanLog {
     pub fn new(ring: Arc<Ring>, current: CurrentSpan) -> io::Result<Self> {
         Ok(Self {
-            marks: Words::zeroed(2 * ring.capacity() / SMALLEST_RECORD)?,
+            marks: Words::zeroed(2 * MOST_MARKS)?,
             ring,
             current,
             is_followed: AtomicBool::new(false),
             marked_head: AtomicU64::new(0),
             marks_written: AtomicU64::new(0),
             marks_read: AtomicU64::new(0),
+            dispatchers: Default::default(),
         })
     }
 
@@ -86,7 +90,7 @@ impl SpanLog {
     }
 
     /// For the worker: gives any new records to the span that is ending, and returns the head.
-    pub(super) fn end_span(&self, span: Span) -> u64 {
+    pub(super) fn end_span(&self, span: Span, dispatcher: u64) -> u64 {
         let head = self.ring.head();
         let is_followed = self.is_followed.load(Relaxed);
         if head != self.marked_head.load(Relaxed) {
@@ -94,6 +98,9 @@ impl SpanLog {
             let count = self.marks_written.load(Relaxed);
             self.mark(count)[0].store(head, Relaxed);
             self.mark(count)[1].store(span.0.into(), Relaxed);
+            if let Some(node) = span.node() {
+                self.dispatchers[node as usize % DISPATCHERS].store(dispatcher, Relaxed);
+            }
             self.marks_written.store(count + 1, Release);
             self.marked_head.store(head, Relaxed);
         }
@@ -103,9 +110,18 @@ impl SpanLog {
         head
     }
 
-    /// Gives each new record with its span, and says whether the ring was full. One thread at a
-    /// time may do so.
-    pub fn drain(&self, mut take: impl FnMut(Span, &Record)) -> bool {
+    /// Those that have been seen since the last call.
+    pub fn take_dispatchers(&self) -> impl Iterator<Item = u64> {
+        let seen = self
+            .dispatchers
+            .iter()
+            .filter(|address| address.load(Relaxed) != 0);
+        seen.map(|address| address.swap(0, Relaxed))
+    }
+
+    /// Gives each new record with its span, and returns the least room that the ring had. One thread
+    /// at a time may do so.
+    pub fn drain(&self, mut take: impl FnMut(Span, &Record)) -> usize {
         // In this order, a record that no mark covers is of the span that was seen to be open.
         let head = self.ring.head();
         let open = match self.is_followed.load(Acquire) {
@@ -128,6 +144,6 @@ impl SpanLog {
             });
             most_unread = unread.max(most_unread);
         }
-        most_unread + LARGEST_RECORD >= self.ring.capacity() as u64
+        self.ring.capacity().saturating_sub(most_unread as usize)
     }
 }

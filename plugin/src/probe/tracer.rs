@@ -59,6 +59,8 @@ pub(super) struct Tracer {
     pub untraced_state: Cell<isize>,
     stretches: Stretches,
     pub habits: Habits,
+    /// During a profile, where the host's latest call to end a dispatch returns to.
+    pub dispatcher: AtomicU64,
 }
 
 impl Tracer {
@@ -167,7 +169,12 @@ impl Tracer {
     #[inline(never)]
     extern "C" fn mark(&self, meter: &Meter, span: Span) {
         let seen = meter.with_config(|config| {
-            let heads = config.needs.spans.iter().map(|log| log.end_span(span));
+            let dispatcher = self.dispatcher.load(Relaxed);
+            let heads = config
+                .needs
+                .spans
+                .iter()
+                .map(|log| log.end_span(span, dispatcher));
             // With several rings it differs from `ZERO`, so that each end comes here.
             heads.reduce(|_, _| 1)
         });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::samples::Module;
+use super::samples::{Files, Module, Stack};
 
 /// The threshold in microseconds, unless the user gives another.
 pub const USUAL_THRESHOLD: u32 = 100;
@@ -215,6 +215,9 @@ pub struct Code {
     pub offset: u64,
     /// Its function and line. Only the `perfmon` program fills this in.
     pub place: Option<String>,
+    /// In the C library: what that program needs to find the host's function that called it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Arc<(Files, Stack)>>,
 }
 
 /// A dispatch near a stall.

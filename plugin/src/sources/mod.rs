@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `counting` | A bundle's groups | Samples of those and of the clock |
 //! | `drops` | Nothing: the host has the counters | Nothing |
-//! | `profile` | An event that notes addresses | The node of each of its records |
+//! | `profile` | An event that notes addresses and stacks | The node of each of its records |
 //! | `watch` | Records of faults, switches and interrupts | The long dispatches and gaps |
 //!
 //! Any of them may use `cores`, which plans events for each kind of core, and `modules`, which

@@ -1,6 +1,6 @@
 //! The program and the libraries that are loaded in this process.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::Range;
 
 use super::fork::NoFork;
@@ -14,20 +14,62 @@ pub(crate) struct Loaded {
     pub bias: u64,
     /// From its first executable segment to the end of its last.
     pub code: Range<u64>,
+    /// What each segment has from the file.
+    pub segments: Vec<Range<u64>>,
+    /// As it was asked for, and so perhaps a relative one.
+    pub path: String,
     /// As it is in memory, whatever has become of the file.
     pub build_id: Option<Vec<u8>>,
 }
 
-pub(crate) fn loaded() -> Vec<Loaded> {
-    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, all: *mut c_void) -> c_int {
+/// How many files have ever been loaded, and how many unloaded.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Changes {
+    pub loads: u64,
+    unloads: u64,
+}
+
+/// The files in the order of their loading. None if nothing has changed, which is quick to tell.
+pub(crate) fn loaded_since(known: Changes) -> Option<(Changes, Vec<Loaded>)> {
+    type List = (Changes, Changes, Vec<Loaded>);
+    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, list: *mut c_void) -> c_int {
         // SAFETY: the loader passes an object that stays loaded meanwhile, and the list below.
-        unsafe { (*all.cast::<Vec<Loaded>>()).extend(describe(&*info)) };
+        let (info, (known, now, files)) = unsafe { (&*info, &mut *list.cast::<List>()) };
+        (now.loads, now.unloads) = (info.dlpi_adds, info.dlpi_subs);
+        if now == known {
+            return 1;
+        }
+        // SAFETY: as above.
+        files.extend(unsafe { describe(info) });
         0
     }
-    let (mut all, _no_fork) = (Vec::new(), NoFork::new());
+    let (mut list, _no_fork): (List, _) = ((known, known, Vec::new()), NoFork::new());
     // SAFETY: the callback only uses the list, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut all).cast()) };
-    all
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut list).cast()) };
+    let (_, now, files) = list;
+    (now != known).then_some((now, files))
+}
+
+/// # Safety
+/// It is null, or a string.
+unsafe fn text(start: *const c_char) -> String {
+    if start.is_null() {
+        return String::new();
+    }
+    // SAFETY: passed on from the caller.
+    unsafe { CStr::from_ptr(start) }
+        .to_string_lossy()
+        .into_owned()
+}
+
+/// The loader has no name for the program.
+fn program() -> String {
+    // SAFETY: the kernel has left a string there.
+    unsafe {
+        text(std::ptr::with_exposed_provenance(
+            libc::getauxval(libc::AT_EXECFN) as usize,
+        ))
+    }
 }
 
 /// # Safety
@@ -61,9 +103,13 @@ unsafe fn describe(info: &libc::dl_phdr_info) -> Option<Loaded> {
             unsafe { std::slice::from_raw_parts(start, (notes.end - notes.start) as usize) };
         find_build_id(notes, if alignment == 8 { 8 } else { 4 })
     });
+    // SAFETY: it is the object's name.
+    let path = unsafe { text(info.dlpi_name) };
     Some(Loaded {
         bias,
         code,
+        segments: segments(libc::PT_LOAD, 0).map(|(range, _)| range).collect(),
+        path: if path.is_empty() { program() } else { path },
         build_id,
     })
 }

@@ -31,6 +31,15 @@ pub(crate) struct Attributes {
     pub exclude_kernel: bool,
     pub sampling: Option<Sampling>,
     pub tracing: Option<Tracing>,
+    pub stack: Option<StackCopy>,
+}
+
+/// What each record takes along of the thread's state in user mode.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct StackCopy {
+    /// A mask, by perf's numbers.
+    pub registers: u64,
+    pub bytes: u32,
 }
 
 bitflags::bitflags! {
@@ -90,6 +99,9 @@ impl Descriptor {
             }
             attr.set_precise_ip(sampling.precision.into());
             attr.sample_type = (bindings::PERF_SAMPLE_IP | bindings::PERF_SAMPLE_PERIOD).into();
+            // Code that the thread itself loads is then told of among its samples.
+            attr.set_mmap(1);
+            attr.set_mmap2(1);
         }
         if let Some(tracing) = what.tracing {
             let is_timer = tracing.contains(Tracing::TIMER);
@@ -117,6 +129,11 @@ impl Descriptor {
             attr.sample_type |= u64::from(bindings::PERF_SAMPLE_CALLCHAIN);
             attr.set_exclude_callchain_kernel(1);
             attr.sample_max_stack = 1;
+        }
+        if let Some(stack) = what.stack {
+            attr.sample_type |=
+                u64::from(bindings::PERF_SAMPLE_REGS_USER | bindings::PERF_SAMPLE_STACK_USER);
+            (attr.sample_regs_user, attr.sample_stack_user) = (stack.registers, stack.bytes);
         }
         Self::open_raw(attr, target, leader)
     }

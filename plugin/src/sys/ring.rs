@@ -92,7 +92,7 @@ impl Ring {
     }
 
     fn data(&self, place: u64) -> u64 {
-        let offset = (place % self.capacity() as u64) & !(WORD - 1);
+        let offset = place & (self.capacity() as u64 - 1) & !(WORD - 1);
         self.word(self.data_start + offset as usize).load(Relaxed)
     }
 

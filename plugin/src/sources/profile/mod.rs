@@ -1,33 +1,43 @@
 //! A profile: an event interrupts each worker now and then, and the hook says in which node.
+//!
+//! Each sample has a copy of its stack, so the rings fill quickly. A thread of ours drains them, and
+//! keeps only the words that the client needs to find the callers.
 
+mod batch;
 mod report;
+mod rings;
 mod store;
 
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::cores::{Cores, RunPlan};
 use super::modules::Modules;
+use crate::bundle::Event;
 use crate::counters::{affordable_rate, cost_of_a_sample};
 use crate::error::{Code, Error};
 use crate::memory::Reservation;
 use crate::run::{Collector, Source, View, downcast};
-use crate::snapshot::samples::Samples;
+use crate::snapshot::samples::{Samples, USUAL_STACK};
 use crate::sys::thread::lock;
-use crate::workers::WorkerInfo;
+use crate::workers::{Services, WorkerInfo};
+use rings::Rings;
 use store::SampleStore;
 
 /// Each costs the workers a few percent at most, and this many together are enough.
 const MAX_PROFILES: usize = 4;
 /// Every core has room for one more event beside a group of this many.
 const SMALL_GROUP: usize = 3;
-/// A worker's ring and its marks.
-const WORKER_BYTES: usize = 160 << 10;
+/// A worker's marks, and its samples if the client keeps asking.
+const WORKER_BYTES: usize = 512 << 10;
 
 pub(crate) struct Profile {
     cores: Arc<Cores>,
-    /// Samples a second.
-    rate: u32,
+    rings: Rings,
     modules: Mutex<Modules>,
+    /// Those that have had an event.
+    stores: Mutex<Vec<Weak<SampleStore>>>,
+    is_on: AtomicBool,
 }
 
 /// What to sample and how often, as the user or the defaults have it.
@@ -35,7 +45,10 @@ pub(crate) struct Choice<'a> {
     pub event: &'a str,
     /// To be sampled if that cannot be.
     pub fallback: Option<&'a str>,
-    pub rate: u32,
+    rate: u32,
+    /// In KiB.
+    stack: u32,
+    workers: usize,
     /// Says why the default event is the clock, if there is a PMU, and why the default rate is low.
     pub remarks: String,
 }
@@ -45,6 +58,8 @@ impl<'a> Choice<'a> {
     pub fn new(
         event: Option<&'a str>,
         rate: Option<u32>,
+        stack: Option<u32>,
+        workers: usize,
         running: &[Arc<dyn Source>],
     ) -> Result<Self, Error> {
         if running.iter().filter_map(downcast::<Profile>).count() >= MAX_PROFILES {
@@ -54,8 +69,11 @@ impl<'a> Choice<'a> {
             return Err(Error::new(Code::Limit, message));
         }
         let mut remarks = String::new();
+        let stack = stack
+            .unwrap_or(USUAL_STACK)
+            .min(rings::affordable_stack(workers));
         let rate = rate.unwrap_or_else(|| {
-            let cost = cost_of_a_sample().unwrap_or(0.0);
+            let cost = cost_of_a_sample(stack << 10).unwrap_or(0.0);
             let rate = affordable_rate(cost);
             if rate < affordable_rate(0.0) {
                 remarks = format!(
@@ -81,30 +99,60 @@ impl<'a> Choice<'a> {
             event,
             fallback,
             rate,
+            stack,
+            workers,
             remarks,
         })
     }
 }
 
 impl Profile {
-    /// `plan` is that of its event. `workers` only serves to say how many descriptors are needed.
-    pub fn new(plan: RunPlan, rate: u32, workers: usize) -> Result<Self, Error> {
-        let cores = plan.prove(false, workers)?;
+    /// Starts its thread. `plan` is that of its event.
+    pub fn start(plan: RunPlan, choice: &Choice, services: &Services) -> Result<Arc<Self>, Error> {
+        let cores = plan.prove(false, choice.workers)?;
         if (cores.kinds.iter()).any(|core| core.proven.plan.events.len() != 1) {
             let message = "a profile samples one event: name just one";
             return Err(Error::new(Code::Invalid, message));
         }
-        Ok(Self {
+        let profile = Arc::new(Self {
             cores: cores.into(),
-            rate,
+            rings: Rings::new(choice.rate, choice.stack, choice.workers),
             modules: Mutex::default(),
-        })
+            stores: Mutex::default(),
+            is_on: AtomicBool::new(true),
+        });
+        let own = Arc::downgrade(&profile);
+        services.spawn("perfmon-profile", move || {
+            while let Some(period) = own.upgrade().and_then(|profile| profile.drain()) {
+                std::thread::sleep(period);
+            }
+        })?;
+        Ok(profile)
+    }
+
+    fn event(&self) -> &Event {
+        &self.cores.kinds[0].proven.plan.events[0]
+    }
+
+    fn follow(&self, store: &Arc<SampleStore>) {
+        let (mut stores, new) = (lock(&self.stores), Arc::downgrade(store));
+        stores.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&new));
+        stores.push(new);
+    }
+
+    /// Returns when to do so again. None once the profile has ended.
+    fn drain(&self) -> Option<std::time::Duration> {
+        if !self.is_on.load(Relaxed) {
+            return None;
+        }
+        let stores = Vec::from_iter(lock(&self.stores).iter().filter_map(Weak::upgrade));
+        let periods = stores.iter().filter_map(|store| store.drain());
+        Some(periods.min().unwrap_or(Rings::LONGEST_PERIOD))
     }
 
     /// Takes the samples that have come since the last call.
     pub fn samples(&self, view: View, memory: &Reservation) -> Result<Samples, Error> {
-        let event = &self.cores.kinds[0].proven.plan.events[0];
-        report::samples(event, view, &mut lock(&self.modules), memory)
+        report::samples(self, view, memory)
     }
 }
 
@@ -114,20 +162,24 @@ impl Source for Profile {
     }
 
     fn describe(&self) -> String {
-        let event = &self.cores.kinds[0].proven.plan.events[0].name;
-        format!("samples of {event}, {} a second", self.rate)
+        format!(
+            "samples of {}, {} a second",
+            self.event().name,
+            self.rings.plan.rate
+        )
     }
 
     fn memory(&self, workers: usize, _nodes: usize) -> usize {
-        workers * WORKER_BYTES
+        workers * (self.rings.plan.ring_bytes + WORKER_BYTES)
     }
 
     fn collector(self: Arc<Self>, core: usize) -> Option<Arc<dyn Collector>> {
-        Some(Arc::new(SampleStore::new(
-            self.cores.clone(),
-            core,
-            self.rate,
-        )))
+        Some(Arc::new(SampleStore::new(self, core)))
+    }
+
+    /// Tells its thread to end.
+    fn stop(&self) {
+        self.is_on.store(false, Relaxed);
     }
 
     fn core_counters(&self) -> usize {

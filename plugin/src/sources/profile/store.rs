@@ -1,42 +1,65 @@
 //! Samples one worker, and keeps the samples until the client asks for them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use super::Profile;
+use super::batch::{Batch, Place, Sample};
+use super::rings::Lease;
 use crate::counters::{Failure, Sampled, SampledEvent};
 use crate::error::{Code, Error};
-use crate::probe::{Needs, Span, SpanLog};
+use crate::probe::{Needs, SpanLog};
 use crate::run::{Collector, Events};
-use crate::snapshot::samples::SampleTotals;
-use crate::sources::cores::Cores;
+use crate::snapshot::samples::{Address, SampleTotals};
+use crate::sources::modules::{Look, Modules};
 use crate::sys::thread::lock;
 use crate::workers::WorkerInfo;
 
-/// More places than a full ring has. Only workers that come and go can bring so many.
-const MOST_PLACES: usize = 8192;
+/// Over a second's samples at the highest default rate, even if each has a deep stack of its own.
+pub(super) const MOST_BYTES: usize = 2 << 20;
+/// What a place takes besides its stack's words.
+const PLACE_BYTES: usize = 256;
+const MOST_DISPATCHERS: usize = 256;
 /// On a tickless CPU the kernel throttles any event for a moment now and then. That is only told of
 /// if it takes one part in this many of the time.
 const LEAST_THROTTLED: u64 = 50;
 
-/// By span and address: the samples, and the events that they stand for.
-pub(super) type Places = BTreeMap<(Span, u64), [u64; 2]>;
+/// What has come since the client last asked.
+#[derive(Default)]
+pub(super) struct Taken {
+    /// The samples, and the events that they stand for.
+    pub places: BTreeMap<Place, [u64; 2]>,
+    pub bytes: usize,
+    pub dispatchers: BTreeSet<Address>,
+}
 
 /// One row's, through all its worker's stays.
 pub(super) struct SampleStore {
-    cores: Arc<Cores>,
+    profile: Arc<Profile>,
     core: usize,
-    rate: u32,
     kept: Mutex<Kept>,
+}
+
+/// The event of one stay.
+struct Open {
+    event: SampledEvent,
+    log: Arc<SpanLog>,
+    lease: Lease,
+    /// Just before and just after its latest drain.
+    looks: [Look; 2],
+    /// Its samples so far, with those that the kernel has told of losing.
+    samples: u64,
+    /// Whether the kernel may have lost samples that it has yet to tell of.
+    was_full: bool,
 }
 
 #[derive(Default)]
 struct Kept {
-    open: Vec<(SampledEvent, Arc<SpanLog>)>,
-    places: Places,
+    open: Vec<Open>,
+    new: Taken,
     /// The counts are those of the events that have been closed.
     totals: SampleTotals,
-    /// For how long its events had run when the client last asked.
-    taken_ns: u64,
     /// When the kernel paused its event, if that is still paused.
     throttled_at: Option<u64>,
     /// The pauses that have ended, and their nanoseconds.
@@ -49,108 +72,188 @@ impl Collector for SampleStore {
     }
 
     fn open(self: Arc<Self>, worker: &WorkerInfo, needed: usize) -> Result<Events, Error> {
-        let explain = |failure: Failure| failure.explain(needed, &self.cores.machine);
-        let core = &self.cores.kinds[self.core];
-        let (encoder, event) = (self.cores.encoder(core), &core.proven.plan.events[0]);
-        let event = SampledEvent::open(&encoder, event, self.rate, worker.tid).map_err(explain)?;
-        let log = SpanLog::new(event.ring.clone(), worker.current_span.clone());
-        let log = Arc::new(log.map_err(|error| {
-            Error::new(
-                Code::Limit,
-                format!("cannot map a worker's samples: {error}"),
-            )
-        })?);
-        event.enable().map_err(explain)?;
-        let mut kept = lock(&self.kept);
-        kept.totals.frequency = event.sampling.frequency;
-        kept.totals.precision = event.sampling.precision;
-        kept.open.push((event, log.clone()));
+        let rings = &self.profile.rings;
+        let lease = rings.take();
+        let open = self
+            .open_event(worker, lease, needed)
+            .inspect_err(|_| rings.give_back(lease))?;
+        let (mut kept, log) = (lock(&self.kept), open.log.clone());
+        kept.totals.frequency = open.event.sampling.frequency;
+        kept.totals.precision = open.event.sampling.precision;
+        kept.open.push(open);
         drop(kept);
+        self.profile.follow(&self);
         let needs = Needs {
             spans: vec![log.clone()],
             ..Needs::default()
         };
-        Ok(Events::new(needs, move || lock(&self.kept).close(&log)))
+        Ok(Events::new(needs, move || self.close(&log)))
     }
 }
 
 impl SampleStore {
-    pub fn new(cores: Arc<Cores>, core: usize, rate: u32) -> Self {
+    pub fn new(profile: Arc<Profile>, core: usize) -> Self {
         Self {
-            cores,
+            profile,
             core,
-            rate,
             kept: Mutex::default(),
         }
     }
 
-    /// The samples since the last call, and the totals since the start.
-    pub fn take(&self) -> (Places, SampleTotals) {
+    fn open_event(&self, worker: &WorkerInfo, lease: Lease, needed: usize) -> Result<Open, Error> {
+        let cores = &self.profile.cores;
+        let explain = |failure: Failure| failure.explain(needed, &cores.machine);
+        let core = &cores.kinds[self.core];
+        let (encoder, event) = (cores.encoder(core), &core.proven.plan.events[0]);
+        let event = SampledEvent::open(&encoder, event, lease.plan, worker.tid).map_err(explain)?;
+        let log =
+            SpanLog::new(event.ring.clone(), worker.current_span.clone()).map_err(|error| {
+                Error::new(
+                    Code::Limit,
+                    format!("cannot map a worker's samples: {error}"),
+                )
+            })?;
+        let look = lock(&self.profile.modules).refresh();
+        event.enable().map_err(explain)?;
+        Ok(Open {
+            event,
+            log: log.into(),
+            lease,
+            looks: [look; 2],
+            samples: 0,
+            was_full: false,
+        })
+    }
+
+    /// Returns how soon it must be called again. None if nothing is open.
+    pub fn drain(&self) -> Option<Duration> {
         let mut kept = lock(&self.kept);
-        kept.drain();
+        kept.drain(&self.profile.modules);
+        let smallest = kept
+            .open
+            .iter()
+            .map(|open| open.event.ring.capacity())
+            .min()?;
+        Some(self.profile.rings.period(smallest))
+    }
+
+    /// The samples since the last call, and the totals since the start.
+    pub fn take(&self) -> (Taken, SampleTotals) {
+        let mut kept = lock(&self.kept);
+        kept.drain(&self.profile.modules);
         let mut totals = kept.totals;
-        (kept.open.iter()).for_each(|(event, _)| add_counts(&mut totals, event));
-        kept.open
-            .iter_mut()
-            .for_each(|(event, _)| event.fit_period());
-        kept.taken_ns = totals.running_ns;
+        for open in &mut kept.open {
+            add_counts(&mut totals, open.event.totals().unwrap_or_default());
+            open.event.fit_period();
+        }
         if kept.pauses[1] > totals.running_ns / LEAST_THROTTLED {
             totals.throttled = kept.pauses[0];
         }
-        (std::mem::take(&mut kept.places), totals)
+        (std::mem::take(&mut kept.new), totals)
+    }
+
+    /// Ends the sampling, and keeps what the ring still holds.
+    fn close(&self, log: &Arc<SpanLog>) {
+        let mut kept = lock(&self.kept);
+        let Some(place) = kept
+            .open
+            .iter()
+            .position(|open| Arc::ptr_eq(&open.log, log))
+        else {
+            return;
+        };
+        kept.open[place].event.disable();
+        kept.drain(&self.profile.modules);
+        let open = kept.open.remove(place);
+        let counts @ [.., running_ns] = open.event.totals().unwrap_or_default();
+        add_counts(&mut kept.totals, counts);
+        let period_ns = 1_000_000_000 / open.event.sampling.frequency.max(1);
+        kept.totals.tail_ns += running_ns % period_ns;
+        // The kernel reports a loss with its next record, and there will be none.
+        if open.was_full {
+            kept.totals.lost += (running_ns / period_ns).saturating_sub(open.samples);
+        }
+        self.profile.rings.give_back(open.lease);
     }
 }
 
 impl Kept {
-    /// Ends the sampling, and keeps what the ring still holds.
-    fn close(&mut self, log: &Arc<SpanLog>) {
-        let Some(place) = self.open.iter().position(|(_, own)| Arc::ptr_eq(own, log)) else {
-            return;
-        };
-        self.open[place].0.disable();
-        let (samples, was_full) = self.drain();
-        add_counts(&mut self.totals, &self.open.remove(place).0);
-        // The kernel reports a loss with its next record, and there will be none.
-        if was_full {
-            let seconds = self.totals.running_ns.saturating_sub(self.taken_ns) as f64 / 1e9;
-            let due = (seconds * self.totals.frequency as f64) as u64;
-            self.totals.lost += due.saturating_sub(samples);
-        }
-    }
-
-    /// Returns the number of records, and whether a ring was full.
-    fn drain(&mut self) -> (u64, bool) {
-        let (mut records, mut was_full) = (0, false);
-        for (_, log) in &self.open {
-            was_full |= log.drain(|span, record| {
-                let Some(sampled) = Sampled::decode(record) else {
-                    return;
-                };
-                records += 1;
-                match sampled {
-                    Sampled::Sample { .. } if self.places.len() >= MOST_PLACES => {
-                        self.totals.lost += 1
+    fn drain(&mut self, modules: &Mutex<Modules>) {
+        let mut modules = lock(modules);
+        for open in &mut self.open {
+            let (before, mut batch) = (modules.refresh(), Batch::default());
+            let room = open.log.drain(|span, record| {
+                match open
+                    .event
+                    .decode(record, |address| modules.may_be_code(address))
+                {
+                    Some(Sampled::Sample {
+                        address,
+                        period,
+                        stack,
+                    }) => {
+                        let address = address.unwrap_or(0);
+                        batch.samples.push(Sample {
+                            span,
+                            address,
+                            period,
+                            stack,
+                        });
+                        open.samples += 1;
                     }
-                    Sampled::Sample { address, period } => {
-                        let sums = self.places.entry((span, address.unwrap_or(0))).or_default();
-                        *sums = [sums[0] + 1, sums[1].saturating_add(period)];
+                    Some(Sampled::Mapped(range, inode)) => batch.note_mapping(range, inode),
+                    Some(Sampled::Lost(samples)) => {
+                        self.totals.lost += samples;
+                        open.samples += samples;
+                        open.was_full = false;
                     }
-                    Sampled::Lost(samples) => self.totals.lost += samples,
-                    Sampled::Throttled(time) => self.throttled_at = Some(time),
-                    Sampled::Unthrottled(time) => {
+                    Some(Sampled::Throttled(time)) => self.throttled_at = Some(time),
+                    Some(Sampled::Unthrottled(time)) => {
                         self.pauses[0] += 1;
                         self.pauses[1] +=
                             time.saturating_sub(self.throttled_at.take().unwrap_or(time));
                     }
+                    None => {}
                 }
             });
+            if room <= open.lease.plan.record_bytes() || !batch.samples.is_empty() {
+                open.was_full = room <= open.lease.plan.record_bytes();
+            }
+            let looks = std::mem::replace(&mut open.looks, [before, modules.refresh()]);
+            for (place, period) in batch.places(&modules, looks) {
+                if !self.new.add(place, period) {
+                    self.totals.lost += 1;
+                }
+            }
+            let room = MOST_DISPATCHERS - self.new.dispatchers.len();
+            let dispatchers = open.log.take_dispatchers().take(room);
+            self.new
+                .dispatchers
+                .extend(dispatchers.filter_map(|address| modules.find(address, looks[0])));
         }
-        (records, was_full)
     }
 }
 
-fn add_counts(totals: &mut SampleTotals, event: &SampledEvent) {
-    let [count, enabled, running] = event.totals().unwrap_or_default();
+impl Taken {
+    /// Once it is full it takes none, since those of the known places alone would be no fair sample.
+    fn add(&mut self, place: Place, period: u64) -> bool {
+        if self.bytes >= MOST_BYTES {
+            return false;
+        }
+        let words = place.2.as_ref().map_or(0, |stack| {
+            stack.words.capacity() + stack.registers.capacity()
+        });
+        let entry = self.places.entry(place);
+        if matches!(entry, Entry::Vacant(_)) {
+            self.bytes += PLACE_BYTES + words * size_of::<(u16, u64)>();
+        }
+        let sums = entry.or_default();
+        *sums = [sums[0] + 1, sums[1].saturating_add(period)];
+        true
+    }
+}
+
+fn add_counts(totals: &mut SampleTotals, [count, enabled, running]: [u64; 3]) {
     totals.count += count;
     totals.enabled_ns += enabled;
     totals.running_ns += running;

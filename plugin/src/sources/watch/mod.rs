@@ -10,6 +10,7 @@ mod losses;
 mod mappings;
 mod pause;
 mod sleeps;
+mod stacks;
 mod standstill;
 mod store;
 mod timeline;
@@ -49,7 +50,7 @@ const LEAST_FOR_A_TIMER: u32 = 50;
 const STALL_SIZE: Size = Size::new(2560, 10);
 const SUM_SIZE: Size = Size::new(256, 1);
 /// The most that a worker's queue and records take, and the stalls of each of the first four.
-const WORKER_BYTES: usize = 2 << 20;
+const WORKER_BYTES: usize = 3 << 20;
 const STORE_BYTES: usize = 6 << 20;
 
 /// Which stalls to list. The sums are always of all.
@@ -182,7 +183,11 @@ impl Watch {
         services: &Services,
         names: impl Fn() -> NameList + Send + Sync + 'static,
     ) -> Result<Arc<Self>, Error> {
-        let plan = TracePlan::find(settings.is_light, settings.over >= LEAST_FOR_A_TIMER);
+        let plan = TracePlan::find(
+            settings.is_light,
+            settings.over >= LEAST_FOR_A_TIMER,
+            workers,
+        );
         let descriptors = Descriptors::new(&plan, workers);
         let hold = plan.hold_tracepoints(descriptors.next_share(&plan));
         let watch = Arc::new(Self {
@@ -288,7 +293,7 @@ impl Watch {
                 facts: &self.facts,
                 mappings: &mut kept.mappings,
                 modules: &mut kept.modules,
-                has_fresh_modules: false,
+                earlier_look: None,
             },
             threshold: 1000 * u64::from(self.settings.over),
             store: &mut kept.store,

@@ -7,15 +7,15 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use super::clocks::Clocks;
 use super::mappings::{Made, Mappings};
+use super::stacks::{LOOP_BYTES, Stacks};
 use super::timeline::{Evidence, Span, Timeline};
 use crate::probe::{BARRIER, CONTEXT, Marks, Queued};
+use crate::snapshot::samples::is_runtime;
 use crate::snapshot::stalls::{Cause, Code, Dispatch, KernelEvent, Stall, UNKNOWN_NODE};
-use crate::sources::modules::Modules;
+use crate::sources::modules::{Look, Modules};
 use crate::workers::Facts;
 
 const MOST_EVENTS: usize = 16;
-/// Instructions within so many bytes are taken to be of one loop.
-const LOOP_BYTES: u64 = 256;
 
 /// What it takes to name things.
 pub(super) struct Namer<'a> {
@@ -24,7 +24,8 @@ pub(super) struct Namer<'a> {
     pub facts: &'a Facts,
     pub mappings: &'a mut Mappings,
     pub modules: &'a mut Modules,
-    pub has_fresh_modules: bool,
+    /// The look at those before this examination's, once it has needed one.
+    pub earlier_look: Option<Look>,
 }
 
 pub(super) struct Pause<'a> {
@@ -133,7 +134,7 @@ impl<'a> Pause<'a> {
         batches.max().unwrap_or(0)
     }
 
-    pub fn stall(&self, made: &Made, namer: &mut Namer) -> Stall {
+    pub fn stall(&self, made: &Made, stacks: &Stacks, namer: &mut Namer) -> Stall {
         let (
             Queued {
                 number, dispatch, ..
@@ -163,6 +164,10 @@ impl<'a> Pause<'a> {
         let wall = UNIX_EPOCH + Duration::from_micros(unix_microseconds);
         let is_in_node = !self.is_gap && cause != Cause::Barrier;
         let parts = evidence.parts.iter();
+        let code = match cause {
+            Cause::Unexplained => busiest_code(&self.timeline.places(&self.time)),
+            _ => Some(chief.code).filter(|&code| code != 0),
+        };
         Stall {
             time: humantime::format_rfc3339_micros(wall).to_string(),
             unix_microseconds,
@@ -182,10 +187,7 @@ impl<'a> Pause<'a> {
                 (made.find(chief.time.start, address)).or_else(|| namer.mappings.find(address))
             }),
             address,
-            code: match cause {
-                Cause::Unexplained => namer.busiest_code(&self.timeline.places(&self.time)),
-                _ => namer.code(chief.code),
-            },
+            code: code.and_then(|code| namer.code(code, stacks, &self.time)),
             by: match cause {
                 Cause::Barrier => namer.facts.barrier_during(&self.ticks),
                 _ => chief.by.clone(),
@@ -201,31 +203,35 @@ impl<'a> Pause<'a> {
 }
 
 impl Namer<'_> {
-    fn code(&mut self, address: u64) -> Option<Code> {
-        if address == 0 {
-            return None;
-        }
-        if !std::mem::replace(&mut self.has_fresh_modules, true) {
-            self.modules.refresh();
-        }
-        let (module, offset) = self.modules.find(address)?;
+    fn code(&mut self, address: u64, stacks: &Stacks, time: &Range<u64>) -> Option<Code> {
+        let since = *self
+            .earlier_look
+            .get_or_insert_with(|| self.modules.refresh() - 1);
+        let find = |address| self.modules.find(address, since);
+        let found = find(address)?;
+        let module = self.modules.module(found.module()?);
+        let stack = stacks
+            .find(address, time)
+            .filter(|_| is_runtime(&module.path));
+        let stack = stack.map(|stack| stack.with_files(find));
         Some(Code {
             module: module.clone(),
-            offset,
+            offset: found.offset(),
             place: None,
+            stack: stack.map(|stack| (self.modules.files(stack.modules()), stack).into()),
         })
     }
+}
 
-    /// An instruction of the loop that has most of these addresses.
-    fn busiest_code(&mut self, addresses: &[u64]) -> Option<Code> {
-        let mut loops = BTreeMap::<_, Vec<_>>::new();
-        for &address in addresses {
-            loops.entry(address / LOOP_BYTES).or_default().push(address);
-        }
-        let mut busiest = loops.into_values().max_by_key(Vec::len)?;
-        busiest.sort_unstable();
-        self.code(busiest[busiest.len() / 2])
+/// An instruction of the loop that has most of these addresses.
+fn busiest_code(addresses: &[u64]) -> Option<u64> {
+    let mut loops = BTreeMap::<_, Vec<_>>::new();
+    for &address in addresses {
+        loops.entry(address / LOOP_BYTES).or_default().push(address);
     }
+    let mut busiest = loops.into_values().max_by_key(Vec::len)?;
+    busiest.sort_unstable();
+    Some(busiest[busiest.len() / 2])
 }
 
 /// The longest, in order of time. Faults that follow each other make one.

@@ -7,6 +7,7 @@ use super::idleness::{Idleness, Verdict};
 use super::losses::{Ledger, Pending};
 use super::mappings::Made;
 use super::pause::{Namer, Pause};
+use super::stacks::Stacks;
 use super::standstill::{Standstill, blocked_at};
 use super::store::Store;
 use super::timeline::Timeline;
@@ -26,6 +27,7 @@ pub(super) struct WatchedWorker {
     trace: Option<ThreadTrace>,
     timeline: Timeline,
     made: Made,
+    stacks: Stacks,
     /// Those from `examined` on are new. The others are there to be shown beside them.
     dispatches: Vec<Queued>,
     examined: usize,
@@ -55,6 +57,7 @@ impl WatchedWorker {
             trace,
             timeline: Timeline::new(Clocks::now().raw),
             made: Made::default(),
+            stacks: Stacks::default(),
             dispatches: Vec::new(),
             examined: 0,
             unqueued: [[0; 2]; 2],
@@ -72,9 +75,12 @@ impl WatchedWorker {
     pub fn drain(&mut self) -> f64 {
         let queue = self.log.drain(|queued| self.dispatches.push(queued));
         let ring = self.trace.as_ref().map_or(0.0, |trace| {
-            trace.drain(|time, traced| match traced {
+            trace.drain(|time, traced, stack| match traced {
                 Traced::Mapped(range, name) => self.made.add(time, range, &name),
-                traced => self.timeline.add(time, traced),
+                traced => {
+                    self.stacks.add(time, &traced, stack);
+                    self.timeline.add(time, traced);
+                }
             })
         });
         if ring >= 1.0 {
@@ -133,7 +139,7 @@ impl WatchedWorker {
                 {
                     with.ledger.add(Pending {
                         row,
-                        stall: pause.stall(&self.made, &mut with.namer),
+                        stall: pause.stall(&self.made, &self.stacks, &mut with.namer),
                         ticks: pause.ticks,
                         may_be_idle,
                     });
@@ -207,7 +213,7 @@ impl WatchedWorker {
                 return None;
             }
         }
-        let mut stall = pause.stall(&self.made, &mut with.namer);
+        let mut stall = pause.stall(&self.made, &self.stacks, &mut with.namer);
         stall.after.clear();
         (stall.is_over, stall.packets, stall.lost) = (false, None, lost);
         Some(stall)

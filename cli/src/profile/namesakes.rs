@@ -1,0 +1,70 @@
+//! Gives different functions of the same name names that tell them apart.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use perfmon_cli::recording::profile::{Frame, Profile, file_name};
+
+/// Ways to shorten an origin, from the shortest on: the file, that and its line, and all of it.
+const FORMS: [fn(&str) -> &str; 3] = [
+    |origin| file_name(origin).split(':').next().unwrap_or(origin),
+    file_name,
+    |origin| origin,
+];
+
+/// Profiles that are compared must get the same names. A line may move between two builds, so only
+/// functions within one profile count as different.
+pub fn tell_apart<'a>(profiles: impl IntoIterator<Item = &'a mut Profile>) {
+    let profiles = Vec::from_iter(profiles);
+    let mut forms = HashMap::<String, usize>::new();
+    for profile in &profiles {
+        for (name, origins) in origins(profile)
+            .into_iter()
+            .filter(|(_, origins)| origins.len() > 1)
+        {
+            let is_enough = |form: &fn(&str) -> &str| {
+                BTreeSet::from_iter(origins.iter().map(|origin| form(origin))).len()
+                    == origins.len()
+            };
+            let form = forms.entry(name.into()).or_default();
+            *form = FORMS.iter().position(is_enough).unwrap_or(0).max(*form);
+        }
+    }
+    let rename = |frame: &mut Frame| {
+        if let Some((form, origin)) = forms.get(&frame.function).zip(frame.origin.take()) {
+            frame.function += &format!(" ({})", FORMS[*form](&origin));
+        }
+    };
+    for profile in profiles {
+        profile
+            .calls
+            .iter_mut()
+            .for_each(|call| rename(&mut call.frame));
+        for site in &mut profile.sites {
+            if site
+                .code
+                .frames
+                .iter()
+                .any(|frame| forms.contains_key(&frame.function))
+            {
+                Arc::make_mut(&mut site.code)
+                    .frames
+                    .iter_mut()
+                    .for_each(rename);
+            }
+        }
+    }
+}
+
+/// By the functions' names.
+fn origins(profile: &Profile) -> HashMap<&str, BTreeSet<&str>> {
+    let mut origins = HashMap::<_, BTreeSet<_>>::new();
+    let own = profile.sites.iter().flat_map(|site| &site.code.frames);
+    for frame in own.chain(profile.calls.iter().map(|call| &call.frame)) {
+        origins
+            .entry(&*frame.function)
+            .or_default()
+            .extend(frame.origin.as_deref());
+    }
+    origins
+}
