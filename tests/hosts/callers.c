@@ -1,6 +1,8 @@
 /* A host whose stacks are known. Its node `acl` calls one helper from two places, 3 : 1.
  *
- *     callers SOCKET [MODE [NUMBER]]
+ *     callers SOCKET [MODE [NUMBER [COMMAND...]]]
+ *
+ * With a command, it runs that and then ends.
  *
  * call      dispatches through perfmon_dispatch_call
  * deep      the node has NUMBER KiB of its own on the stack
@@ -18,10 +20,12 @@
 #include <perfmon.h>
 #include <pthread.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define APART __attribute__((noipa))
@@ -214,7 +218,11 @@ int main(int argc, char **argv)
         swap();
     for (;;) {
         pthread_t thread;
-        if (pthread_create(&thread, NULL, work, NULL) || pthread_join(thread, NULL))
+        int child, status;
+        if (pthread_create(&thread, NULL, work, NULL))
             return EXIT_FAILURE;
+        if (argc > 4)
+            return posix_spawnp(&child, argv[4], NULL, NULL, argv + 4, NULL) || waitpid(child, &status, 0) < 0 || status;
+        pthread_join(thread, NULL);
     }
 }

@@ -19,6 +19,7 @@
  * hang, deadlock
  *          it spins or blocks in `nat` for good
  * file     the same with faults in a mapping of the program's own file
+ * wipe     the same with faults in the C library
  * storm    COUNT calls of `nat` of 1.5 µs each, but one of 200 ms in their midst
  * idle     COUNT sleeps in the gap and as many in `timers`, each once `rx` has polled in vain
  * poller   COUNT sleeps in the gap and as many in `timers`, while most of its rounds are empty
@@ -76,7 +77,7 @@ static void spin_until(uint64_t end)
 }
 
 static void spin(void) { spin_until(now() + length_ns); }
-static void nap(void) { usleep(length_ns / 1000); }
+static void nap(void) { usleep(length_ns / 1000); __asm__ volatile(""); }
 static void doze(void) { usleep(2000); }
 static void blink(void) { spin_until(now() + 1500); }
 static void freeze(void) { spin_until(now() + 200000000); }
@@ -95,6 +96,14 @@ static void fault(void)
         touch(pages, PAGES);
         munmap(pages, PAGES * PAGE);
     } while (missed && now() < end);
+}
+
+__attribute__((noipa)) static void wipe(void)
+{
+    char *pages = mmap(NULL, PAGES * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    volatile size_t bytes = PAGES * PAGE;
+    memset(pages, 1, bytes); /* WIPE */
+    munmap(pages, bytes);
 }
 
 __attribute__((noipa)) static void grind_for(uint64_t ns)
@@ -285,7 +294,7 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*stall)(void);
-    } stalls[] = {{"faults", fault}, {"file", fault_in_file}, {"sleep", nap},
+    } stalls[] = {{"faults", fault}, {"file", fault_in_file}, {"sleep", nap}, {"wipe", wipe},
                   {"preempt", preempt}, {"spin", spin}, {"barrier", barrier},
                   {"held", held}, {"grind", grind}, {"hang", hang}, {"deadlock", deadlock}};
     if (argc < 4)

@@ -17,7 +17,7 @@ const INSPECTOR: &str = r#"<!doctype html><meta charset=utf-8>
     const width = element => element.getBoundingClientRect().width;
     document.body.textContent = JSON.stringify({
         QUERIES
-        foreign: all('script, link, [src], [href]').length,
+        foreign: all('script:not(.flame + script), link, [src], [href]').length,
         overflows: page.documentElement.scrollWidth > 1200,
     }).replace(/[<>&]/g, c => '\\u00' + c.charCodeAt(0).toString(16));
 "></iframe>"#;

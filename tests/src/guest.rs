@@ -172,9 +172,15 @@ impl Guest {
 
     /// Adds a C program linked with `libperfmon.a`, named as in [`Guest::with_c_program`].
     pub fn with_c_host(self, source: &str) -> Self {
+        self.with_c_host_built(source, &["-s"])
+    }
+
+    /// The same with its symbols, and these flags.
+    pub fn with_c_host_built(self, source: &str, flags: &[&str]) -> Self {
         let built = self.build();
         run(self
             .c_compiler(source)
+            .args(flags)
             .arg("-I")
             .arg(root().join("ffi/include"))
             .arg(built.join("libperfmon.a"))
@@ -235,7 +241,7 @@ impl Guest {
         let name = source.file_stem().expect("a file's path");
         let mut cc = Command::new(format!("{}-linux-gnu-gcc", self.machine.arch));
         cc.args(C_FLAGS)
-            .args(["-static", "-s", "-o"])
+            .args(["-static", "-Wl,--strip-debug", "-o"])
             .arg(self.files().join("bin").join(name))
             .arg(&source);
         cc

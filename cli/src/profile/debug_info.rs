@@ -39,8 +39,9 @@ fn dwarf(binary: &Binary) -> Result<Dwarf<Section>> {
 }
 
 fn package(binary: &Binary) -> Result<DwarfPackage<Section>> {
+    // Its index is checked against every section, so none can be left out.
     DwarfPackage::load(
-        |id| section(binary, id, id.dwo_name()),
+        |id| binary.section(id.dwo_name().unwrap_or("(none)")),
         section(binary, SectionId::DebugInfo, None)?,
     )
 }

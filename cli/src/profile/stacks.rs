@@ -134,7 +134,18 @@ impl<'a> Stacks<'a> {
         } else {
             (first.min(steps.len() - 1), cut)
         };
-        let mut calls = Vec::from_iter(steps[first..].iter().map(|step| step.call));
+        // A node's own call of a burst function passes through a stub of ours.
+        let hosts = steps
+            .iter()
+            .rposition(|&step| self.is_the_hosts(step))
+            .filter(|_| is_in_node)
+            .unwrap_or(0);
+        let shown = steps
+            .iter()
+            .enumerate()
+            .skip(first)
+            .filter(|&(place, step)| !step.is_own || place > hosts || place == first);
+        let mut calls = Vec::from_iter(shown.map(|(_, step)| step.call));
         let mut outermost = Call {
             is_inlined: false,
             ..self.call(steps[first]).clone()
@@ -147,14 +158,19 @@ impl<'a> Stacks<'a> {
         NodeStack { calls, cut }
     }
 
+    fn is_the_hosts(&self, step: Step) -> bool {
+        !step.is_own && !self.call(step).is_runtime
+    }
+
     /// At the host's dispatcher, or below the function of ours that has called the node.
     fn node_start(&self, steps: &[Step]) -> Option<usize> {
-        let is_the_hosts = |step: &Step| !step.is_own && !self.call(*step).is_runtime;
-        let hosts = steps.iter().rposition(is_the_hosts).unwrap_or(0);
-        let below_own = steps[..hosts]
+        let hosts = steps
             .iter()
-            .rposition(|step| step.is_own)
-            .map(|place| place + 1);
+            .rposition(|&step| self.is_the_hosts(step))
+            .unwrap_or(0);
+        let own = steps[..hosts].iter().position(|step| step.is_own);
+        let below_own =
+            own.map(|own| own + steps[own..].iter().take_while(|step| step.is_own).count());
         let start = below_own.max(steps.iter().rposition(|step| step.is_dispatcher));
         // Our wrapper, just before or after its call.
         start.or_else(|| steps.iter().position(|step| step.is_own))

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use perfmon_cli::recording::profile::{Frame, Profile, Site, Sums};
+use perfmon_cli::recording::profile::{Call, Frame, Profile, Site, Sums};
 
 /// What stands for the node of a sample that is in none.
 pub const BETWEEN: &str = "(between nodes)";
@@ -41,8 +41,14 @@ pub fn levels(profile: &Profile, site: &Site, lines: Lines) -> Vec<Level> {
     };
     let mut levels = Vec::from_iter(site.is_cut.then(|| plain(CUT)));
     let mut caller = None::<&Frame>;
-    for frame in profile.stack_of(site).map(|call| &call.frame) {
-        if !frame.function.is_empty() {
+    for Call {
+        frame, is_inlined, ..
+    } in profile.stack_of(site)
+    {
+        // A compiler may split a function, and inline one part in the other.
+        let is_a_part =
+            *is_inlined && caller.is_some_and(|caller| caller.function == frame.function);
+        if !frame.function.is_empty() && !is_a_part {
             let called_at = caller
                 .filter(|_| lines == Lines::All)
                 .and_then(Frame::place);

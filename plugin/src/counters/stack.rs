@@ -100,9 +100,8 @@ impl CopiedStack {
             (is_in_stack(value, pointer) || may_be_code(value)).then_some((key, value))
         };
         stack.bytes = record.word(record.words - 1).min(record.word(room)) as u32;
-        let words = (0..stack.bytes / 8)
-            .map(|place| (place as u16, record.word(room + 1 + u64::from(place))));
-        stack.words = words.filter_map(useful).collect();
+        let words = record.words(room + 1, stack.bytes as usize / 8).enumerate();
+        words.for_each(|(place, word)| stack.words.extend(useful((place as u16, word))));
         stack.registers = others.into_iter().filter_map(useful).collect();
         Some(Self(stack))
     }

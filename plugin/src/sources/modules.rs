@@ -26,8 +26,8 @@ struct File {
 #[derive(Default)]
 pub(super) struct Modules {
     files: Vec<File>,
-    /// All their code, in order and with no overlap.
-    code: Vec<Range<u64>>,
+    /// All their code, in order and with no overlap, with the numbers of those that have had a part.
+    code: Vec<(Range<u64>, Vec<u16>)>,
     changes: Changes,
     look: Look,
 }
@@ -77,7 +77,11 @@ impl Modules {
         let mappings = Vec::from_iter(maps::own().into_iter().flatten());
         // Otherwise the mapping at a file's address may already be another's.
         let later = loader::loaded_since(changes);
-        let has_stayed = |file: &&Loaded| later.as_ref().is_none_or(|(now, list)| stayed(list, now.loads - changes.loads).contains(file));
+        let has_stayed = |file: &&Loaded| {
+            later
+                .as_ref()
+                .is_none_or(|(now, list)| stayed(list, now.loads - changes.loads).contains(file))
+        };
         self.add(unknown.into_iter().filter(has_stayed), &mappings);
     }
 
@@ -88,23 +92,34 @@ impl Modules {
             seen: 0..0,
             doubted: 0,
         }));
-        self.code = Vec::from_iter(self.files.iter().map(|file| file.loaded.code.clone()));
-        self.code.sort_by_key(|range| range.start);
-        self.code.dedup_by(|next, range| {
-            let overlaps = next.start <= range.end;
+        let numbered = self.files.iter().zip(0..);
+        self.code =
+            Vec::from_iter(numbered.map(|(file, number)| (file.loaded.code.clone(), vec![number])));
+        self.code.sort_by_key(|(range, _)| range.start);
+        self.code.dedup_by(|(next, more), (range, numbers)| {
+            let overlaps = next.start < range.end;
             if overlaps {
                 range.end = range.end.max(next.end);
+                numbers.append(more);
             }
             overlaps
         });
     }
 
-    /// Whether any file's code has ever been there.
+    /// The files whose code has been at or near an address. It is asked of every word of every stack.
+    #[inline]
+    fn near(&self, address: u64) -> Option<&[u16]> {
+        if address < self.code.first()?.0.start || address >= self.code.last()?.0.end {
+            return None;
+        }
+        let (range, numbers) =
+            &self.code[self.code.partition_point(|(range, _)| range.end <= address)];
+        (range.start <= address).then_some(numbers)
+    }
+
+    #[inline]
     pub fn may_be_code(&self, address: u64) -> bool {
-        let after = self.code.partition_point(|range| range.end <= address);
-        self.code
-            .get(after)
-            .is_some_and(|range| range.start <= address)
+        self.near(address).is_some()
     }
 
     /// For a record that was made after this look. None if it could be in either of two files.
@@ -129,7 +144,10 @@ impl Modules {
     }
 
     fn only(&self, address: u64, test: impl Fn(&File) -> bool) -> Option<(&File, Address)> {
-        let all = self.files.iter().zip(0..);
+        let all = self
+            .near(address)?
+            .iter()
+            .map(|&number| (&self.files[usize::from(number)], number));
         let mut holders = all.filter(|(file, _)| file.loaded.code.contains(&address) && test(file));
         let (file, number) = holders.next()?;
         let found = Address::new(Some(number), address.wrapping_sub(file.loaded.bias));
@@ -156,9 +174,18 @@ impl Modules {
 /// the program, the loader, the C library and this one are never loaded again.
 fn stayed(list: &[Loaded], loads: u64) -> &[Loaded] {
     let own = [describe as *const (), libc::getpid as *const ()].map(|code| code.addr() as u64);
-    let is_lasting = |file: &Loaded| file.path.contains("/ld-linux") || own.iter().any(|code| file.code.contains(code));
-    let lasting = list.iter().rposition(is_lasting).map_or(1, |place| place + 1);
-    &list[..list.len().saturating_sub(loads as usize).max(lasting).min(list.len())]
+    let is_lasting = |file: &Loaded| {
+        file.path.contains("/ld-linux") || own.iter().any(|code| file.code.contains(code))
+    };
+    let lasting = list
+        .iter()
+        .rposition(is_lasting)
+        .map_or(1, |place| place + 1);
+    &list[..list
+        .len()
+        .saturating_sub(loads as usize)
+        .max(lasting)
+        .min(list.len())]
 }
 
 /// The kernel's name for a file comes from its last segment that still has one, since the code
@@ -207,7 +234,11 @@ mod tests {
             });
             modules.look += 1;
             let loaded = Vec::from_iter(loaded);
-            let new = Vec::from_iter(loaded.iter().filter(|new| modules.files.iter().all(|file| file.loaded != **new)));
+            let new = Vec::from_iter(
+                loaded
+                    .iter()
+                    .filter(|new| modules.files.iter().all(|file| file.loaded != **new)),
+            );
             modules.add(new.into_iter(), &[]);
             modules.update(&loaded, *loads);
         }

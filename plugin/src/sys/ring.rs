@@ -30,6 +30,18 @@ impl Record<'_> {
         self.ring.data(self.place + index * WORD)
     }
 
+    /// So many from that one on.
+    pub fn words(&self, first: u64, count: usize) -> impl Iterator<Item = u64> {
+        let data = self.ring.all_data();
+        let (before, after) =
+            data.split_at(((self.place / WORD + first) % data.len() as u64) as usize);
+        after
+            .iter()
+            .chain(before)
+            .take(count)
+            .map(|word| word.load(Relaxed))
+    }
+
     fn bytes(&self, offset: usize) -> impl Iterator<Item = u8> {
         let words = (offset as u64 / WORD..self.words).map(|index| self.word(index));
         words
@@ -91,9 +103,19 @@ impl Ring {
         self.word(offset_of!(Layout, data_head))
     }
 
+    fn all_data(&self) -> &[AtomicU64] {
+        // SAFETY: the rest of the mapping is data, and starts at a page.
+        unsafe {
+            std::slice::from_raw_parts(
+                self.mapping.as_ptr().add(self.data_start).cast(),
+                self.capacity() / WORD as usize,
+            )
+        }
+    }
+
     fn data(&self, place: u64) -> u64 {
-        let offset = place & (self.capacity() as u64 - 1) & !(WORD - 1);
-        self.word(self.data_start + offset as usize).load(Relaxed)
+        let data = self.all_data();
+        data[(place / WORD) as usize & (data.len() - 1)].load(Relaxed)
     }
 
     /// Gives each record that has not been read and starts before `end`, and frees its room.

@@ -13,7 +13,7 @@ use perfmon_tests::vpp::{self, Vpp};
 use serde_json::Value;
 
 /// Whether this user may trace a process that is not its child.
-fn may_attach(test: &str) -> bool {
+pub fn may_attach(test: &str) -> bool {
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
     let may = product::is_root() || scope.map_or(true, |scope| scope.trim() == "0");
     if !may {

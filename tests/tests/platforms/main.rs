@@ -7,6 +7,7 @@ mod guest_rigs;
 mod guest_tickless;
 mod hosts;
 mod install;
+mod profiles;
 mod run_drops;
 mod run_lifecycle;
 mod run_programs;

@@ -66,6 +66,21 @@ fn count(stalls: &Value, test: impl Fn(&Value) -> bool) -> u64 {
 }
 
 #[test]
+fn a_stall_in_the_c_library_has_the_hosts_line_that_called_it() {
+    let _alone = alone();
+    let host = start(&["call", "wipe", "5"]);
+    let stalls = watch(&host, "");
+    let source = std::fs::read_to_string(root().join("tests/hosts/stalling.c")).unwrap();
+    let line = 1 + source.lines().position(|it| it.contains("WIPE")).unwrap();
+    let code = &of(&stalls, "nat", "page_faults")["code"];
+    assert_has(
+        code["place"].as_str().unwrap(),
+        &[&format!(", called from wipe at stalling.c:{line}")],
+    );
+    assert!(code["stack"].is_null());
+}
+
+#[test]
 fn page_faults_are_found_with_their_number_mapping_and_line() {
     let _alone = alone();
     let host = start(&["call", "faults"]);
@@ -134,7 +149,12 @@ fn privilege_shows_who_preempts_and_where_it_sleeps() {
     let _alone = alone();
     for (what, cause, field, name) in [
         ("preempt", "preempted", "/by", "stats-thread"),
-        ("sleep", "slept", "/code/place", "nanosleep"),
+        (
+            "sleep",
+            "slept",
+            "/code/place",
+            "nanosleep, called from nap at stalling.c:",
+        ),
     ] {
         let mut command = with_tracefs();
         let host = CHost::build("stalling", &[]);

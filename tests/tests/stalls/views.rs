@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use perfmon_tests::browser;
-use perfmon_tests::demo::{Demo, refusal};
+use perfmon_tests::demo::{Demo, refusal, wait_for};
 use perfmon_tests::local::alone;
 use perfmon_tests::product::{self, assert_has, root, run};
 use perfmon_tests::scripted::{Scripted, spin};
@@ -162,6 +162,36 @@ fn perfettos_parser_reads_the_trace() {
     let is_frozen =
         |it: &&Value| it["track"] == "w0" && it["nanoseconds"].as_u64() >= Some(200_000_000);
     assert_eq!(slices.iter().filter(is_frozen).count(), 1);
+}
+
+#[test]
+fn a_recordings_stalls_make_a_trace() {
+    let _alone = alone();
+    let host = start(&["call", "faults", "5"]);
+    let mut recorder = host
+        .perfmon("record --bundle runtime --stalls --seconds 600 --output file")
+        .spawn()
+        .unwrap();
+    let intervals =
+        || std::fs::read_to_string(host.path("file")).map_or(0, |text| text.lines().count());
+    wait_for("the recording", || (intervals() > 0).then_some(()));
+    host.signal(libc::SIGUSR1);
+    wait_for("the stalls", || {
+        host.output().contains("done").then_some(())
+    });
+    perfmon_tests::c_host::signal_process(recorder.id(), libc::SIGINT);
+    assert!(recorder.wait().unwrap().success());
+    host.command("report file --trace trace");
+    let parsed = run(Command::new(root().join("tests/perfetto/slices")).arg(host.path("trace")));
+    let slices: Vec<Value> = serde_json::from_str(&parsed).unwrap();
+    let drawn = slices
+        .iter()
+        .filter(|slice| slice["category"] == "stall")
+        .count();
+    assert!(
+        drawn >= 15 && drawn == listed(&host.json("report file json")["stalls"]).len(),
+        "{drawn}"
+    );
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 mod beside;
 #[cfg(target_arch = "x86_64")]
+mod callers;
+mod debug_files;
 mod events;
 mod rights;
 mod shares;

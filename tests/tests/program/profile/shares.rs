@@ -4,7 +4,6 @@ use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use perfmon_tests::c_host::signal_process;
 use perfmon_tests::demo::wait_for;
 use perfmon_tests::product::{assert_has, run};
 use perfmon_tests::scripted::{Scripted, spin};
@@ -80,47 +79,6 @@ fn an_event_is_found_at_its_line_and_at_its_counted_cost() {
 fn an_event_that_never_happens_has_too_few_samples() {
     let text = host(&[]).command("profile --event major-faults --seconds 0.2");
     assert_has(&text, &["0 samples of major-faults", "Too few samples"]);
-}
-
-#[test]
-fn samples_that_a_stopped_client_lost_are_shown() {
-    lose_samples(Duration::from_secs(1));
-    // The kernel has no later record with which to report these.
-    lose_samples(Duration::ZERO);
-}
-
-/// The profile goes on for this long after the loss.
-fn lose_samples(rest: Duration) {
-    let host = host(&[]);
-    let mut client = host.perfmon("profile --event cpu-clock --rate 1999 --seconds 600 --json");
-    let client = client.stdout(Stdio::piped()).spawn().unwrap();
-    wait_for("the profile", || {
-        (host.perf_descriptors() > 0).then_some(())
-    });
-    let run_for = |seconds: f64| {
-        let on_cpu = || -> f64 {
-            let text = std::fs::read_to_string(format!("/proc/{}/schedstat", host.pid())).unwrap();
-            text.split(' ').next().unwrap().parse().unwrap()
-        };
-        let end = on_cpu() + seconds * 1e9;
-        wait_for("the host's time", || (on_cpu() > end).then_some(()));
-    };
-    run_for(0.3);
-    signal_process(client.id(), libc::SIGSTOP);
-    // A ring holds 1.4 seconds.
-    run_for(2.5);
-    if !rest.is_zero() {
-        signal_process(client.id(), libc::SIGCONT);
-        std::thread::sleep(rest);
-    }
-    signal_process(client.id(), libc::SIGINT);
-    signal_process(client.id(), libc::SIGCONT);
-    let profile: Value =
-        serde_json::from_slice(&client.wait_with_output().unwrap().stdout).unwrap();
-    assert!(profile["lost"].as_u64().unwrap() > 500, "{profile}");
-    assert_has(&profile["notes"].to_string(), &["Lost "]);
-    let acl = percent(&profile, |row| row["node"] == "acl");
-    assert!((45.0..55.0).contains(&acl), "{profile}");
 }
 
 #[test]

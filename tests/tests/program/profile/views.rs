@@ -1,8 +1,10 @@
 //! The ways to look at a profile.
 
 use std::fs;
+use std::process::Command;
 
 use perfmon_tests::browser;
+use perfmon_tests::c_host::CHost;
 use perfmon_tests::demo::refusal;
 use perfmon_tests::product::{assert_has, run};
 use perfmon_tests::scripted::{Scripted, spin};
@@ -49,7 +51,7 @@ fn stacks_have_the_node_as_their_root() {
     let host = host(&[]);
     let folded = host.command(&format!("{SHORT} --folded"));
     let (stack, samples) = folded.lines().next().unwrap().rsplit_once(' ').unwrap();
-    assert_eq!(stack, "acl;shared_helper;hash_probe");
+    assert_eq!(stack, "acl;acl;shared_helper;hash_probe");
     assert!(samples.parse::<u32>().unwrap() > 50);
 
     let words = format!("{SHORT} --html");
@@ -57,6 +59,49 @@ fn stacks_have_the_node_as_their_root() {
     assert_eq!(seen["nodes"][0][0], "acl");
     assert!((42.0..58.0).contains(&seen["nodes"][0][1].as_f64().unwrap()));
     assert_has(&seen["names"].to_string(), &["hash_probe", "profiled.c:"]);
+}
+
+#[test]
+fn the_flame_graph_zooms_and_searches_whatever_its_names_look_like() {
+    const STEPS: &str = "steps: (() => {
+        const box = name => all('.flame b').find(label => label.textContent.includes(name));
+        const shares = () => ['classify', 'rewrite', 'acl_node'].map(name => Math.round(100 * width(box(name)) / width(all('.flame')[0])));
+        const search = text => {
+            Object.assign(all('#search input')[0], {value: text}).dispatchEvent(new Event('input'));
+            return [parseFloat(all('#search output')[0].value), all('.found').length];
+        };
+        const before = shares();
+        box('rewrite').click();
+        const zoomed = shares();
+        all('#search button')[0].click();
+        return {before, zoomed, after: shares(), found: [search('HELPER'), search('</script><img'), search('.*')], name: box('rewrite').textContent};
+    })(),";
+    let (host, name) = (
+        CHost::build("callers", &["-g0"]),
+        "rewrite</script><img src=x onerror=\"a\">&amp;",
+    );
+    run(Command::new("objcopy")
+        .arg(format!("--redefine-sym=rewrite={}", name.replace('=', ":")))
+        .arg(host.path("host")));
+    let (host, words) = (host.start(&[]), format!("{SHORT} --html"));
+    let seen = browser::inspect(STEPS, |page| run(host.perfmon(&words).arg(page)))["steps"].take();
+    let number = |value: &Value| value.as_f64().unwrap();
+    assert_eq!(seen["name"], name.replace('=', ":"));
+    assert!(
+        (17.0..33.0).contains(&number(&seen["before"][1])) && seen["before"] == seen["after"],
+        "{seen}"
+    );
+    assert_eq!(seen["zoomed"], json!([0, 100, 100]));
+    let found = &seen["found"];
+    assert!(
+        number(&found[0][0]) > 90.0
+            && (number(&found[1][0]) - number(&seen["before"][1])).abs() < 1.0,
+        "{seen}"
+    );
+    assert_eq!(
+        json!([found[0][1], found[1][1], found[2]]),
+        json!([2, 1, [0, 0]])
+    );
 }
 
 #[test]
@@ -140,6 +185,8 @@ fn bad_input_is_refused() {
         ("--event cpu-clock,page-faults", "one event"),
         ("--json --folded", "cannot be used with"),
         ("--html host", "--force"),
+        ("--pprof host", "--force"),
+        ("--stack 64", "0..=63"),
         ("--seconds 0", "a number of seconds"),
         ("--rate 100000", "1..=5000"),
     ] {

@@ -9,6 +9,7 @@ mod drops;
 pub mod export;
 mod made_up;
 mod page;
+mod pprof;
 mod prometheus;
 mod record;
 mod report;
