@@ -57,7 +57,7 @@ pub fn write_table(out: &mut String, table: &Table) -> fmt::Result {
         0 => Ok(()),
         more => writeln!(
             out,
-            "<p class=facts>And {more} more, which the JSON lists.</p>"
+            "<p class=facts>And {more} more, which <code>perfmon report FILE json</code> lists.</p>"
         ),
     }
 }
@@ -65,9 +65,26 @@ pub fn write_table(out: &mut String, table: &Table) -> fmt::Result {
 pub fn write_notes(out: &mut String, notes: impl IntoIterator<Item = String>) -> fmt::Result {
     out.push_str("<ul class=notes>");
     for note in notes {
-        writeln!(out, "<li>{}</li>", Text(&note))?;
+        writeln!(out, "<li>{}</li>", Prose(&note))?;
     }
     out.write_str("</ul>\n")
+}
+
+/// A sentence for a terminal, which has commands between backticks.
+pub struct Prose<'a>(pub &'a str);
+
+impl Display for Prose<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut rest = self.0;
+        while let Some((before, (code, after))) = rest
+            .split_once('`')
+            .and_then(|(before, rest)| Some((before, rest.split_once('`')?)))
+        {
+            write!(f, "{}<code>{}</code>", Text(before), Text(code))?;
+            rest = after;
+        }
+        Text(rest).fmt(f)
+    }
 }
 
 /// Someone else's text, safe between tags and in an attribute in double quotes.

@@ -6,15 +6,18 @@
  *
  * call      dispatches through perfmon_dispatch_call
  * deep      the node has NUMBER KiB of its own on the stack
+ * sparse    the same, but it uses only their first byte
  * aligned   it aligns its stack for vectors, and is reached through a signal's handler
  * varied    it takes another way to the helper each time
  * blind     it is called through assembly that has no unwind table
  * copy      it spends its time in the C library
+ * pinned    the worker runs on CPU NUMBER
  * brief     each worker lives for NUMBER calls
  * chroot    the host changes its root to an empty folder
  * swap      nodes `first` and `second` each load their own library, for NUMBER calls
  * compiled  the node runs code that is in no file, and names it as perf asks
  */
+#define _GNU_SOURCE
 #include <alloca.h>
 #include <dlfcn.h>
 #include <perfmon.h>
@@ -37,6 +40,7 @@ enum { BATCH = 32, LINKS = 2000, LONGEST_SECONDS = 120 };
 static perfmon_t *perfmon;
 static const char *mode = "", *folder;
 static long number;
+static bool is_sparse;
 static uint64_t state = 3;
 
 APART static void helper(uint32_t parts)
@@ -72,7 +76,7 @@ APART static uintptr_t acl_node(void *a, void *b, void *c)
 APART static uintptr_t deep_node(void *a, void *b, void *c)
 {
     volatile char *own = alloca((size_t)number << 10);
-    for (long place = 0; place < number << 10; place += 1024)
+    for (long place = 0; place < number << 10; place += is_sparse ? 1 << 20 : 1024)
         own[place] = 1;
     return acl_node(a, b, c) + (uintptr_t)own[0] - 1;
 }
@@ -159,8 +163,12 @@ static bool is(const char *name) { return strcmp(mode, name) == 0; }
 
 APART static void *work(void *unused)
 {
+    cpu_set_t cpus = {{1ul << (number & 63)}};
+    if (is("pinned") && sched_setaffinity(0, sizeof cpus, &cpus))
+        exit(EXIT_FAILURE);
     perfmon_worker_t *worker = perfmon_worker_attach(perfmon, "w0");
     const perfmon_node_function_t node = is("deep")       ? deep_node
+                                         : is_sparse      ? deep_node
                                          : is("aligned")  ? aligned_node
                                          : is("varied")   ? varied_node
                                          : is("blind")    ? blind_node
@@ -206,6 +214,7 @@ int main(int argc, char **argv)
     char *own = strdup(argv[1]);
     *strrchr(own, '/') = 0;
     folder = own, mode = argc > 2 ? argv[2] : "", number = argc > 3 ? atol(argv[3]) : 0;
+    is_sparse = is("sparse");
     signal(SIGUSR1, on_signal);
     alarm(LONGEST_SECONDS);
     perfmon = perfmon_new();

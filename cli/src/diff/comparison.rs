@@ -72,7 +72,7 @@ impl Comparison {
         };
         let pairs = &runs::pair(&runs);
         let (judge, path) = (Judge::new(rules, pairs), Path::new(pairs));
-        let (total, rules) = (path.judge(&judge), &judge.rules);
+        let (mut total, rules) = (path.judge(&judge), &judge.rules);
         let mut throughput = Throughput::new(&runs, &judge, path.hidden_rise());
         if path.changed_cores() && throughput.capacity.was_made() {
             throughput.capacity.verdict = Verdict::NotComparable;
@@ -96,6 +96,30 @@ impl Comparison {
                 curve_a: pair.sides[0].curve.clone(),
                 curve_b: pair.sides[1].curve.clone(),
             });
+        }
+        if total.verdict == Verdict::NoOverlap {
+            (total.change, total.interval) = (None, None);
+        }
+        if throughput.mends_a_loss(rules) {
+            let costs = rows
+                .iter_mut()
+                .map(|row| (&mut row.difference, Verdict::Slower));
+            let gates = [
+                (&mut total, Verdict::Slower),
+                (&mut throughput.capacity, Verdict::Less),
+            ];
+            let failed = Vec::from_iter(
+                costs
+                    .chain(gates)
+                    .filter(|(gate, _)| gate.verdict == Verdict::Regression),
+            );
+            if !failed.is_empty() {
+                unclear = true;
+                warnings.push("B delivers packets that A discarded, which takes more work. So higher costs are not held against it.".into());
+            }
+            failed
+                .into_iter()
+                .for_each(|(gate, milder)| gate.verdict = milder);
         }
         let verdicts: Vec<_> = rows.iter().map(|row| row.difference.verdict).collect();
         warnings.extend(warnings::of_nodes(pairs, &verdicts));

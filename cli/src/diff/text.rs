@@ -148,7 +148,6 @@ fn conclusion(comparison: &Comparison, is_strict: bool) -> String {
         let rows = (comparison.rows.iter()).map(|row| (row.node.clone(), &row.difference));
         let Throughput { loss, capacity, .. } = &comparison.throughput;
         let gates = [
-            ("loss", loss),
             ("capacity", capacity),
             ("the whole path", &comparison.total),
         ];
@@ -158,7 +157,11 @@ fn conclusion(comparison: &Comparison, is_strict: bool) -> String {
             .chain(rows);
         let slower = rows.filter(|(_, it)| it.verdict == Verdict::Regression);
         let slower = names(&slower.map(|(name, _)| name).collect::<Vec<_>>());
-        return format!("Regression above {limit}%: {}.", printable(&slower));
+        let costs = (!slower.is_empty())
+            .then(|| format!("Regression above {limit}%: {}.", printable(&slower)));
+        let loss = (loss.verdict == Verdict::Regression)
+            .then(|| "Regression: more packets are lost.".into());
+        return Vec::from_iter(loss.into_iter().chain(costs)).join(" ");
     }
     if let Some(obstacle) = comparison.obstacle {
         return format!("The comparison could not be made: {obstacle}.");

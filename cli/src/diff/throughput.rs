@@ -22,6 +22,9 @@ pub struct Throughput {
     pub capacity: Difference,
     /// In nanoseconds for a packet.
     pub between_nodes: Difference,
+    /// Whether most of A's loss was of packets that had come in. Those that it missed cost it nothing.
+    #[serde(skip)]
+    has_discarded: bool,
 }
 
 /// One recording, and the rate at which it took packets.
@@ -62,6 +65,11 @@ impl Throughput {
             loss: loss(&sides, judge).unwrap_or_else(unknown),
             capacity: capacity(&sides, judge, hidden_rise).unwrap_or_else(unknown),
             between_nodes: between.map_or_else(unknown, |times| told(&times, judge)),
+            has_discarded: runs[0].iter().all(|run| {
+                run.delivery
+                    .loss
+                    .is_some_and(|loss| loss.inside > loss.missed)
+            }),
         };
         for gate in [&mut all.loss, &mut all.capacity] {
             if !judge.rules.is_comparable && gate.verdict != Verdict::NotCounted {
@@ -69,6 +77,13 @@ impl Throughput {
             }
         }
         all
+    }
+
+    /// Whether B clearly loses less and delivers more, each by over the limit.
+    pub fn mends_a_loss(&self, rules: &Rules) -> bool {
+        let loses_less =
+            self.loss.verdict == Verdict::Less && self.loss.change < Some(-rules.fail_above);
+        loses_less && self.delivered.verdict == Verdict::More && self.has_discarded
     }
 
     /// Whether it leaves open if there is a regression. What a host does not count is no such doubt.

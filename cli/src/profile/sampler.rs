@@ -168,7 +168,7 @@ impl Sampler {
             let key = (latest.index, latest.name.clone());
             let mut worker = self.workers.remove(&key).unwrap_or_default();
             for sample in latest.samples.drain(..) {
-                let mut place = self.place(&sample, &numbers);
+                let mut place = self.place(&sample, &numbers, new.stack);
                 if !worker.places.contains_key(&place) {
                     if self.places >= MOST_PLACES {
                         place.callers = Callers::none(End::TooMany);
@@ -185,9 +185,10 @@ impl Sampler {
         self.fit_stack()
     }
 
-    fn place(&mut self, sample: &Sample, numbers: &Numbers) -> Place {
+    /// `copied` is the KiB of a whole copy of a stack.
+    fn place(&mut self, sample: &Sample, numbers: &Numbers, copied: u32) -> Place {
         let address = numbers.own(sample.address);
-        let callers = match &sample.stack {
+        let mut callers = match &sample.stack {
             None => Callers::none(End::NoStack),
             // A precise event may be reported when the worker has gone on to another function.
             Some(stack)
@@ -199,6 +200,14 @@ impl Sampler {
             }
             Some(stack) => self.symbols.callers(stack, numbers),
         };
+        if callers.end == End::NotCopied
+            && sample
+                .stack
+                .as_ref()
+                .is_some_and(|stack| stack.bytes < copied << 10)
+        {
+            callers.end = End::UnusedPage;
+        }
         Place {
             node: sample.node.clone(),
             address,
@@ -389,8 +398,9 @@ impl Sampler {
                 "they are deeper than {copied} KiB. `perfmon profile --stack {LARGEST_STACK}` copies more"
             ),
             End::NotCopied => {
-                format!("they are deeper than {copied} KiB, or have a page that was never used")
+                format!("they are deeper than {copied} KiB")
             }
+            End::UnusedPage => "they have a page that was never used, which only Linux 5.14 or later lets the host fill".into(),
             End::NoTable => {
                 "they pass through code that has no unwind table, or whose file is not at hand"
                     .into()

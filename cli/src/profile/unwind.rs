@@ -31,6 +31,8 @@ pub enum End {
     NoStack,
     /// They lie beyond the bytes that were copied.
     NotCopied,
+    /// The same, since the copy ended at a page that was never used.
+    UnusedPage,
     /// The outermost has no unwind table, or is in no known file.
     NoTable,
     /// There were too many to keep.

@@ -6,14 +6,15 @@ use std::fmt::{self, Write};
 use anyhow::Result;
 use perfmon_cli::recording::Recording;
 use perfmon_plugin::DropKind;
-use perfmon_plugin::internal::report::capacity::Capacities;
+use perfmon_plugin::internal::report::capacity::{Capacities, Worker};
 use perfmon_plugin::internal::report::{Report, drops, packet_rate, stalls};
+use perfmon_plugin::internal::snapshot::Snapshot;
 use perfmon_plugin::internal::text::decimal;
 
 use super::timeline::{MOST_LINES, Timeline};
 use super::{nodes, overview, traffic};
 use crate::diagnose::Diagnosis;
-use crate::html::{self, Text};
+use crate::html::{self, Prose, Text};
 use crate::profile::flame;
 
 /// The parts of a worker's time: the class in the style sheet, and a label.
@@ -24,13 +25,20 @@ const STATES: [(&str, &str); 3] = [
 ];
 /// With more workers, a chart's lines could not be told apart, so the nodes are shown merged.
 const MOST_APART: usize = 8;
+/// A host that loses this share of its traffic is not told that it could take more.
+const MUCH_LOSS: f64 = 0.01;
 
 pub fn render(recording: &Recording, report: &Report, timeline: &Timeline) -> Result<String> {
     let (total, capacities) = (&recording.total, Capacities::of(&recording.total));
     let mut page = heading(recording)?;
     let out = &mut page;
     write_figures(out, recording, &capacities)?;
-    write_findings(out, &Diagnosis::of_recording(recording)?, &capacities)?;
+    write_findings(
+        out,
+        &Diagnosis::of_recording(recording)?,
+        &capacities,
+        lost_share(total),
+    )?;
     if !capacities.workers.is_empty() {
         let steps = traffic::steps(timeline.steps(), total, &capacities);
         overview::write_section(out, recording, &capacities, &steps)?;
@@ -91,8 +99,7 @@ fn write_figures(out: &mut String, recording: &Recording, capacities: &Capacitie
         (
             "Packets lost",
             total.losses.lost.map(|lost| {
-                let all = total.packets_in() + total.losses.lost_as(DropKind::Missed);
-                let share = decimal(100.0 * lost as f64 / all.max(lost).max(1) as f64, 1);
+                let share = decimal(100.0 * lost_share(total), 1);
                 format!("{at_least}{lost} <small>{share}%</small>")
             }),
         ),
@@ -112,7 +119,20 @@ fn write_figures(out: &mut String, recording: &Recording, capacities: &Capacitie
     out.write_str("</dl>\n")
 }
 
-fn write_findings(out: &mut String, diagnosis: &Diagnosis, capacities: &Capacities) -> fmt::Result {
+fn lost_share(total: &Snapshot) -> f64 {
+    let (lost, all) = (
+        total.losses.lost.unwrap_or(0),
+        total.packets_in() + total.losses.lost_as(DropKind::Missed),
+    );
+    lost as f64 / all.max(lost).max(1) as f64
+}
+
+fn write_findings(
+    out: &mut String,
+    diagnosis: &Diagnosis,
+    capacities: &Capacities,
+    lost_share: f64,
+) -> fmt::Result {
     out.push_str("<section id=findings><h2>Findings</h2>\n<ol>");
     for finding in &diagnosis.findings {
         write!(out, "<li><b>{}.</b><ul>", Text(&finding.claim))?;
@@ -122,23 +142,29 @@ fn write_findings(out: &mut String, diagnosis: &Diagnosis, capacities: &Capaciti
         if let Some(place) = &finding.place {
             write!(out, "<li>Where: {}.", Text(place))?;
         }
-        writeln!(out, "<li>Try: {}</ul>", Text(&finding.advice))?;
+        writeln!(out, "<li>Try: {}</ul>", Prose(&finding.advice))?;
     }
     out.push_str("</ol>\n");
-    let room = capacities.verdict().filter(|_| {
-        capacities
-            .fullest()
-            .is_some_and(|worker| worker.capacity.has_room())
-    });
+    let has_room = capacities
+        .fullest()
+        .is_some_and(|worker| worker.capacity.has_room());
+    let room = capacities
+        .verdict()
+        .filter(|_| has_room && lost_share < MUCH_LOSS);
     for verdict in diagnosis.verdicts.iter().chain(&room) {
-        writeln!(out, "<p>{}</p>", Text(verdict))?;
+        writeln!(out, "<p>{}</p>", Prose(verdict))?;
     }
     out.write_str("</section>\n")
 }
 
 fn write_workers(out: &mut String, report: &Report, capacities: &Capacities) -> fmt::Result {
     out.push_str("<section id=workers><h2>Workers</h2>\n");
-    html::write_table(out, &capacities.table())?;
+    let mut table = capacities.table();
+    let mut rows = Vec::from_iter(table.lines.drain(1..).zip(&capacities.workers));
+    let load = |worker: &Worker| worker.capacity.load_percent.unwrap_or(-1.0);
+    rows.sort_by(|a, b| load(b.1).total_cmp(&load(a.1)));
+    table.lines.extend(rows.into_iter().map(|(line, _)| line));
+    html::write_table(out, &table)?;
     html::write_notes(out, capacities.notes())?;
     let times = report.worker_times();
     let shares = times.filter_map(|(worker, time)| Some((worker, time.percentages()?, time)));
@@ -187,12 +213,8 @@ fn write_losses(out: &mut String, recording: &Recording) -> fmt::Result {
     let stalls = recording.stalls.as_ref().map(|recorded| {
         let watch = &recorded.watch;
         let notes = [stalls::remedies(watch), stalls::notes(watch)].concat();
-        (
-            "stalls",
-            stalls::headline(watch),
-            stalls::tables(watch),
-            notes,
-        )
+        let [list, sums] = stalls::tables(watch);
+        ("stalls", stalls::headline(watch), [sums, list], notes)
     });
     for (id, headline, tables, notes) in losses.into_iter().chain(stalls) {
         writeln!(out, "<section id={id}><h2>{}</h2>", Text(&headline))?;

@@ -84,7 +84,15 @@ impl Session {
                 )),
             },
             Command::ShowDrops { json } => show::drops(controller, caller, json),
-            Command::ShowCapacity { json } => show::capacity(controller.view(caller)?, json),
+            Command::ShowCapacity { json } => {
+                let advise = |error: Error| {
+                    let message = format!(
+                        "{error}. `perfmon capacity` measures by itself; or start `runtime` first"
+                    );
+                    error.reworded(message)
+                };
+                show::capacity(controller.view(caller).map_err(advise)?, json)
+            }
             Command::Watch { over, is_light } => start::watch(controller, caller, over, is_light),
             Command::WatchOff => match controller.unshare::<Watch>(caller)? {
                 true => Ok(self.shared_runs().concat()),

@@ -249,3 +249,16 @@ impl Drop for Page {
         }
     }
 }
+
+/// Gives these addresses their pages, and changes no byte. Linux before 5.14 does nothing.
+pub(crate) fn populate(range: std::ops::Range<u64>) {
+    let start = std::ptr::without_provenance_mut(range.start as usize);
+    // SAFETY: it only does what a first write would have, and fails where that would fault.
+    unsafe {
+        libc::madvise(
+            start,
+            (range.end - range.start) as usize,
+            libc::MADV_POPULATE_WRITE,
+        )
+    };
+}

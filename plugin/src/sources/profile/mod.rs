@@ -4,6 +4,7 @@
 //! keeps only the words that the client needs to find the callers.
 
 mod batch;
+mod holes;
 mod report;
 mod rings;
 mod store;
@@ -21,6 +22,7 @@ use crate::run::{Collector, Source, View, downcast};
 use crate::snapshot::samples::{Samples, USUAL_STACK};
 use crate::sys::thread::lock;
 use crate::workers::{Services, WorkerInfo};
+use holes::Holes;
 use rings::Rings;
 use store::SampleStore;
 
@@ -35,6 +37,7 @@ pub(crate) struct Profile {
     cores: Arc<Cores>,
     rings: Rings,
     modules: Mutex<Modules>,
+    holes: Mutex<Holes>,
     /// Those that have had an event.
     stores: Mutex<Vec<Weak<SampleStore>>>,
     is_on: AtomicBool,
@@ -118,6 +121,7 @@ impl Profile {
             cores: cores.into(),
             rings: Rings::new(choice.rate, choice.stack, choice.workers),
             modules: Mutex::default(),
+            holes: Mutex::default(),
             stores: Mutex::default(),
             is_on: AtomicBool::new(true),
         });
@@ -146,8 +150,10 @@ impl Profile {
             return None;
         }
         let stores = Vec::from_iter(lock(&self.stores).iter().filter_map(Weak::upgrade));
-        let periods = stores.iter().filter_map(|store| store.drain());
-        Some(periods.min().unwrap_or(Rings::LONGEST_PERIOD))
+        let period = stores.iter().filter_map(|store| store.drain()).min();
+        let holes = lock(&self.holes).take_new();
+        holes::fill(&holes, self.rings.plan.stack_bytes);
+        Some(period.unwrap_or(Rings::LONGEST_PERIOD))
     }
 
     /// Takes the samples that have come since the last call.

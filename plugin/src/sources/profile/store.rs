@@ -12,7 +12,7 @@ use crate::error::{Code, Error};
 use crate::probe::{Needs, SpanLog};
 use crate::run::{Collector, Events};
 use crate::snapshot::samples::{Address, SampleTotals};
-use crate::sources::modules::{Look, Modules};
+use crate::sources::modules::Look;
 use crate::sys::thread::lock;
 use crate::workers::WorkerInfo;
 
@@ -128,7 +128,7 @@ impl SampleStore {
     /// Returns how soon it must be called again. None if nothing is open.
     pub fn drain(&self) -> Option<Duration> {
         let mut kept = lock(&self.kept);
-        kept.drain(&self.profile.modules);
+        kept.drain(&self.profile);
         let smallest = kept
             .open
             .iter()
@@ -140,7 +140,7 @@ impl SampleStore {
     /// The samples since the last call, and the totals since the start.
     pub fn take(&self) -> (Taken, SampleTotals) {
         let mut kept = lock(&self.kept);
-        kept.drain(&self.profile.modules);
+        kept.drain(&self.profile);
         let mut totals = kept.totals;
         for open in &mut kept.open {
             add_counts(&mut totals, open.event.totals().unwrap_or_default());
@@ -163,7 +163,7 @@ impl SampleStore {
             return;
         };
         kept.open[place].event.disable();
-        kept.drain(&self.profile.modules);
+        kept.drain(&self.profile);
         let open = kept.open.remove(place);
         let counts @ [.., running_ns] = open.event.totals().unwrap_or_default();
         add_counts(&mut kept.totals, counts);
@@ -178,8 +178,8 @@ impl SampleStore {
 }
 
 impl Kept {
-    fn drain(&mut self, modules: &Mutex<Modules>) {
-        let mut modules = lock(modules);
+    fn drain(&mut self, profile: &Profile) {
+        let mut modules = lock(&profile.modules);
         for open in &mut self.open {
             let (before, mut batch) = (modules.refresh(), Batch::default());
             let room = open.log.drain(|span, record| {
@@ -221,6 +221,13 @@ impl Kept {
             }
             let looks = std::mem::replace(&mut open.looks, [before, modules.refresh()]);
             for (place, period) in batch.places(&modules, looks) {
+                if let Some(stack) = place
+                    .2
+                    .as_ref()
+                    .filter(|stack| stack.bytes < open.lease.plan.stack_bytes)
+                {
+                    lock(&profile.holes).note(stack.pointer + u64::from(stack.bytes));
+                }
                 if !self.new.add(place, period) {
                     self.totals.lost += 1;
                 }

@@ -64,6 +64,8 @@ fn a_large_frame_gets_the_room_that_it_needs_and_a_stack_that_is_cut_says_so() {
     let host = callers(&["deep", "20"]);
     let is_whole = |stack: &str| stack.starts_with("acl;deep_node");
     assert!(stack_percent(&short_profile(&host), is_whole) > 97.0);
+    let sparse = short_profile(&callers(&["sparse", "20"]));
+    assert!(stack_percent(&sparse, is_whole) > 90.0, "{sparse}");
     for (profile, reason) in [
         (
             host.json(&format!("{SHORT} --stack 4 --json")),
@@ -116,6 +118,12 @@ fn time_in_the_c_library_is_given_with_the_hosts_line_that_called_it() {
     assert_has(&host.command(&format!("{SHORT} --lines")), &[&caller]);
     host.command("record --bundle runtime --seconds 1.5 --profile=cpu-clock --output file");
     assert_has(&host.command("report file --lines"), &[&caller]);
+    let words = Vec::from_iter(
+        host.command("diagnose --seconds 2")
+            .split_whitespace()
+            .map(String::from),
+    );
+    assert_has(&words.join(" "), &["Where: ", &caller["called ".len()..]]);
 }
 
 #[test]

@@ -44,7 +44,18 @@ fn more_loss_fails_although_the_nodes_are_faster() {
         [0.0, 0.0]
     );
     assert_near(&result["loss"]["b"], 100.0);
-    assert_has(&sides.diff(&[]).1, &["Regression above 5%: loss."]);
+    assert_has(&sides.diff(&[]).1, &["Regression: more packets are lost."]);
+    let mended = against(
+        Run {
+            all: 0.6,
+            ..losing(1.0)
+        },
+        losing(0.0),
+    );
+    assert_eq!(
+        mended.expect_of("loss", "less", [0, 1])["total"]["verdict"],
+        "slower"
+    );
 
     Sides::new(&[losing(0.0)], &[losing(0.005)]).expect_of("loss", "regression", [1, 1]);
     against(losing(0.0), losing(0.0005)).expect_of("loss", "same", [0, 0]);

@@ -104,10 +104,7 @@ fn go_reads_the_same_totals_and_labels_from_a_recording() {
 #[test]
 fn a_profile_that_was_recorded_before_callers_has_its_functions_as_stacks() {
     let file = stored().with_file_name("packed-v2.rec");
-    assert_has(
-        &run(&mut report(&file, "--folded")),
-        &["lookup;lookup "],
-    );
+    assert_has(&run(&mut report(&file, "--folded")), &["lookup;lookup "]);
     let host = CHost::build("profiled", &[]);
     run(report(&file, "--pprof").arg(host.path("out")));
     let profile: Value = run(&mut report(&file, "json")).parse().unwrap();
