@@ -194,8 +194,9 @@ fn a_thread_with_no_hook_is_profiled_in_its_own_code() {
         assert_eq!((workers.len(), &*workers[0].name), (1, "crypto"));
         for sample in &workers[0].samples {
             if sample
-                .module
-                .is_some_and(|module| own_file == modules[module].path)
+                .address
+                .module()
+                .is_some_and(|module| own_file == modules[&module].path)
             {
                 in_own_code += sample.count;
             }
