@@ -10,6 +10,16 @@
 
 enum { NODES = 3, LONGEST_SECONDS = 60 };
 
+/* A loop that crosses a cache line waits for its instructions, and so for the core's other thread. */
+__attribute__((noipa, aligned(64))) static uint64_t multiply(uint64_t chain, uint32_t links)
+{
+    for (; links; links--) {
+        chain *= chain;
+        __asm__ volatile("" : "+r"(chain));
+    }
+    return chain;
+}
+
 int main(int argc, char **argv)
 {
     static const char *const names[NODES] = {"input", "lookup", "output"};
@@ -33,10 +43,7 @@ int main(int argc, char **argv)
     for (uint64_t chain = 3;;) {
         for (uint32_t node = 0; node < NODES; node++) {
             perfmon_dispatch_begin(worker, node);
-            for (uint32_t link = 0; link < links[node]; link++) {
-                chain *= chain;
-                __asm__ volatile("" : "+r"(chain));
-            }
+            chain = multiply(chain, links[node]);
             perfmon_dispatch_end(worker, batch);
         }
     }

@@ -2,13 +2,16 @@
  * frequency; here it is fixed, so that a test knows how many samples to expect. */
 #include "internal.h"
 
-/* Returns whether there was room. The model has no registers and no stack, and says so with two zeros. */
+#define UNKNOWN_PARTS ((uint64_t)(PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER))
+
+/* Returns whether there was room. The model has no call chain, registers or stack, and says so with zeros. */
 static bool append(struct event *event, uint32_t type, uint64_t first, uint64_t second)
 {
     struct perf_event_mmap_page *page = event->page;
-    const size_t length = type == PERF_RECORD_SAMPLE && event->attr.sample_stack_user ? 5 : 3;
+    const uint64_t unknown = type == PERF_RECORD_SAMPLE ? event->attr.sample_type & UNKNOWN_PARTS : 0;
+    const size_t length = 3 + (size_t)__builtin_popcountll(unknown);
     struct perf_event_header header = {type, PERF_RECORD_MISC_USER, (uint16_t)(length * sizeof(uint64_t))};
-    uint64_t words[] = {0, first, second, 0, 0}, head = page->data_head;
+    uint64_t words[] = {0, first, second, 0, 0, 0}, head = page->data_head;
     if (head + header.size - __atomic_load_n(&page->data_tail, __ATOMIC_ACQUIRE) >= event->ring_size)
         return false;
     __builtin_memcpy(words, &header, sizeof header);
@@ -22,7 +25,7 @@ void take_samples(struct event *event, uint64_t amount)
 {
     if (!event->ring_size || !machine.sample_period)
         return;
-    if ((event->attr.sample_type & ~(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)) != (PERF_SAMPLE_IP | PERF_SAMPLE_PERIOD))
+    if ((event->attr.sample_type & ~UNKNOWN_PARTS) != (PERF_SAMPLE_IP | PERF_SAMPLE_PERIOD))
         die("not modelled", "a sample with more than its address, period and stack");
     event->unsampled += amount;
     for (; event->unsampled >= machine.sample_period; event->unsampled -= machine.sample_period) {

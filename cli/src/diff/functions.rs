@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use perfmon_cli::recording::profile::{Code, Frame, Profile, file_name, group};
 use serde::Serialize;
 
+use crate::profile::tree::CUT;
+
 const MOST_FUNCTIONS: usize = 5;
 /// A function is named if its change is at least this share of the largest.
 const LEAST_SHARE: f64 = 0.15;
@@ -144,7 +146,8 @@ impl Profiles {
                 let callers = profile
                     .callers_of(site)
                     .filter(|_| has_callers)
-                    .map(|call| call.frame.function.clone());
+                    .map(|call| call.frame.function.clone())
+                    .chain((has_callers && site.is_cut).then(|| CUT.into()));
                 let change = costs
                     .changes
                     .entry(symbol)

@@ -5,6 +5,7 @@ use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 use std::sync::Arc;
 
+use object::{Object, ObjectSymbol};
 use perfmon_cli::recording::profile::{Code, Frame, file_name};
 use perfmon_plugin::internal::snapshot::samples::Module;
 
@@ -50,6 +51,15 @@ impl HostFile {
         ["libperfmon", installed::VPP_PLUGIN, installed::COPY]
             .iter()
             .any(|own| name.starts_with(own))
+    }
+
+    /// Whether it is the one for DPDK, whose stubs a node's own code may call too.
+    pub fn has_stubs(&self) -> bool {
+        let wraps_eal = |elf: object::File| {
+            elf.dynamic_symbols()
+                .any(|symbol| symbol.is_definition() && symbol.name() == Ok("rte_eal_init"))
+        };
+        self.is_own() && self.binary.iter().filter_map(Binary::elf).any(wraps_eal)
     }
 
     /// Its separate debug file, and then itself.

@@ -20,7 +20,7 @@ mod stacks;
 mod symbol_table;
 pub mod symbols;
 pub mod text;
-mod tree;
+pub mod tree;
 mod unwind;
 mod unwind_table;
 mod worker;
@@ -116,7 +116,8 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
         Options {
             event: args.event.as_deref(),
             rate: args.rate,
-            stack: args.stack,
+            // Instructions need no callers, and a sample without them can be precise.
+            stack: args.stack.or(args.annotate.as_ref().map(|_| 0)),
         },
     )?;
     args.worker

@@ -30,6 +30,17 @@ pub fn tell_apart<'a>(profiles: impl IntoIterator<Item = &'a mut Profile>) {
             *form = FORMS.iter().position(is_enough).unwrap_or(0).max(*form);
         }
     }
+    // If a rebuild has changed what tells them apart, they can only be compared together.
+    let all = Vec::from_iter(profiles.iter().map(|profile| origins(profile)));
+    forms.retain(|name, form| {
+        let sets = all.iter().filter_map(|origins| origins.get(&**name));
+        let sets =
+            Vec::from_iter(sets.map(|origins| {
+                BTreeSet::from_iter(origins.iter().map(|origin| FORMS[*form](origin)))
+            }));
+        sets.iter()
+            .any(|largest| sets.iter().all(|set| set.is_subset(largest)))
+    });
     let rename = |frame: &mut Frame| {
         if let Some((form, origin)) = forms.get(&frame.function).zip(frame.origin.take()) {
             frame.function += &format!(" ({})", FORMS[*form](&origin));
@@ -67,4 +78,47 @@ fn origins(profile: &Profile) -> HashMap<&str, BTreeSet<&str>> {
             .extend(frame.origin.as_deref());
     }
     origins
+}
+
+#[cfg(test)]
+mod tests {
+    use perfmon_cli::recording::profile::Call;
+
+    use super::*;
+
+    /// The names that each profile's functions `lookup` get, from their origins.
+    fn names(sides: [&[&str]; 2]) -> [String; 2] {
+        let mut profiles = sides.map(|origins| {
+            let calls = origins.iter().map(|&origin| Call {
+                frame: Frame {
+                    function: "lookup".into(),
+                    origin: Some(origin.into()),
+                    ..Frame::default()
+                },
+                is_inlined: false,
+                is_runtime: false,
+            });
+            Profile {
+                calls: calls.collect(),
+                ..Profile::default()
+            }
+        });
+        tell_apart(&mut profiles);
+        profiles.map(|profile| {
+            Vec::from_iter(profile.calls.into_iter().map(|call| call.frame.function)).join(" ")
+        })
+    }
+
+    #[test]
+    fn a_rebuild_renames_no_function() {
+        assert_eq!(names([&["x/a.c:1"], &["x/a.c:7"]]), ["lookup"; 2]);
+        assert_eq!(
+            names([&["x/a.c:1"], &["x/a.c:7", "x/b.c:1"]]),
+            ["lookup (a.c)", "lookup (a.c) lookup (b.c)"]
+        );
+        assert_eq!(
+            names([&["a.so:0x10", "a.so:0x20"], &["a.so:0x18", "a.so:0x28"]]),
+            ["lookup lookup"; 2]
+        );
+    }
 }

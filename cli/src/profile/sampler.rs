@@ -62,6 +62,7 @@ pub struct Sampler {
     about: Samples,
     /// The host's on its defaults, and then this program's.
     remarks: [Vec<String>; 2],
+    first_began: Instant,
     began: Instant,
     /// The same in microseconds since 1970.
     pub began_at: u64,
@@ -89,6 +90,7 @@ impl Sampler {
             dispatchers: BTreeSet::new(),
             about: Samples::default(),
             remarks: Default::default(),
+            first_began: Instant::now(),
             began: Instant::now(),
             began_at: 0,
             seconds: 0.0,
@@ -161,6 +163,11 @@ impl Sampler {
                     .add(gone);
             }
         }
+        self.places = self
+            .workers
+            .values()
+            .map(|worker| worker.places.len())
+            .sum();
         for mut latest in new.workers.drain(..) {
             if self.wanted.iter().any(|glob| !glob.matches(&latest.name)) {
                 continue;
@@ -196,7 +203,7 @@ impl Sampler {
                     && self.symbols.function(numbers.own(stack.code))
                         != self.symbols.function(address) =>
             {
-                Callers::none(End::NoTable)
+                Callers::none(End::MovedOn)
             }
             Some(stack) => self.symbols.callers(stack, numbers),
         };
@@ -217,7 +224,7 @@ impl Sampler {
 
     /// A sample costs more with more of its stack, so a profile starts with little.
     fn fit_stack(&mut self) -> Result<()> {
-        self.may_grow &= self.seconds < STACK_TRIAL.0.as_secs_f64()
+        self.may_grow &= self.first_began.elapsed() < STACK_TRIAL.0
             && self.about.stack == self.stack
             && self.stack < LARGEST_STACK;
         if !self.may_grow {
@@ -314,13 +321,14 @@ impl Sampler {
                 .into(),
             );
         }
+        self.symbols.forget_compiled();
         let ends = self.add_sites(&mut profile);
         (profile.all_samples, profile.all_weight) = (profile.samples(), profile.weight());
         for (end, samples) in ends {
             let share = samples as f64 / profile.all_samples as f64;
-            profile
-                .notes
-                .extend((share > NOTABLE_CUT).then(|| self.note_on_cut(end, share)));
+            profile.notes.extend(
+                (share > NOTABLE_CUT && self.stack > 0).then(|| self.note_on_cut(end, share)),
+            );
         }
         profile.notes.extend(self.symbols.notes(&profile));
         for WorkerSamples {
@@ -400,7 +408,8 @@ impl Sampler {
             End::NotCopied => {
                 format!("they are deeper than {copied} KiB")
             }
-            End::UnusedPage => "they have a page that was never used, which only Linux 5.14 or later lets the host fill".into(),
+            End::UnusedPage => "they have a page that was never used, which the host can fill only on Linux 5.14 or later, and with /proc".into(),
+            End::MovedOn => "the worker had left the function when the CPU reported its precise sample".into(),
             End::NoTable => {
                 "they pass through code that has no unwind table, or whose file is not at hand"
                     .into()

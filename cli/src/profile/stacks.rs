@@ -21,6 +21,8 @@ struct Step {
     call: u32,
     /// Whether it is perfmon's.
     is_own: bool,
+    /// Whether it may also be called from within a node.
+    may_be_nested: bool,
     /// Whether it is the function that ends the dispatches, or inlined in that on the way to the end.
     is_dispatcher: bool,
 }
@@ -89,6 +91,10 @@ impl<'a> Stacks<'a> {
         let ends = self.dispatchers.get(&self.symbols.function(address));
         let dispatchers = ends.into_iter().flatten().map(in_common).max().unwrap_or(0);
         let is_own_file = self.symbols.file(address).is_some_and(|file| file.is_own());
+        let may_be_nested = self
+            .symbols
+            .file(address)
+            .is_some_and(|file| file.has_stubs());
         let is_own = is_own_file
             || HOOK
                 .iter()
@@ -96,6 +102,7 @@ impl<'a> Stacks<'a> {
         let steps = calls.into_iter().enumerate().map(|(depth, call)| Step {
             call: self.place(call),
             is_own,
+            may_be_nested,
             is_dispatcher: depth < dispatchers,
         });
         let steps = Rc::from_iter(steps);
@@ -118,7 +125,7 @@ impl<'a> Stacks<'a> {
             .iter()
             .rposition(|&step| STACK_SWITCHES.contains(&&*self.call(step).frame.function));
         let below = if is_in_node {
-            self.node_start(&steps)
+            self.node_start(&steps, callers.end == End::ThreadStart)
         } else {
             self.dispatcher_start(&steps)
         };
@@ -163,7 +170,10 @@ impl<'a> Stacks<'a> {
     }
 
     /// At the host's dispatcher, or below the function of ours that has called the node.
-    fn node_start(&self, steps: &[Step]) -> Option<usize> {
+    fn node_start(&self, steps: &[Step], is_whole: bool) -> Option<usize> {
+        if !is_whole && steps.iter().any(|step| step.may_be_nested) {
+            return None;
+        }
         let hosts = steps
             .iter()
             .rposition(|&step| self.is_the_hosts(step))

@@ -182,9 +182,14 @@ fn stubs(elf: &object::File, table: &SymbolTable) -> Vec<Symbol> {
             Architecture::Aarch64 => arm_jumps(code, start),
             _ => Vec::new(),
         };
-        stubs.extend(jumps.into_iter().filter_map(|(stub, slot)| {
+        let ends = jumps
+            .iter()
+            .skip(1)
+            .map(|&(next, _)| next)
+            .chain([start.saturating_add(code.len() as u64)]);
+        stubs.extend(jumps.iter().zip(ends).filter_map(|(&(stub, slot), end)| {
             Some(Symbol {
-                range: stub..start.saturating_add(code.len() as u64),
+                range: stub..end,
                 linker_name: (*names.get(&slot)?).into(),
                 is_stub: true,
             })

@@ -94,6 +94,12 @@ impl Symbols {
         self.codes.entry(address).or_insert(code.into()).clone()
     }
 
+    /// A compiler in the host may have made more.
+    pub fn forget_compiled(&mut self) {
+        self.compiled.take();
+        self.codes.retain(|address, _| address.module().is_some());
+    }
+
     fn compiled_code(&self, address: u64) -> Code {
         let table = self.compiled.get_or_init(|| {
             self.host

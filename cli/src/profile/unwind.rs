@@ -35,6 +35,8 @@ pub enum End {
     UnusedPage,
     /// The outermost has no unwind table, or is in no known file.
     NoTable,
+    /// The stack is of a later moment than the sample, and of another function.
+    MovedOn,
     /// There were too many to keep.
     TooMany,
 }

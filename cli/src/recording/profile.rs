@@ -1,6 +1,6 @@
 //! A profile with its names filled in, which needs no binary. Recordings store it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, hash_map::Entry};
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -315,11 +315,33 @@ impl Profile {
         }
     }
 
-    /// Makes room. The shares of the lines that stay do not change.
+    /// Makes room. The rarer half of the sites lose their callers, or if that saves little, are left out.
     pub(super) fn drop_rarer_half(&mut self) {
-        let note = "Its rarest lines were left out, to fit a recording's limit.".to_owned();
+        let note =
+            "Its rarest stacks were cut short or left out, to fit a recording's limit.".to_owned();
         (self.sites).sort_by(|a, b| b.sums.weight().total_cmp(&a.sums.weight()));
-        self.sites.truncate(self.sites.len() / 2);
+        let (rare, mut merged) = (
+            self.sites.split_off(self.sites.len() / 2),
+            HashMap::<_, Site>::new(),
+        );
+        let count = rare.len();
+        for mut site in rare {
+            let callers = site
+                .stack
+                .iter()
+                .rposition(|&call| !self.calls[call as usize].is_inlined);
+            site.is_cut |= site.stack.drain(..callers.unwrap_or(0)).count() > 0;
+            match merged.entry((site.node.clone(), site.code.clone(), site.is_cut)) {
+                Entry::Vacant(place) => _ = place.insert(site),
+                Entry::Occupied(mut known) => {
+                    known.get_mut().sums.add(site.sums);
+                    known.get_mut().workers.append(&mut site.workers);
+                }
+            }
+        }
+        if 10 * merged.len() < 9 * count {
+            self.sites.extend(merged.into_values());
+        }
         self.drop_unused_calls();
         if !self.notes.contains(&note) {
             self.notes.push(note);

@@ -19,7 +19,7 @@ use crate::sys::ring::{Record, Ring};
 /// The default rates, in samples a second. They are prime, to keep out of step with a host's timers.
 const RATES: [u32; 8] = [1999, 1499, 997, 701, 499, 397, 307, 251];
 /// The share of a worker's time that its interruptions may take at a default rate. Each also cools
-/// the caches, and the hook adds its own cost, so a profile takes up to 2% in all.
+/// the caches, and the hook adds its own cost for each dispatch.
 const BUDGET: f64 = 0.004;
 /// How many samples are timed, and for how many seconds at most.
 const TIMED: (usize, f64) = (9, 0.02);
@@ -158,11 +158,13 @@ impl SampledEvent {
         let (device, target) = (encoder.devices(event).first().copied(), Target::Thread(tid));
         let mut what = encoder.attributes(event, device, target);
         what.stack = stack::with_all_registers(plan.stack_bytes);
+        // A precise sample may have a later moment's stack. Time needs its callers more than its very instruction.
+        let wants_precision = event.pmu.is_core() && !(event.is_cycles() && what.stack.is_some());
         let rate = plan.rate;
         let mut sampling = Sampling {
             frequency: allowed(rate),
             period: needs_a_period(event).then(|| (USUAL_CYCLES / allowed(rate).max(1)) | 1),
-            precision: if event.pmu.is_core() { MOST_PRECISE } else { 0 },
+            precision: if wants_precision { MOST_PRECISE } else { 0 },
         };
         let descriptor = loop {
             what.sampling = Some(sampling);
@@ -189,7 +191,7 @@ impl SampledEvent {
             ring: ring.into(),
             descriptor,
             sampling,
-            has_chain: !what.exclude_kernel,
+            has_chain: what.has_chain(),
             stack: what.stack,
             shortest_period: (!is_steady).then_some(shortest),
             looked: [0; 2],
@@ -200,22 +202,28 @@ impl SampledEvent {
     /// Of a stack it keeps the words that may be code.
     pub fn decode(&self, record: &Record, may_be_code: impl Fn(u64) -> bool) -> Option<Sampled> {
         Some(match record.kind {
-            // The address and the period come first. A chain has its length, a marker, and the user's address.
+            // The address and any period come first. A chain has its length, a marker, and the user's address.
             abi::PERF_RECORD_SAMPLE => {
+                let first = if self.sampling.period.is_some() { 2 } else { 3 };
                 let chain = if self.has_chain {
-                    1 + record.word(3)
+                    1 + record.word(first)
                 } else {
                     0
                 };
+                let interrupted = (chain >= 3).then(|| record.word(first + chain - 1));
+                let mut stack = self
+                    .stack
+                    .and_then(|copy| CopiedStack::read(record, first + chain, copy, may_be_code));
+                if let Some((stack, code)) = stack.as_mut().zip(interrupted) {
+                    stack.set_code(code);
+                }
                 Sampled::Sample {
                     address: match u32::from(record.misc) & abi::PERF_RECORD_MISC_CPUMODE_MASK {
                         abi::PERF_RECORD_MISC_USER => Some(record.word(1)),
-                        _ => (chain >= 3).then(|| record.word(2 + chain)),
+                        _ => interrupted,
                     },
-                    period: record.word(2),
-                    stack: self
-                        .stack
-                        .and_then(|copy| CopiedStack::read(record, 3 + chain, copy, may_be_code)),
+                    period: self.sampling.period.unwrap_or_else(|| record.word(2)),
+                    stack,
                 }
             }
             // The process, the address, the length, the offset in the file, the device and the inode.

@@ -106,6 +106,11 @@ impl CopiedStack {
         Some(Self(stack))
     }
 
+    /// For a precise sample, whose registers have the event's instruction and not the interrupt's.
+    pub(super) fn set_code(&mut self, address: u64) {
+        self.0.code = Address(address);
+    }
+
     /// `find` gives the file of an address. A word that has none is left out.
     pub fn with_files(self, find: impl Fn(u64) -> Option<Address>) -> Stack {
         let Self(mut stack) = self;

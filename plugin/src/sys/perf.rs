@@ -34,6 +34,20 @@ pub(crate) struct Attributes {
     pub stack: Option<StackCopy>,
 }
 
+impl Attributes {
+    /// Whether a sample has a call chain of one frame: where the thread was in user mode at the
+    /// interrupt. That is another address for a sample in the kernel, and may be for a precise one.
+    pub fn has_chain(&self) -> bool {
+        let differs = |sampling: Sampling| {
+            !self.exclude_kernel || sampling.precision > 0 && self.stack.is_some()
+        };
+        self.sampling.is_some_and(differs)
+            || self
+                .tracing
+                .is_some_and(|tracing| tracing.contains(Tracing::USER_ADDRESS))
+    }
+}
+
 /// What each record takes along of the thread's state in user mode.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct StackCopy {
@@ -94,11 +108,13 @@ impl Descriptor {
                 // Any number here has the CPU hand over each precise sample at once, and so in its node.
                 attr.__bindgen_anon_2.wakeup_events = u32::MAX;
             } else {
+                // With this and a fixed period, the kernel would sample a software event each time.
+                attr.sample_type |= u64::from(bindings::PERF_SAMPLE_PERIOD);
                 attr.set_freq(1);
                 attr.__bindgen_anon_1.sample_freq = sampling.frequency;
             }
             attr.set_precise_ip(sampling.precision.into());
-            attr.sample_type = (bindings::PERF_SAMPLE_IP | bindings::PERF_SAMPLE_PERIOD).into();
+            attr.sample_type |= u64::from(bindings::PERF_SAMPLE_IP);
             // Code that the thread itself loads is then told of among its samples.
             attr.set_mmap(1);
             attr.set_mmap2(1);
@@ -122,10 +138,7 @@ impl Descriptor {
             attr.set_context_switch(has_side_records.into());
             attr.set_mmap_data(has_side_records.into());
         }
-        // A chain of one frame gives the user's address of a sample in the kernel.
-        if what.sampling.is_some() && !what.exclude_kernel
-            || (what.tracing).is_some_and(|it| it.contains(Tracing::USER_ADDRESS))
-        {
+        if what.has_chain() {
             attr.sample_type |= u64::from(bindings::PERF_SAMPLE_CALLCHAIN);
             attr.set_exclude_callchain_kernel(1);
             attr.sample_max_stack = 1;

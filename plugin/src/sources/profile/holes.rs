@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use crate::machine::maps;
-use crate::sys::memory;
+use crate::sys::{memory, process};
 
 const MOST_TRIED: usize = 4096;
 
@@ -19,6 +19,7 @@ pub(super) struct Holes {
 
 impl Holes {
     pub fn note(&mut self, address: u64) {
+        let address = address & !(process::page_size() as u64 - 1);
         if self.tried.len() < MOST_TRIED && self.tried.insert(address) {
             self.new.push(address);
         }

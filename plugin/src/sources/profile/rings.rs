@@ -43,11 +43,11 @@ impl Rings {
         plan.ring_bytes = wanted.clamp(SMALLEST_RING, share(spare, workers));
         Self {
             plan,
-            spare: spare.max(workers * plan.ring_bytes).into(),
+            spare: spare.into(),
         }
     }
 
-    /// A worker that comes when all has been given out gets a small ring.
+    /// A worker that comes when all has been given out gets the smallest ring.
     pub fn take(&self) -> Lease {
         let bytes = self.plan.ring_bytes;
         match self
@@ -58,16 +58,13 @@ impl Rings {
                 plan: self.plan,
                 taken: bytes,
             },
-            Err(_) => {
-                let small = (LEAST_SAMPLES * self.plan.record_bytes()).next_power_of_two();
-                Lease {
-                    plan: SamplePlan {
-                        ring_bytes: small.clamp(SMALLEST_RING, bytes),
-                        ..self.plan
-                    },
-                    taken: 0,
-                }
-            }
+            Err(_) => Lease {
+                plan: SamplePlan {
+                    ring_bytes: SMALLEST_RING,
+                    ..self.plan
+                },
+                taken: 0,
+            },
         }
     }
 

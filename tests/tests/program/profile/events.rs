@@ -33,9 +33,10 @@ fn profile(host: &mut Host, options: &[&str]) -> Value {
 }
 
 #[test]
-fn cycles_are_the_default_and_as_precise_as_the_pmu_grants() {
+fn cycles_are_the_default_and_without_callers_as_precise_as_the_pmu_grants() {
     let mut host = host(Machine::new(Cpu::IceLakeX).set("precision 2"));
-    let profile = profile(&mut host, &[]);
+    assert_eq!(profile(&mut host, &[])["precision"], 0);
+    let profile = profile(&mut host, &["--stack", "0"]);
     assert_eq!(profile["event"], "cycles");
     assert_eq!(profile["precision"], 2);
     for (node, cycles) in [("input", 100.0), ("acl", 300.0)] {
