@@ -124,6 +124,16 @@ impl Comparison {
         let verdicts: Vec<_> = rows.iter().map(|row| row.difference.verdict).collect();
         warnings.extend(warnings::of_nodes(pairs, &verdicts));
         warnings.extend(warnings::of_path(&path));
+        if let Some((pair, percent)) = path
+            .most_hidden()
+            .filter(|&(_, percent)| percent.is_finite() && percent > fail_above)
+        {
+            warnings.push(format!(
+                "{}: rare long calls add {percent:.0}% to B's path, and are not in its row. If they come back in \
+                 three recordings a side, they count; `perfmon stalls` gives their cause.",
+                pair.key.node
+            ));
+        }
         let size = |row: &Row| row.contribution.map_or(0.0, f64::abs);
         rows.sort_by(|a, b| size(b).total_cmp(&size(a)));
         let gates = [&throughput.loss, &throughput.capacity, &total].map(|gate| gate.verdict);

@@ -67,6 +67,19 @@ impl<'a> Path<'a> {
         Some(b / a).filter(|rise| rise.is_normal()).unwrap_or(1.0)
     }
 
+    /// The node whose rare long calls, which its quiet cost leaves out, add most to B's path; and that percentage.
+    pub fn most_hidden(&self) -> Option<(&Pair, f64)> {
+        let before: f64 = self.priced().map(|(_, part)| part.costs[0].value).sum();
+        let rises = self.priced().map(|(pair, part)| {
+            let [a, b] = part.costs.map(|cost| (cost.mean - cost.value).max(0.0));
+            (pair, b - a)
+        });
+        let (pair, most) = rises.clone().max_by(|a, b| a.1.total_cmp(&b.1))?;
+        // What the machine takes falls on the other nodes too.
+        let others = rises.map(|(_, rise)| rise).sum::<f64>() - most;
+        (most > 4.0 * others && self.pairs.len() > 1).then_some((pair, 100.0 * most / before))
+    }
+
     /// Whether work moved between kinds of core, which changes its cost with no change of code.
     pub fn changed_cores(&self) -> bool {
         let mut moved = HashMap::<_, f64>::new();
@@ -103,7 +116,7 @@ impl<'a> Path<'a> {
         difference
     }
 
-    fn priced(&self) -> impl Iterator<Item = (&Pair, &Part)> {
+    fn priced(&self) -> impl Iterator<Item = (&Pair, &Part)> + Clone {
         (self.pairs.iter().zip(&self.parts)).filter_map(|(pair, part)| Some((pair, part.as_ref()?)))
     }
 

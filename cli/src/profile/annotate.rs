@@ -57,7 +57,9 @@ pub fn render(
     if found.is_empty() {
         let frames = profile.sites.iter().flat_map(|site| &site.code.frames);
         let names: BTreeSet<_> = frames.map(|frame| frame.function.as_str()).collect();
-        let mut message = format!("no sample is in '{function}'. ");
+        let mut message = format!(
+            "no sample is in '{function}' itself; `--tree --lines` shows the time in what it calls. "
+        );
         if !names.is_empty() {
             message += &format!(
                 "The nearest names are: {}. ",

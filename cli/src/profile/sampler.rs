@@ -14,6 +14,7 @@ use perfmon_plugin::internal::snapshot::samples::{
 use wildmatch::WildMatch;
 
 use super::files::HostFiles;
+use super::host_file::HostFile;
 use super::namesakes;
 use super::stacks::Stacks;
 use super::symbols::{Numbers, Symbols};
@@ -216,7 +217,11 @@ impl Sampler {
             callers.end = End::UnusedPage;
         }
         Place {
-            node: sample.node.clone(),
+            // A span begins and ends within the hook, whose time is no node's.
+            node: sample
+                .node
+                .clone()
+                .filter(|_| !self.symbols.file(address).is_some_and(HostFile::is_own)),
             address,
             callers,
         }

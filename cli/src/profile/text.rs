@@ -18,6 +18,7 @@ const MOST_FUNCTIONS: usize = 8;
 const MOST_PARTS: usize = 5;
 const MOST_CALLERS: usize = 3;
 const MOST_BRANCHES: usize = 50;
+const LONGEST_NAME: usize = 80;
 
 /// What a node's table shows.
 #[derive(Clone, Copy, clap::Args)]
@@ -57,7 +58,7 @@ pub fn costly_nodes(profile: &Profile) -> (Vec<Option<&str>>, Option<String>) {
     let share = share(profile, rest.iter().map(|node| node.sums.weight()).sum());
     let left_out = (!rest.is_empty()).then(|| {
         format!(
-            "Left out: {} more, with {share}; --node shows any.",
+            "Left out: {} more of the nodes, with {share}; --node shows any.",
             rest.len()
         )
     });
@@ -101,7 +102,7 @@ pub fn notes(profile: &Profile) -> Vec<String> {
         ));
     }
     notes.extend(match (profile.samples(), profile.all_samples) {
-        (0, 0) => Some("Too few samples: none. The workers were idle, or the event did not happen or is not counted here."),
+        (0, 0) => Some("Too few samples: none. No worker that was chosen ran, or the event did not happen or is not counted here."),
         (0, _) => Some("No node with samples matches."),
         (..300, _) => Some("Too few samples to trust a small share: raise --seconds."),
         _ => None,
@@ -144,6 +145,19 @@ pub fn node(profile: &Profile, node: Option<&str>, layout: Layout) -> String {
     out
 }
 
+/// A generic function's name can fill several lines, and its middle says least.
+fn shortened(name: &str) -> String {
+    let letters = Vec::from_iter(name.chars());
+    if letters.len() <= LONGEST_NAME {
+        return name.into();
+    }
+    let ends = [
+        &letters[..LONGEST_NAME / 2],
+        &letters[letters.len() - LONGEST_NAME / 2..],
+    ];
+    ends.map(String::from_iter).join("…")
+}
+
 fn cost(profile: &Profile, node: Option<&str>, sums: Sums) -> String {
     profile
         .per_packet(node, sums)
@@ -159,7 +173,7 @@ fn tree_table(profile: &Profile, node: Option<&str>, with_lines: bool) -> Table 
                 .as_ref()
                 .map_or(String::new(), |place| format!(", called at {place}"));
             all.push((
-                " ".repeat(2 * depth) + &printable(&format!("{}{place}", level.name)),
+                " ".repeat(2 * depth) + &printable(&format!("{}{place}", shortened(&level.name))),
                 child,
             ));
             list(child, least, depth + 1, all);
@@ -350,8 +364,22 @@ pub fn hottest_place(profile: &Profile, node: Option<&str>) -> Option<String> {
         return Some(format!("{text}, called {mostly}from {caller}"));
     }
     let lines = group(sites.iter().copied(), |site| site.code.own_frame()?.place());
-    Some(match &lines.first()?.key {
+    let share_of = |caller: &Group<_>| 100.0 * caller.sums.cost / sums.cost;
+    let caller = callers.first().filter(|_| {
+        callers
+            .get(1)
+            .is_some_and(|second| share_of(second) >= 10.0)
+    });
+    let caller = caller.and_then(|caller| {
+        Some(format!(
+            "; {:.0}% of those are called from {}",
+            share_of(caller),
+            caller.key.as_ref()?
+        ))
+    });
+    let text = match &lines.first()?.key {
         Some(place) => format!("{text}, most of all at {place}"),
         None => format!("{text}; `perfmon profile` says how to get its lines"),
-    })
+    };
+    Some(text + &caller.unwrap_or_default())
 }

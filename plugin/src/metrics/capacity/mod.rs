@@ -174,7 +174,8 @@ impl Capacity {
     }
 }
 
-/// The node that brings most of its packets. Of equals, the first.
+/// The node that brings most of its packets. Those along one path differ by a batch or two, so of
+/// near equals it is the one that polls, and else the first.
 fn main_input<'a>(worker: &'a Instance, header: &Header) -> Option<&'a Node> {
     let busiest = |only_inputs: bool| {
         let nodes = worker
@@ -182,9 +183,10 @@ fn main_input<'a>(worker: &'a Instance, header: &Header) -> Option<&'a Node> {
             .iter()
             .rev()
             .filter(|node| node.packets > 0 && node.calls > 0);
-        nodes
-            .filter(|node| !only_inputs || header.inputs.contains(&node.name))
-            .max_by_key(|node| node.packets)
+        let nodes = nodes.filter(|node| !only_inputs || header.inputs.contains(&node.name));
+        let most = nodes.clone().map(|node| node.packets).max()?;
+        let near_equals = nodes.filter(|node| node.packets >= most - most / 100);
+        near_equals.max_by_key(|node| node.empty_polls > 0)
     };
     busiest(worker.packets_by_inputs(&header.inputs).is_some())
 }

@@ -32,6 +32,16 @@ fn a_helper_is_split_between_its_two_callers_without_frame_pointers() {
 }
 
 #[test]
+fn a_finding_in_a_shared_helper_names_its_main_caller() {
+    let text = callers(&[]).command("diagnose --seconds 2");
+    let text = Vec::from_iter(text.split_whitespace()).join(" ");
+    assert_has(
+        &text,
+        &["are in helper", "of those are called from classify"],
+    );
+}
+
+#[test]
 fn the_tree_has_each_function_with_what_it_calls() {
     let text = callers(&[]).command(&format!("{SHORT} --tree --lines"));
     let rows = text

@@ -43,7 +43,10 @@ fn an_annotated_function_has_its_source_and_instructions() {
         assert_has(&text, &["imul ", "(%rip)"]);
     }
     let message = refusal(&mut host.perfmon(&format!("{SHORT} --annotate hash_prob")));
-    assert_has(&message, &["no sample is in 'hash_prob'", "hash_probe"]);
+    assert_has(
+        &message,
+        &["no sample is in 'hash_prob' itself", "hash_probe"],
+    );
 }
 
 #[test]
