@@ -10,7 +10,8 @@
  * aligned   it aligns its stack for vectors, and is reached through a signal's handler
  * varied    it takes another way to the helper each time
  * blind     it is called through assembly that has no unwind table
- * copy      it spends its time in the C library
+ * two       a cheap node, `output`, follows it
+ * copy      the same, and it spends its time in the C library
  * pinned    the worker runs on CPU NUMBER
  * brief     each worker lives for NUMBER calls
  * chroot    the host changes its root to an empty folder
@@ -123,7 +124,7 @@ APART static uintptr_t copy_node(void *a, void *b, void *c)
     (void)a, (void)b, (void)c;
     memcpy(packets[0], packets[1], sizeof *packets - (size_t)number); /* COPY */
     __asm__ volatile("" : : "r"(packets) : "memory");
-    return BATCH;
+    return 1;
 }
 
 uintptr_t without_a_table(void (*function)(void));
@@ -175,13 +176,18 @@ APART static void *work(void *unused)
                                          : is("copy")     ? copy_node
                                          : is("compiled") ? compile()
                                                           : acl_node;
-    const bool calls = is("call"), is_brief = is("brief");
+    const bool calls = is("call"), is_brief = is("brief"), has_output = is("two") || is("copy");
     for (long call = 0; !is_brief || call < number; call++) {
         if (calls) {
             perfmon_dispatch_call(NULL, NULL, NULL, worker, 0, node);
         } else {
             perfmon_dispatch_begin(worker, 0);
             perfmon_dispatch_end(worker, (uint32_t)node(NULL, NULL, NULL));
+        }
+        if (has_output) {
+            perfmon_dispatch_begin(worker, 1);
+            for (volatile int step = 0; step < 100; step++) {}
+            perfmon_dispatch_end(worker, BATCH);
         }
     }
     perfmon_worker_detach(worker);
@@ -219,6 +225,7 @@ int main(int argc, char **argv)
     alarm(LONGEST_SECONDS);
     perfmon = perfmon_new();
     perfmon_node_register(perfmon, "acl");
+    perfmon_node_register(perfmon, "output");
     if (is("chroot") && (chroot(folder) || chdir("/")))
         return EXIT_FAILURE;
     if (perfmon_listen(perfmon, is("chroot") ? strrchr(argv[1], '/') : argv[1]) != 0)

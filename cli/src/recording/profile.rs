@@ -354,3 +354,51 @@ impl Profile {
         (self.sites).retain(|site| site.node.as_deref().is_some_and(|node| glob.matches(node)));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_keeps_its_cost_when_its_rare_stacks_make_room() {
+        let call = |number: u32| Call {
+            frame: Frame {
+                function: number.to_string(),
+                ..Frame::default()
+            },
+            is_inlined: false,
+            is_runtime: false,
+        };
+        let site = |caller: u32| Site {
+            node: None,
+            code: Arc::default(),
+            sums: Sums {
+                samples: caller.into(),
+                cost: caller.into(),
+                ..Sums::default()
+            },
+            stack: vec![caller, 0],
+            is_cut: false,
+            workers: Vec::new(),
+        };
+        let mut profile = Profile {
+            calls: (0..=8).map(call).collect(),
+            sites: (1..=8).map(site).collect(),
+            ..Profile::default()
+        };
+        profile.drop_rarer_half();
+        let describe = |site: &Site| {
+            let names = profile.stack_of(site).map(|call| &*call.frame.function);
+            (String::from_iter(names), site.is_cut, site.sums.samples)
+        };
+        assert_eq!(describe(&profile.sites[0]), ("80".into(), false, 8));
+        assert_eq!(
+            describe(&profile.sites[4]),
+            ("0".into(), true, 1 + 2 + 3 + 4)
+        );
+        assert_eq!(
+            (profile.sites.len(), profile.calls.len(), profile.weight()),
+            (5, 5, 36.0)
+        );
+    }
+}

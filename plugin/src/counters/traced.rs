@@ -290,16 +290,10 @@ impl TracePlan {
         let Some(((.., first), others)) = events.split_first() else {
             return Ok(None);
         };
-        let [largest, smaller @ ..] = RING_BYTES;
-        let sizes = if stack.is_some() {
-            (largest, &smaller[..])
-        } else {
-            (smaller[0], &smaller[1..])
-        };
-        let ring = sizes
-            .1
+        let sizes = &RING_BYTES[usize::from(stack.is_none())..][..3];
+        let ring = sizes[1..]
             .iter()
-            .fold(Ring::map(first, sizes.0), |ring, &bytes| {
+            .fold(Ring::map(first, sizes[0]), |ring, &bytes| {
                 ring.or_else(|_| Ring::map(first, bytes))
             });
         let ring = ring.map_err(failed(Call::MapRing))?;

@@ -10,7 +10,9 @@ fn samples(profile: &Value) -> u64 {
 
 #[test]
 fn a_profile_leaves_a_neighbours_cpu_without_ticks_and_without_our_threads() {
-    let guest = Guest::arm64().with_tickless_cpu();
+    let guest = Guest::arm64()
+        .with_tickless_cpu()
+        .sysctl("kernel.perf_cpu_time_max_percent", 0);
     let guest = guest.with_c_host("tests/hosts/guest_neighbour.c");
     let guest = guest.with_c_host("tests/hosts/callers.c").with_perfmon();
     let outputs = guest.run(&[

@@ -8,6 +8,7 @@ mod curve;
 mod growth;
 mod work;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -103,7 +104,7 @@ impl Evaluator {
             return Err(time.why_unknown());
         }
         let packets = worker.packets_in(&header.inputs) as f64;
-        let Some(input) = main_input(worker, header) else {
+        let Some(input) = main_input(worker, &header.inputs) else {
             // A worker that polls in vain has no load, though nothing tells what it could take.
             capacity.load_percent = capacity.busy_percent.filter(|_| !worker.nodes.is_empty());
             return Err("it had no packets".into());
@@ -176,19 +177,19 @@ impl Capacity {
 
 /// The node that brings most of its packets. Those along one path differ by a batch or two, so of
 /// near equals it is the one that polls, and else the first.
-fn main_input<'a>(worker: &'a Instance, header: &Header) -> Option<&'a Node> {
+fn main_input<'a>(worker: &'a Instance, inputs: &BTreeSet<Arc<str>>) -> Option<&'a Node> {
     let busiest = |only_inputs: bool| {
         let nodes = worker
             .nodes
             .iter()
             .rev()
             .filter(|node| node.packets > 0 && node.calls > 0);
-        let nodes = nodes.filter(|node| !only_inputs || header.inputs.contains(&node.name));
+        let nodes = nodes.filter(|node| !only_inputs || inputs.contains(&node.name));
         let most = nodes.clone().map(|node| node.packets).max()?;
         let near_equals = nodes.filter(|node| node.packets >= most - most / 100);
         near_equals.max_by_key(|node| node.empty_polls > 0)
     };
-    busiest(worker.packets_by_inputs(&header.inputs).is_some())
+    busiest(worker.packets_by_inputs(inputs).is_some())
 }
 
 /// Whether its packets wait in a full queue, and no queue of its own holds it up.
@@ -199,4 +200,29 @@ fn has_backlog(worker: &Instance) -> bool {
             .any(|queue| queue.role == role && queue.full_percent() >= MOSTLY_FULL)
     };
     is_full(Role::Consumer) && !is_full(Role::Producer)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_that_is_one_batch_ahead_is_not_the_input() {
+        let node = |name: &str, packets, empty_polls| Node {
+            name: name.into(),
+            calls: 1000,
+            packets,
+            empty_polls,
+            ..Node::default()
+        };
+        let worker = Instance {
+            nodes: vec![
+                node("acl", 8008, 0),
+                node("rx", 8000, 3000),
+                node("timers", 8, 9000),
+            ],
+            ..Instance::default()
+        };
+        assert_eq!(&*main_input(&worker, &BTreeSet::new()).unwrap().name, "rx");
+    }
 }

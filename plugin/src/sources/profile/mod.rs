@@ -7,14 +7,13 @@ mod batch;
 mod holes;
 mod report;
 mod rings;
+mod shared;
 mod store;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::cores::{Cores, RunPlan};
-use super::modules::Modules;
-use crate::bundle::Event;
+use super::cores::RunPlan;
 use crate::counters::{affordable_rate, cost_of_a_sample};
 use crate::error::{Code, Error};
 use crate::memory::Reservation;
@@ -22,8 +21,8 @@ use crate::run::{Collector, Source, View, downcast};
 use crate::snapshot::samples::{Samples, USUAL_STACK};
 use crate::sys::thread::lock;
 use crate::workers::{Services, WorkerInfo};
-use holes::Holes;
 use rings::Rings;
+use shared::Shared;
 use store::SampleStore;
 
 /// Each costs the workers a few percent at most, and this many together are enough.
@@ -34,11 +33,8 @@ const SMALL_GROUP: usize = 3;
 const WORKER_BYTES: usize = 512 << 10;
 
 pub(crate) struct Profile {
-    cores: Arc<Cores>,
-    rings: Rings,
-    modules: Mutex<Modules>,
-    holes: Mutex<Holes>,
-    /// Those that have had an event.
+    shared: Arc<Shared>,
+    /// One for each row.
     stores: Mutex<Vec<Weak<SampleStore>>>,
     is_on: AtomicBool,
 }
@@ -118,10 +114,12 @@ impl Profile {
             return Err(Error::new(Code::Invalid, message));
         }
         let profile = Arc::new(Self {
-            cores: cores.into(),
-            rings: Rings::new(choice.rate, choice.stack, choice.workers),
-            modules: Mutex::default(),
-            holes: Mutex::default(),
+            shared: Arc::new(Shared {
+                cores,
+                rings: Rings::new(choice.rate, choice.stack, choice.workers),
+                modules: Mutex::default(),
+                holes: Mutex::default(),
+            }),
             stores: Mutex::default(),
             is_on: AtomicBool::new(true),
         });
@@ -134,31 +132,21 @@ impl Profile {
         Ok(profile)
     }
 
-    fn event(&self) -> &Event {
-        &self.cores.kinds[0].proven.plan.events[0]
-    }
-
-    fn follow(&self, store: &Arc<SampleStore>) {
-        let (mut stores, new) = (lock(&self.stores), Arc::downgrade(store));
-        stores.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&new));
-        stores.push(new);
-    }
-
-    /// Returns when to do so again. None once the profile has ended.
+    /// Empties the rings, and returns when to do so again. None once the profile has ended.
     fn drain(&self) -> Option<std::time::Duration> {
         if !self.is_on.load(Relaxed) {
             return None;
         }
         let stores = Vec::from_iter(lock(&self.stores).iter().filter_map(Weak::upgrade));
         let period = stores.iter().filter_map(|store| store.drain()).min();
-        let holes = lock(&self.holes).take_new();
-        holes::fill(&holes, self.rings.plan.stack_bytes);
+        let holes = lock(&self.shared.holes).take_new();
+        holes::fill(&holes, self.shared.rings.plan.stack_bytes);
         Some(period.unwrap_or(Rings::LONGEST_PERIOD))
     }
 
     /// Takes the samples that have come since the last call.
     pub fn samples(&self, view: View, memory: &Reservation) -> Result<Samples, Error> {
-        report::samples(self, view, memory)
+        report::samples(&self.shared, view, memory)
     }
 }
 
@@ -170,17 +158,23 @@ impl Source for Profile {
     fn describe(&self) -> String {
         format!(
             "samples of {}, {} a second",
-            self.event().name,
-            self.rings.plan.rate
+            self.shared.event().name,
+            self.shared.rings.plan.rate
         )
     }
 
     fn memory(&self, workers: usize, _nodes: usize) -> usize {
-        workers * (self.rings.plan.ring_bytes + WORKER_BYTES)
+        workers * (self.shared.rings.plan.ring_bytes + WORKER_BYTES)
     }
 
     fn collector(self: Arc<Self>, core: usize) -> Option<Arc<dyn Collector>> {
-        Some(Arc::new(SampleStore::new(self, core)))
+        let (store, mut stores) = (
+            Arc::new(SampleStore::new(self.shared.clone(), core)),
+            lock(&self.stores),
+        );
+        stores.retain(|known| known.strong_count() > 0);
+        stores.push(Arc::downgrade(&store));
+        Some(store)
     }
 
     /// Tells its thread to end.
@@ -189,10 +183,10 @@ impl Source for Profile {
     }
 
     fn core_counters(&self) -> usize {
-        self.cores.core_counters()
+        self.shared.cores.core_counters()
     }
 
     fn core_of(&self, worker: &WorkerInfo) -> Result<usize, Error> {
-        self.cores.of_thread(worker.tid)
+        self.shared.cores.of_thread(worker.tid)
     }
 }

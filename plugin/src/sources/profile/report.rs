@@ -1,6 +1,6 @@
 //! A profile's new samples, as its client gets them.
 
-use super::Profile;
+use super::shared::Shared;
 use super::store::{MOST_BYTES, SampleStore};
 use crate::error::Error;
 use crate::memory::{Reservation, Size};
@@ -18,7 +18,7 @@ const NO_NODE: &str = "(thread without nodes)";
 const SAMPLES_SIZE: Size = Size::new(2 * MOST_BYTES, 1024);
 
 pub(super) fn samples(
-    profile: &Profile,
+    profile: &Shared,
     view: View,
     memory: &Reservation,
 ) -> Result<Samples, Error> {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::Profile;
 use super::batch::{Batch, Place, Sample};
 use super::rings::Lease;
+use super::shared::Shared;
 use crate::counters::{Failure, Sampled, SampledEvent};
 use crate::error::{Code, Error};
 use crate::probe::{Needs, SpanLog};
@@ -36,7 +36,7 @@ pub(super) struct Taken {
 
 /// One row's, through all its worker's stays.
 pub(super) struct SampleStore {
-    profile: Arc<Profile>,
+    profile: Arc<Shared>,
     core: usize,
     kept: Mutex<Kept>,
 }
@@ -82,7 +82,6 @@ impl Collector for SampleStore {
         kept.totals.precision = open.event.sampling.precision;
         kept.open.push(open);
         drop(kept);
-        self.profile.follow(&self);
         let needs = Needs {
             spans: vec![log.clone()],
             ..Needs::default()
@@ -92,7 +91,7 @@ impl Collector for SampleStore {
 }
 
 impl SampleStore {
-    pub fn new(profile: Arc<Profile>, core: usize) -> Self {
+    pub fn new(profile: Arc<Shared>, core: usize) -> Self {
         Self {
             profile,
             core,
@@ -178,7 +177,10 @@ impl SampleStore {
 }
 
 impl Kept {
-    fn drain(&mut self, profile: &Profile) {
+    fn drain(&mut self, profile: &Shared) {
+        if self.open.is_empty() {
+            return;
+        }
         let mut modules = lock(&profile.modules);
         for open in &mut self.open {
             let (before, mut batch) = (modules.refresh(), Batch::default());

@@ -33,7 +33,7 @@ fn a_helper_is_split_between_its_two_callers_without_frame_pointers() {
 
 #[test]
 fn a_finding_in_a_shared_helper_names_its_main_caller() {
-    let text = callers(&[]).command("diagnose --seconds 2");
+    let text = callers(&["two"]).command("diagnose --seconds 2");
     let text = Vec::from_iter(text.split_whitespace()).join(" ");
     assert_has(
         &text,
