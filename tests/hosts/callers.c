@@ -12,13 +12,11 @@
  * blind     it is called through assembly that has no unwind table
  * two       a cheap node, `output`, follows it
  * copy      the same, and it spends its time in the C library
- * pinned    the worker runs on CPU NUMBER
  * brief     each worker lives for NUMBER calls
  * chroot    the host changes its root to an empty folder
  * swap      nodes `first` and `second` each load their own library, for NUMBER calls
  * compiled  the node runs code that is in no file, and names it as perf asks
  */
-#define _GNU_SOURCE
 #include <alloca.h>
 #include <dlfcn.h>
 #include <perfmon.h>
@@ -164,9 +162,6 @@ static bool is(const char *name) { return strcmp(mode, name) == 0; }
 
 APART static void *work(void *unused)
 {
-    cpu_set_t cpus = {{1ul << (number & 63)}};
-    if (is("pinned") && sched_setaffinity(0, sizeof cpus, &cpus))
-        exit(EXIT_FAILURE);
     perfmon_worker_t *worker = perfmon_worker_attach(perfmon, "w0");
     const perfmon_node_function_t node = is("deep")       ? deep_node
                                          : is_sparse      ? deep_node

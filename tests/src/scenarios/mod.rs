@@ -148,6 +148,8 @@ pub fn observe(
     wait_until_drained(scenario);
     let (own_before, before) = (scenario.own_packets(), scenario.sender().set_rate(0.0));
     run(&mut scenario.perfmon("clear"));
+    // A thread that was preempted in a poll from before the clear would count its packets there.
+    wait_until_drained(scenario);
     scenario.sender().set_rate(rate);
     sleep(time / 4);
     let after = scenario.sender().set_rate(0.0);
