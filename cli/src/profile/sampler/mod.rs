@@ -24,8 +24,8 @@ use crate::live::OwnRun;
 
 /// The host keeps the samples of several times this.
 pub const PERIOD: Duration = Duration::from_millis(250);
-/// The first looks come sooner, to learn whether the stacks need more room.
-const FIRST_PERIOD: Duration = Duration::from_millis(100);
+/// Looks come sooner at first, to learn whether the stacks need more room, and then if they do.
+const SHORT_PERIOD: Duration = Duration::from_millis(100);
 /// Until then a profile starts again if more than this share of its stacks does.
 const STACK_TRIAL: (Duration, f64) = (Duration::from_secs(1), 0.005);
 /// Of all workers. After so many, new stacks lose their callers.
@@ -123,7 +123,11 @@ impl Sampler {
     /// Collects for this long, or until `stop` is set, and then ends the sampling.
     pub fn sample_for(&mut self, time: Duration, stop: &AtomicBool) -> Result<()> {
         loop {
-            let period = if self.may_grow { FIRST_PERIOD } else { PERIOD };
+            let period = if self.may_grow || self.stack > USUAL_STACK {
+                SHORT_PERIOD
+            } else {
+                PERIOD
+            };
             thread::sleep(time.saturating_sub(self.began.elapsed()).min(period));
             if self.began.elapsed() >= time || stop.load(Relaxed) {
                 self.run.command("perfmon stop")?;
