@@ -128,9 +128,12 @@ impl Modules {
         (file.doubted <= since).then_some(found)
     }
 
-    /// In the file that was there from one look to another.
+    /// In the file that was there from one look to another. Both may have seen it although another
+    /// had its place between them.
     pub fn find_throughout(&self, address: u64, [first, last]: [Look; 2]) -> Option<Address> {
-        let was_there = |file: &File| file.seen.contains(&first) && file.seen.contains(&last);
+        let was_there = |file: &File| {
+            file.seen.contains(&first) && file.seen.contains(&last) && file.doubted <= first
+        };
         Some(self.only(address, was_there)?.1)
     }
 
@@ -269,5 +272,13 @@ mod tests {
             [Some("libc"), None]
         );
         assert_eq!(name(&modules, 4, 2), Some("b"));
+    }
+
+    #[test]
+    fn a_file_that_left_and_came_back_was_not_there_throughout() {
+        let list = [("main", 1), ("a", 2)];
+        let modules = after(&[(&list, 0), (&list, 2), (&list, 0)]);
+        let is_named = |looks| modules.find_throughout(2 << 12, looks).is_some();
+        assert_eq!([is_named([1, 2]), is_named([2, 3])], [false, true]);
     }
 }

@@ -205,6 +205,7 @@ impl Kept {
                     }
                     Some(Sampled::Mapped(range, inode)) => batch.note_mapping(range, inode),
                     Some(Sampled::Lost(samples)) => {
+                        batch.note_loss();
                         self.totals.lost += samples;
                         open.samples += samples;
                         open.was_full = false;
