@@ -31,6 +31,11 @@ pub mod thread {
     pub use crate::sys::thread::{FAULTS, cpu_time, id, spawn};
 }
 
+/// The mappings of a process.
+pub mod maps {
+    pub use crate::machine::maps::*;
+}
+
 /// The PCI devices of this machine.
 pub mod pci {
     pub use crate::machine::pci::*;

@@ -80,7 +80,7 @@ impl<'a> Borrower<'a> {
         let stack = mappings.iter().find(|mapping| mapping.range.contains(&top));
         ensure!(
             stack.is_some_and(
-                |stack| stack.path == "[stack]" || top - stack.range.start > LEAST_STACK
+                |stack| stack.name == "[stack]" || top - stack.range.start > LEAST_STACK
             ),
             "its control thread has too little stack left: start it with perfmon instead"
         );

@@ -114,7 +114,7 @@ pub fn attach(process: &Process, plan: &Plan) -> Result<()> {
 pub fn is_mapped(process: &Process) -> bool {
     process
         .mappings()
-        .is_ok_and(|all| all.iter().any(|mapping| mapping.path.contains(COPY)))
+        .is_ok_and(|all| all.iter().any(|mapping| mapping.name.contains(COPY)))
 }
 
 /// The process's descriptor of the library's copy. The library closes that as it is loaded.

@@ -107,18 +107,18 @@ impl Profiles {
     /// For each node, those whose change is beyond their samples' noise, the largest first.
     pub fn changes(&self) -> impl Fn(&str) -> Vec<Function> {
         let details = self.details();
-        move |node| self.changed(node, &details)
+        let has_callers = self.0.iter().flatten().all(Profile::has_callers);
+        move |node| self.changed(node, &details, has_callers)
     }
 
-    fn changed(&self, node: &str, details: &BTreeMap<&str, [Option<Detail>; 2]>) -> Vec<Function> {
+    fn changed(
+        &self,
+        node: &str,
+        details: &BTreeMap<&str, [Option<Detail>; 2]>,
+        has_callers: bool,
+    ) -> Vec<Function> {
         // A function is known by its own name, since another build may inline it elsewhere.
         let mut costs = BTreeMap::<String, Costs>::new();
-        // A recording from before callers has no workers either.
-        let has_callers = self
-            .0
-            .iter()
-            .flatten()
-            .all(|profile| !profile.workers.is_empty());
         for (side, profiles) in self.0.iter().enumerate().filter(|_| self.unit().is_some()) {
             let packets = profiles.iter().map(|it| it.packets_of(Some(node)) as f64);
             let packets: f64 = packets.sum();

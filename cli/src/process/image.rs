@@ -15,8 +15,9 @@ use elf::hash::GnuHashTable;
 use elf::segment::{ProgramHeader, SegmentTable};
 use elf::string_table::StringTable;
 use elf::symbol::SymbolTable;
+use perfmon_plugin::internal::maps::Mapping;
 
-use super::{Mapping, Process};
+use super::Process;
 
 /// No table or segment that is read is longer.
 const MOST_BYTES: u64 = 64 << 20;
@@ -56,12 +57,12 @@ impl Image {
             mappings
                 .iter()
                 .filter(|mapping| mapping.is_executable)
-                .map(|mapping| &mapping.path),
+                .map(|mapping| &mapping.name),
         );
         let starts = mappings.iter().filter(|mapping| {
             mapping.offset == 0
-                && code.contains(&mapping.path)
-                && (mapping.path.starts_with('/') || mapping.path == "[vdso]")
+                && code.contains(&mapping.name)
+                && (mapping.name.starts_with('/') || mapping.name == "[vdso]")
         });
         let modules = starts
             .filter_map(|start| Module::read(&memory, start))
@@ -133,7 +134,7 @@ impl Module {
         let segments = Vec::from_iter(table.iter().take(header.e_phnum.into()));
         let first_load = segments.iter().find(|segment| segment.p_type == PT_LOAD)?;
         let mut module = Self {
-            path: start.path.clone(),
+            path: start.name.clone(),
             bias: start.range.start.wrapping_sub(first_load.p_vaddr),
             segments,
             hashes: Vec::new(),

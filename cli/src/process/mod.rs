@@ -6,11 +6,11 @@ pub mod room;
 use std::fmt;
 use std::fs;
 use std::io;
-use std::ops::Range;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 
 use perfmon_plugin::internal::attach::SOCKET_THREAD;
+use perfmon_plugin::internal::maps::{self, Mapping};
 use perfmon_plugin::internal::text::printable;
 use serde::Serialize;
 
@@ -43,14 +43,6 @@ pub struct Process {
     /// Their ids and names.
     threads: Vec<(i32, String)>,
     status: String,
-}
-
-/// A line of its memory map.
-pub struct Mapping {
-    pub range: Range<u64>,
-    pub is_executable: bool,
-    pub offset: u64,
-    pub path: String,
 }
 
 fn text(path: PathBuf) -> io::Result<String> {
@@ -205,21 +197,7 @@ impl Process {
     }
 
     pub fn mappings(&self) -> io::Result<Vec<Mapping>> {
-        let mapping = |line: &str| {
-            let [range, access, offset, _, _, path] = Vec::from_iter(line.splitn(6, ' '))[..]
-            else {
-                return None;
-            };
-            let hex = |number| u64::from_str_radix(number, 16).ok();
-            let (start, end) = range.split_once('-')?;
-            Some(Mapping {
-                range: hex(start)?..hex(end)?,
-                is_executable: access.contains('x'),
-                offset: hex(offset)?,
-                path: path.trim_start().into(),
-            })
-        };
-        Ok(self.read("maps")?.lines().filter_map(mapping).collect())
+        Ok(maps::of(self.pid)?.collect())
     }
 }
 

@@ -12,6 +12,7 @@ use anyhow::{Result, ensure};
 use gimli::{EndianRcSlice, RunTimeEndian};
 use memmap2::Mmap;
 use object::{Object, ObjectSection, ObjectSegment};
+use perfmon_plugin::internal::maps;
 use perfmon_plugin::internal::snapshot::samples::Module;
 
 use super::files::{HostFiles, open_own};
@@ -111,15 +112,8 @@ impl Binary {
 
     /// Every process has the same.
     fn own_vdso() -> io::Result<Self> {
-        let maps = std::fs::read_to_string("/proc/self/maps")?;
-        let range = maps
-            .lines()
-            .find(|line| line.ends_with(VDSO))
-            .and_then(|line| {
-                let (start, end) = line.split(' ').next()?.split_once('-')?;
-                Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
-            });
-        let range = range.ok_or(io::ErrorKind::NotFound)?;
+        let mapping = maps::own()?.find(|mapping| mapping.name == VDSO);
+        let range = mapping.ok_or(io::ErrorKind::NotFound)?.range;
         let mut bytes = vec![0; (range.end - range.start) as usize];
         File::open("/proc/self/mem")?.read_exact_at(&mut bytes, range.start)?;
         Ok(Self::of_bytes(bytes))

@@ -1,7 +1,7 @@
 //! Where a function is declared, and in which namespaces and classes. An instance only refers to that.
 
 use std::collections::HashMap;
-use std::path::{Component, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use gimli::{
@@ -10,6 +10,7 @@ use gimli::{
 };
 
 use super::binary::Section;
+use super::sources;
 
 /// An inlined instance refers to an abstract one, and that to a declaration.
 const MOST_HOPS: usize = 8;
@@ -188,13 +189,7 @@ fn file_name(unit: UnitRef<Section>, index: u64) -> Option<String> {
             .chain(parts)
             .map(|part| text(&part)),
     );
-    let mut names = Vec::new();
-    for component in path.components() {
-        match component {
-            Component::Normal(name) => names.push(name.to_string_lossy()),
-            Component::ParentDir => _ = names.pop(),
-            _ => {}
-        }
-    }
-    Some(names[names.len().saturating_sub(2)..].join("/"))
+    let names = sources::names(&path);
+    let last_two = PathBuf::from_iter(&names[names.len().saturating_sub(2)..]);
+    Some(last_two.to_string_lossy().into())
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -9,8 +10,8 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use perfmon_plugin::internal::Client;
 use perfmon_plugin::internal::snapshot::samples::Module;
+use perfmon_plugin::internal::{Client, maps};
 use rustix::fs::{Gid, Mode, OFlags, ResolveFlags, Uid};
 use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
@@ -70,28 +71,23 @@ impl HostFiles {
 
     /// What the kernel says is mapped where the host has this file.
     pub fn mapped(&self, module: &Module) -> Option<Mapped> {
-        let hex = |text| u64::from_str_radix(text, 16).ok();
-        let (process, address) = (self.process?, hex(module.mapping.split('-').next()?)?);
-        let maps = fs::read(format!("/proc/{process}/maps")).ok()?;
-        String::from_utf8_lossy(&maps).lines().find_map(|line| {
-            let mut fields = line.splitn(6, ' ');
-            let (start, end) = fields.next()?.split_once('-')?;
-            let [start, end] = [start, end].map(|text| u64::from_str_radix(text, 16).unwrap_or(0));
-            if !(start..end).contains(&address) {
-                return None;
-            }
-            Some(Mapped {
-                inode: fields.nth(3)?.parse().ok()?,
-                path: fields.next()?.trim_start().into(),
-                files: Self {
-                    root: locate("/"),
-                    ..self.clone()
-                },
-                links: [
-                    format!("/proc/{process}/exe"),
-                    format!("/proc/{process}/map_files/{start:x}-{end:x}"),
-                ],
-            })
+        let (start, _) = module.mapping.split_once('-')?;
+        let (process, address) = (self.process?, u64::from_str_radix(start, 16).ok()?);
+        let mapping = maps::of(process)
+            .ok()?
+            .find(|mapping| mapping.range.contains(&address))?;
+        let Range { start, end } = mapping.range;
+        Some(Mapped {
+            inode: mapping.inode,
+            path: mapping.name.into(),
+            files: Self {
+                root: locate("/"),
+                ..self.clone()
+            },
+            links: [
+                format!("/proc/{process}/exe"),
+                format!("/proc/{process}/map_files/{start:x}-{end:x}"),
+            ],
         })
     }
 

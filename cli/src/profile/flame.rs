@@ -3,10 +3,11 @@
 use std::fmt::{self, Write};
 
 use perfmon_cli::recording::profile::{Profile, Sums, group};
+use perfmon_plugin::internal::report::stalls::BETWEEN;
 use perfmon_plugin::internal::text::{decimal, printable};
 
 use super::text;
-use super::tree::{self, BETWEEN, Branch, CUT, Lines};
+use super::tree::{self, Branch, CUT, Lines};
 use crate::html::{self, Text};
 
 /// A box with less of the whole is left out.
@@ -49,9 +50,8 @@ pub fn write_section(out: &mut String, profile: &Profile) -> fmt::Result {
          <button>Zoom out</button> <small>A click on a box zooms in.</small> <output></output></p>\n\
          <div class=flame>",
     );
-    let mut nodes = group(&profile.sites, |site| site.node.as_deref());
-    nodes.sort_by(|a, b| b.sums.weight().total_cmp(&a.sums.weight()));
-    for node in nodes
+    for node in profile
+        .nodes()
         .iter()
         .take_while(|node| node.sums.weight() >= LEAST_SHARE * profile.all_weight)
     {

@@ -23,6 +23,7 @@ pub struct HostFile {
     /// Or why no file of that build could be found.
     pub binary: Result<Binary, String>,
     pub debug_files: DebugFiles,
+    has_stubs: OnceCell<bool>,
     separate: OnceCell<Option<Binary>>,
     table: OnceCell<SymbolTable>,
     debug: OnceCell<Option<RefCell<DebugInfo>>>,
@@ -38,6 +39,7 @@ impl HostFile {
             debug_files: DebugFiles::new(found.as_ref().map_or(host, |(_, beside)| beside).clone()),
             binary: found.map(|(binary, _)| binary),
             module,
+            has_stubs: OnceCell::new(),
             separate: OnceCell::new(),
             table: OnceCell::new(),
             debug: OnceCell::new(),
@@ -59,7 +61,8 @@ impl HostFile {
             elf.dynamic_symbols()
                 .any(|symbol| symbol.is_definition() && symbol.name() == Ok("rte_eal_init"))
         };
-        self.is_own() && self.binary.iter().filter_map(Binary::elf).any(wraps_eal)
+        let find = || self.is_own() && self.binary.iter().filter_map(Binary::elf).any(wraps_eal);
+        *self.has_stubs.get_or_init(find)
     }
 
     /// Its separate debug file, and then itself.

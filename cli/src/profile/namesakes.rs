@@ -17,11 +17,9 @@ const FORMS: [fn(&str) -> &str; 3] = [
 pub fn tell_apart<'a>(profiles: impl IntoIterator<Item = &'a mut Profile>) {
     let profiles = Vec::from_iter(profiles);
     let mut forms = HashMap::<String, usize>::new();
-    for profile in &profiles {
-        for (name, origins) in origins(profile)
-            .into_iter()
-            .filter(|(_, origins)| origins.len() > 1)
-        {
+    let all = Vec::from_iter(profiles.iter().map(|profile| origins(profile)));
+    for functions in &all {
+        for (&name, origins) in functions.iter().filter(|(_, origins)| origins.len() > 1) {
             let is_enough = |form: &fn(&str) -> &str| {
                 BTreeSet::from_iter(origins.iter().map(|origin| form(origin))).len()
                     == origins.len()
@@ -31,7 +29,6 @@ pub fn tell_apart<'a>(profiles: impl IntoIterator<Item = &'a mut Profile>) {
         }
     }
     // If a rebuild has changed what tells them apart, they can only be compared together.
-    let all = Vec::from_iter(profiles.iter().map(|profile| origins(profile)));
     forms.retain(|name, form| {
         let sets = all.iter().filter_map(|origins| origins.get(&**name));
         let sets =

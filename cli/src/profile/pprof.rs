@@ -8,11 +8,12 @@ use anyhow::Result;
 use flate2::{Compression, GzBuilder};
 use perfmon_cli::recording::Destination;
 use perfmon_cli::recording::profile::{Call, Frame, Profile, Site};
+use perfmon_plugin::internal::report::stalls::BETWEEN;
 use perfmon_plugin::internal::text::printable;
 use prost::Message;
 
 use super::text;
-use super::tree::{BETWEEN, CUT};
+use super::tree::CUT;
 
 /// In gzip's header, after its ten fixed bytes. It tells one of these files from any other.
 const COMMENT: &str = "perfmon profile";

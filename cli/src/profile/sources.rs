@@ -1,6 +1,7 @@
 //! The source files of one binary.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
@@ -56,14 +57,7 @@ impl<'a> Sources<'a> {
 
     /// By the longest end of its path that is there. No `..` leads out of the folder.
     fn in_folder(&self, path: &Path) -> Option<File> {
-        let mut names = Vec::new();
-        for component in path.components() {
-            match component {
-                Component::Normal(name) => names.push(name),
-                Component::ParentDir => _ = names.pop(),
-                _ => {}
-            }
-        }
+        let names = names(path);
         let folder = self.folder?;
         (0..names.len())
             .find_map(|first| open_own(&folder.join(PathBuf::from_iter(&names[first..]))).ok())
@@ -74,6 +68,19 @@ impl<'a> Sources<'a> {
         let file = self.host.open(path).ok()?;
         (file.metadata().ok()?.modified().ok()? <= self.built).then_some(file)
     }
+}
+
+/// A path's folders and its file, with each `..` applied.
+pub fn names(path: &Path) -> Vec<&OsStr> {
+    let mut names = Vec::new();
+    for component in path.components() {
+        match component {
+            Component::Normal(name) => names.push(name),
+            Component::ParentDir => _ = names.pop(),
+            _ => {}
+        }
+    }
+    names
 }
 
 fn lines(file: File) -> Option<Vec<String>> {

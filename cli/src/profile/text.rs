@@ -4,11 +4,12 @@ use std::fmt::Write;
 
 use perfmon_cli::recording::profile::{Frame, Group, Profile, Site, Sums, group};
 use perfmon_plugin::internal::metrics::FEW_SAMPLES;
+use perfmon_plugin::internal::report::stalls::BETWEEN;
 use perfmon_plugin::internal::snapshot::samples::is_runtime;
 use perfmon_plugin::internal::text::Align::{Left, Right};
 use perfmon_plugin::internal::text::{Table, decimal, printable};
 
-use super::tree::{BETWEEN, Branch, Lines};
+use super::tree::{Branch, Lines};
 
 /// A node with less of the whole is only counted, and so is a function with less of its node's.
 const LEAST_SHARE: f64 = 0.01;
@@ -50,8 +51,7 @@ pub fn render(profile: &Profile, layout: Layout) -> String {
 
 /// Those that get a table, and a sentence on the rest.
 pub fn costly_nodes(profile: &Profile) -> (Vec<Option<&str>>, Option<String>) {
-    let mut nodes = group(&profile.sites, |site| site.node.as_deref());
-    nodes.sort_by(|a, b| b.sums.weight().total_cmp(&a.sums.weight()));
+    let mut nodes = profile.nodes();
     let least = LEAST_SHARE * profile.weight();
     let is_costly = |node: &&Group<_>| node.sums.weight() >= least;
     let rest = nodes.split_off(nodes.iter().take_while(is_costly).take(MOST_NODES).count());

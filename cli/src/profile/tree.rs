@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use perfmon_cli::recording::profile::{Call, Frame, Profile, Site, Sums};
 
 /// What stands for the node of a sample that is in none.
-pub const BETWEEN: &str = "(between nodes)";
 /// What stands for callers that are missing.
 pub const CUT: &str = "(cut short)";
 

@@ -252,6 +252,20 @@ impl Profile {
         self.sites.iter().map(|site| site.sums.weight()).sum()
     }
 
+    /// The costliest first, with their empty polls.
+    pub fn nodes(&self) -> Vec<Group<'_, Option<&str>>> {
+        let mut nodes = group(&self.sites, |site| site.node.as_deref());
+        nodes.sort_by(|a, b| b.sums.weight().total_cmp(&a.sums.weight()));
+        nodes
+    }
+
+    /// Whether any of its stacks has a caller. None has in an old recording, or with `--stack 0`.
+    pub fn has_callers(&self) -> bool {
+        self.sites
+            .iter()
+            .any(|site| self.callers_of(site).next().is_some())
+    }
+
     pub fn sites_of<'a>(&'a self, node: Option<&'a str>) -> impl Iterator<Item = &'a Site> {
         (self.sites.iter()).filter(move |site| site.node.as_deref() == node)
     }

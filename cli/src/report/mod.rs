@@ -12,7 +12,8 @@ use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
-use perfmon_cli::recording::{Reader, Recording};
+use perfmon_cli::recording::profile::Profile;
+use perfmon_cli::recording::{Destination, Reader, Recording};
 use perfmon_plugin::internal::report::capacity::Capacities;
 use perfmon_plugin::internal::report::{Format, Query, Report, drops, stalls};
 
@@ -48,58 +49,87 @@ pub struct Args {
     force: bool,
 }
 
+/// What is to be made of the recording.
+enum View {
+    Table,
+    Page(Destination),
+    Trace(Destination),
+    Pprof(Destination),
+    Folded,
+}
+
+impl View {
+    /// A file that cannot be written is refused now, since a long recording takes a while to read.
+    fn of(args: &Args) -> Result<Self> {
+        Ok(if let Some(path) = &args.html {
+            Self::Page(html::destination(path, args.force)?)
+        } else if let Some(path) = &args.trace {
+            Self::Trace(trace::destination(path, args.force)?)
+        } else if let Some(path) = &args.pprof {
+            Self::Pprof(pprof::destination(path, args.force)?)
+        } else if args.folded {
+            Self::Folded
+        } else {
+            Self::Table
+        })
+    }
+}
+
 pub fn run(args: &Args) -> Result<()> {
-    let query = query(&args.options)?;
-    let is_table = !args.folded
-        && [&args.html, &args.pprof, &args.trace]
-            .iter()
-            .all(|path| path.is_none());
+    let (query, view) = (query(&args.options)?, View::of(args)?);
     ensure!(
-        is_table || query.format == Format::Text,
+        matches!(view, View::Table) || query.format == Format::Text,
         "give one of --html, --folded, --pprof, --trace, `json` and `csv`"
     );
     let mut timeline = Timeline::default();
     let mut recording = Reader::open(&args.file)?.read(|interval| {
-        if args.html.is_some() {
+        if matches!(view, View::Page(_)) {
             timeline.push(interval);
         }
     })?;
     namesakes::tell_apart(&mut recording.profile);
-    let report = evaluate(&mut recording, &query)?;
-    if is_table {
-        return print_table(&recording, &report, args);
-    }
-    if let Some(path) = &args.html {
-        html::destination(path, args.force)?
-            .create(page::render(&recording, &report, &timeline)?.as_bytes())?;
-    } else if let Some(path) = &args.trace {
-        let stalls = recording
-            .stalls
-            .as_ref()
-            .context(lack(&recording, "stalls", "--stalls"))?;
-        trace::destination(path, args.force)?.create(&trace::encode(&stalls.watch))?;
-    } else {
-        let profile =
-            recording
-                .profile
-                .as_ref()
-                .context(lack(&recording, "profile", "--profile"))?;
-        let began = humantime::parse_rfc3339(&recording.origin.time)
-            .ok()
-            .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        match &args.pprof {
-            Some(path) => drop(pprof::destination(path, args.force)?.create(&pprof::encode(
-                profile,
-                began.unwrap_or_default().as_micros() as u64,
-            )?)?),
-            None => output::print(&flame::folded(profile, args.layout.lines))?,
+    apply(&query, &mut recording);
+    match view {
+        View::Table => {
+            return print_table(&recording, &Report::of(&recording.total, &query)?, args);
         }
-        profile::text::notes(profile)
-            .into_iter()
-            .for_each(output::note);
+        View::Page(file) => {
+            let report = Report::of(&recording.total, &query)?;
+            file.create(page::render(&recording, &report, &timeline)?.as_bytes())?;
+        }
+        View::Trace(file) => {
+            let stalls = recording.stalls.as_ref();
+            let stalls = stalls.context(lack(&recording, "stalls", "--stalls"))?;
+            file.create(&trace::encode(&stalls.watch))?;
+        }
+        View::Pprof(file) => {
+            let profile = profile_of(&recording)?;
+            file.create(&pprof::encode(profile, began_at(&recording).unwrap_or(0))?)?;
+            profile::text::notes(profile)
+                .into_iter()
+                .for_each(output::note);
+        }
+        View::Folded => {
+            let profile = profile_of(&recording)?;
+            output::print(&flame::folded(profile, args.layout.lines))?;
+            profile::text::notes(profile)
+                .into_iter()
+                .for_each(output::note);
+        }
     }
     recording.warning().into_iter().for_each(output::note);
     Ok(())
+}
+
+fn profile_of(recording: &Recording) -> Result<&Profile> {
+    let profile = recording.profile.as_ref();
+    profile.context(lack(recording, "profile", "--profile"))
+}
+
+/// In microseconds since 1970.
+fn began_at(recording: &Recording) -> Option<u64> {
+    let time = humantime::parse_rfc3339(&recording.origin.time).ok()?;
+    Some(time.duration_since(UNIX_EPOCH).ok()?.as_micros() as u64)
 }
 
 fn lack(recording: &Recording, what: &str, option: &str) -> String {
@@ -164,7 +194,8 @@ fn query(words: &[String]) -> Result<Query> {
     Ok(quoted.collect::<Vec<_>>().join(" ").parse()?)
 }
 
-fn evaluate(recording: &mut Recording, query: &Query) -> Result<Report> {
+/// Narrows its profile to the query, and adds the notes that go with that and with any recording.
+fn apply(query: &Query, recording: &mut Recording) {
     let (origin, header) = (&recording.origin, &recording.total.header);
     let dataplane = header
         .dataplane
@@ -191,5 +222,4 @@ fn evaluate(recording: &mut Recording, query: &Query) -> Result<Report> {
     {
         (stalls.watch.notes).push("These stalls are of all workers and nodes.".into());
     }
-    Ok(Report::of(&recording.total, query)?)
 }

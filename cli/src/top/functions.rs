@@ -1,6 +1,7 @@
 //! One node's functions, sampled for as long as they are shown.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -21,6 +22,11 @@ impl Functions {
             .into_iter()
             .for_each(|name| sampler.keep_workers(name));
         Ok(Self { node, sampler })
+    }
+
+    /// How soon it must be updated again.
+    pub fn period(&self) -> Duration {
+        self.sampler.period()
     }
 
     /// Takes the new samples, and gives the text for all so far.

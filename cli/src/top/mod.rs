@@ -15,7 +15,6 @@ use ratatui::crossterm::event::Event;
 
 use crate::client::Host;
 use crate::live::{self, OwnRun};
-use crate::profile::sampler;
 use crate::stalls::watch;
 use functions::Functions;
 use terminal::Screen;
@@ -64,8 +63,8 @@ pub fn run(args: &Args, host: &Host) -> Result<()> {
         }
         (screen.draw(|frame| draw::draw(frame, &mut view))).context("cannot draw")?;
         let mut wait = due.saturating_duration_since(Instant::now());
-        if functions.is_some() {
-            wait = wait.min(sampler::PERIOD);
+        if let Some(functions) = &functions {
+            wait = wait.min(functions.period());
         }
         let event = match screen.events.recv_timeout(wait) {
             Err(RecvTimeoutError::Timeout) => continue,

@@ -201,9 +201,9 @@ fn describe(loaded: &Loaded, mappings: &[Mapping]) -> Module {
         (mapping.range.start <= segment.start && has_name).then_some(mapping)
     });
     let (path, inode, range) = match named.min_by_key(|mapping| mapping.name.ends_with(DELETED)) {
-        Some(Mapping { name, inode, range }) => {
-            (name.strip_suffix(DELETED).unwrap_or(name), *inode, range)
-        }
+        Some(Mapping {
+            name, inode, range, ..
+        }) => (name.strip_suffix(DELETED).unwrap_or(name), *inode, range),
         None if loaded.path.starts_with("linux-vdso") => ("[vdso]", 0, &loaded.code),
         None => (
             &*loaded.path,

@@ -23,7 +23,7 @@ use crate::client::Host;
 use crate::live::OwnRun;
 
 /// The host keeps the samples of several times this.
-pub const PERIOD: Duration = Duration::from_millis(250);
+const PERIOD: Duration = Duration::from_millis(250);
 /// Looks come sooner at first, to learn whether the stacks need more room, and then if they do.
 const SHORT_PERIOD: Duration = Duration::from_millis(100);
 /// Until then a profile starts again if more than this share of its stacks does.
@@ -54,7 +54,6 @@ pub struct Sampler {
     is_on_trial: bool,
     wanted: Option<WildMatch>,
     workers: BTreeMap<(Option<u32>, String), Worker>,
-    places: usize,
     dispatchers: BTreeSet<Address>,
     /// The event, and the host's notes.
     about: Samples,
@@ -84,7 +83,6 @@ impl Sampler {
             is_on_trial: event.is_empty(),
             wanted: None,
             workers: BTreeMap::new(),
-            places: 0,
             dispatchers: BTreeSet::new(),
             about: Samples::default(),
             remarks: Default::default(),
@@ -106,7 +104,7 @@ impl Sampler {
             self.stack, self.event
         ))?;
         self.remarks[0] = answer.lines().map(String::from).collect();
-        (self.workers, self.places, self.began) = (BTreeMap::new(), 0, Instant::now());
+        (self.workers, self.began) = (BTreeMap::new(), Instant::now());
         self.began_at = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
         Ok(())
     }
@@ -123,12 +121,7 @@ impl Sampler {
     /// Collects for this long, or until `stop` is set, and then ends the sampling.
     pub fn sample_for(&mut self, time: Duration, stop: &AtomicBool) -> Result<()> {
         loop {
-            let period = if self.may_grow || self.stack > USUAL_STACK {
-                SHORT_PERIOD
-            } else {
-                PERIOD
-            };
-            thread::sleep(time.saturating_sub(self.began.elapsed()).min(period));
+            thread::sleep(time.saturating_sub(self.began.elapsed()).min(self.period()));
             if self.began.elapsed() >= time || stop.load(Relaxed) {
                 self.run.command("perfmon stop")?;
                 (self.is_on_trial, self.may_grow) = (false, false);
@@ -138,7 +131,16 @@ impl Sampler {
         }
     }
 
-    /// Takes the new samples. It must be called every [`PERIOD`] or so.
+    /// How soon [`Self::collect`] must be called again.
+    pub fn period(&self) -> Duration {
+        if self.may_grow || self.stack > USUAL_STACK {
+            SHORT_PERIOD
+        } else {
+            PERIOD
+        }
+    }
+
+    /// Takes the new samples.
     pub fn collect(&mut self) -> Result<()> {
         let answer = self.run.command("show perfmon samples")?;
         self.seconds = self.began.elapsed().as_secs_f64();
@@ -165,7 +167,7 @@ impl Sampler {
                     .add(gone);
             }
         }
-        self.places = self
+        let mut places: usize = self
             .workers
             .values()
             .map(|worker| worker.places.len())
@@ -179,10 +181,10 @@ impl Sampler {
             for sample in latest.samples.drain(..) {
                 let mut place = self.place(&sample, &numbers, new.stack);
                 if !worker.places.contains_key(&place) {
-                    if self.places >= MOST_PLACES {
+                    if places >= MOST_PLACES {
                         place.callers = Callers::none(End::TooMany);
                     }
-                    self.places += 1;
+                    places += 1;
                 }
                 worker.add_sample(place, &sample);
             }

@@ -80,6 +80,11 @@ fn a_page_replaces_only_another_page() {
     }
     fs::copy(stored(), &copy).unwrap();
     assert!(refusal(report(&copy, "--html").arg(&copy)).contains("--force"));
+    // That is checked before the recording is read.
+    for option in ["--html", "--pprof", "--trace"] {
+        let missing = folder.path().join("missing");
+        assert!(refusal(report(&missing, option).arg(&copy)).contains("--force"));
+    }
     assert_eq!(fs::read(copy).unwrap(), fs::read(stored()).unwrap());
 }
 
