@@ -1,78 +1,92 @@
-//! What `perfmon capacity` says of a program at a part of the rate at which it really saturates.
+//! What perfmon says of a program's capacity at a part of the rate at which it really saturates.
 
+use std::fs;
+use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use perfmon_cli::recording::Reader;
+use perfmon_plugin::internal::metrics::Capacity;
+use perfmon_plugin::internal::report::capacity::Capacities;
 
 use super::Scenario;
 use crate::product::run;
 
 /// A sender that offers far more would slow the program, by fighting for its ring.
 const OVERLOAD: f64 = 1.3;
-const SETTLING: Duration = Duration::from_millis(100);
+const SETTLING: Duration = Duration::from_millis(30);
+/// A shared machine's speed moves from one second to the next, so the truth and the estimate take
+/// short turns. Those of the estimate add up to the default time of `perfmon capacity`.
+const TURNS: usize = 10;
+const OF_THE_TRUTH: Duration = Duration::from_millis(200);
+const OF_THE_ESTIMATE: &str = "0.5";
+const RATES: &str = "rates.json";
 
-/// One worker's figures beside the truth. Rates are in packets a second.
+/// One worker's figures beside the truth. Rates are in packets a second, by the sender's count.
 #[derive(Debug)]
 pub struct Trial {
-    /// Its row of the JSON.
-    pub worker: Value,
-    /// What the program took of more than it could, by its sender's count, before and afterwards.
-    pub saturation: [f64; 2],
-    /// What it took meanwhile.
+    /// What perfmon says.
+    pub worker: Capacity,
+    /// What the program took of more than it could, with nothing measuring.
+    pub saturation: f64,
+    /// What it took while it was measured.
     pub rate: f64,
 }
 
 impl Trial {
-    /// The rate at which it saturates.
-    pub fn capacity(&self) -> f64 {
-        (self.saturation[0] + self.saturation[1]) / 2.0
+    /// Measures at this share of the rate at which the program saturates, and leaves all in a new folder.
+    pub fn make(scenario: &mut impl Scenario, share: f64, folder: &Path) {
+        fs::create_dir(folder).unwrap();
+        let mut roughly = taken(scenario, 1e9, |_| sleep(OF_THE_TRUTH));
+        let mut means = [0.0; 2];
+        for turn in 0..TURNS {
+            let saturation = taken(scenario, OVERLOAD * roughly, |_| sleep(OF_THE_TRUTH));
+            roughly = (roughly + saturation) / 2.0;
+            let rate = taken(scenario, share * roughly, |scenario| {
+                let mut record = scenario.perfmon("record --seconds");
+                run(record
+                    .args([OF_THE_ESTIMATE, "--output"])
+                    .arg(folder.join(format!("{turn}.rec"))));
+            });
+            means[0] += saturation / TURNS as f64;
+            means[1] += rate / TURNS as f64;
+        }
+        fs::write(folder.join(RATES), serde_json::json!(means).to_string()).unwrap();
     }
 
-    /// Whether the machine kept its speed, so that this rate is known.
-    pub fn is_steady(&self) -> bool {
-        (self.saturation[0] - self.saturation[1]).abs() < 0.1 * self.capacity()
+    /// From such a folder.
+    pub fn read(folder: &Path) -> Self {
+        let rates = fs::read(folder.join(RATES)).unwrap();
+        let [saturation, rate] = serde_json::from_slice(&rates).unwrap();
+        let total = |turn| {
+            let reader = Reader::open(&folder.join(format!("{turn}.rec"))).unwrap();
+            reader.read(|_| {}).unwrap().total
+        };
+        let mut all = total(0);
+        (1..TURNS).for_each(|turn| all.add(&total(turn)));
+        let workers = Capacities::of(&all).workers.into_iter();
+        let busiest = workers
+            .map(|worker| worker.capacity)
+            .max_by_key(|worker| worker.packets_per_second.unwrap_or(0.0) as u64);
+        Self {
+            worker: busiest.unwrap(),
+            saturation,
+            rate,
+        }
     }
 
     /// Its true load.
     pub fn load_percent(&self) -> f64 {
-        (100.0 * self.rate / self.capacity()).min(100.0)
+        (100.0 * self.rate / self.saturation).min(100.0)
     }
 }
 
-/// The rate that the program takes of this one during `work`, and what that gives.
-fn taken<S: Scenario, T>(scenario: &mut S, rate: f64, work: impl FnOnce(&S) -> T) -> (f64, T) {
+/// The rate that the program takes of this one during `work`.
+fn taken<S: Scenario>(scenario: &mut S, rate: f64, work: impl FnOnce(&S)) -> f64 {
     scenario.sender().set_even_rate(rate);
     sleep(SETTLING);
     let ([before, _], began) = (scenario.sender().set_even_rate(rate), Instant::now());
-    let result = work(scenario);
+    work(scenario);
     let [after, _] = scenario.sender().set_even_rate(0.0);
-    (
-        (after - before) as f64 / began.elapsed().as_secs_f64(),
-        result,
-    )
-}
-
-/// With nothing measuring.
-fn saturation(scenario: &mut impl Scenario, time: Duration) -> f64 {
-    let (roughly, ()) = taken(scenario, 1e9, |_| sleep(SETTLING));
-    taken(scenario, OVERLOAD * roughly, |_| sleep(time)).0
-}
-
-/// Runs `perfmon capacity` for so long, at this share of the rate at which the program saturates.
-pub fn try_at(scenario: &mut impl Scenario, share: f64, time: Duration) -> Trial {
-    let before = saturation(scenario, time / 5);
-    let words = format!("capacity --json --seconds {}", time.as_secs_f64());
-    let (rate, answer) = taken(scenario, share * before, |scenario| {
-        run(&mut scenario.perfmon(&words))
-    });
-    let answer: Value = answer.parse().unwrap();
-    let workers = answer["workers"].as_array().unwrap().iter();
-    let busiest =
-        workers.max_by_key(|worker| worker["packets_per_second"].as_f64().unwrap_or(0.0) as u64);
-    Trial {
-        worker: busiest.unwrap().clone(),
-        saturation: [before, saturation(scenario, time / 5)],
-        rate,
-    }
+    (after - before) as f64 / began.elapsed().as_secs_f64()
 }
