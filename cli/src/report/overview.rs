@@ -3,7 +3,8 @@
 use std::fmt::{self, Write};
 
 use perfmon_cli::recording::Recording;
-use perfmon_plugin::internal::report::capacity::{Capacities, SATURATED_PERCENT};
+use perfmon_plugin::internal::metrics::SATURATED_PERCENT;
+use perfmon_plugin::internal::report::capacity::Capacities;
 use perfmon_plugin::internal::report::packet_rate;
 use perfmon_plugin::internal::snapshot::stalls::{Cause, Stall};
 

@@ -76,11 +76,8 @@ pub(crate) fn cost_of_a_sample(stack_bytes: u32) -> Option<f64> {
         ..Attributes::default()
     };
     let descriptor = Descriptor::open(&what, Target::Thread(0), None).ok()?;
-    let ring = map_ring(
-        &descriptor,
-        ((TIMED.0 + 1) * stack_bytes as usize).next_power_of_two(),
-    )
-    .ok()?;
+    let bytes = ((TIMED.0 + 1) * stack_bytes as usize).next_power_of_two();
+    let ring = Ring::map_at_most(&descriptor, bytes, SMALLEST_RING).ok()?;
     descriptor.enable().ok()?;
     let (mut costs, second) = (Vec::new(), ticks_per_second());
     let (began, mut head) = (ticks(), ring.head());
@@ -95,14 +92,6 @@ pub(crate) fn cost_of_a_sample(stack_bytes: u32) -> Option<f64> {
     }
     costs.sort_unstable();
     Some(*costs.get(costs.len() / 2)? as f64 / second)
-}
-
-/// Or a smaller one, where locked memory is short.
-fn map_ring(descriptor: &Descriptor, bytes: usize) -> std::io::Result<Ring> {
-    match Ring::map(descriptor, bytes) {
-        Err(_) if bytes > SMALLEST_RING => map_ring(descriptor, bytes / 2),
-        mapped => mapped,
-    }
 }
 
 /// The default rate, if a sample takes so many seconds.
@@ -179,7 +168,7 @@ impl SampledEvent {
                 }
             }
         };
-        let ring = map_ring(&descriptor, plan.ring_bytes)
+        let ring = Ring::map_at_most(&descriptor, plan.ring_bytes, SMALLEST_RING)
             .map_err(|error| Failure::new(Call::MapRing, error, event, &what, target))?;
         let is_steady = sampling.period.is_none() || event.is_cycles();
         let shortest = if event.pmu.is_core() {

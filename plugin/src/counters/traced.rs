@@ -13,8 +13,11 @@ use crate::machine::tracepoints::Tracepoint;
 use crate::sys::perf::{Attributes, Descriptor, StackCopy, TYPE_SOFTWARE, Target, Tracing};
 use crate::sys::ring::{Record, Ring};
 
-/// Room for 2,000 faults with their stacks; for 3,000 without; or less where locked memory is short.
-const RING_BYTES: [usize; 4] = [1 << 20, 256 << 10, 64 << 10, 16 << 10];
+/// Room for 2,000 faults with their stacks, and for 3,000 without.
+const LARGE_RING: usize = 1 << 20;
+const USUAL_RING: usize = 256 << 10;
+/// Where locked memory is short, a ring may be this many times smaller.
+const MOST_SHRINKAGE: usize = 16;
 /// Records have no stacks if their rings would take more than this in all.
 const MOST_FOR_STACKS: usize = 32 << 20;
 /// Enough to get from `malloc` or a sleep to its caller.
@@ -209,7 +212,7 @@ impl TracePlan {
         };
         events.extend(tracepoints);
         let note = note.map(String::from);
-        let rings = locked_memory_to_spare(MOST_FOR_STACKS) / RING_BYTES[0];
+        let rings = locked_memory_to_spare(MOST_FOR_STACKS) / LARGE_RING;
         Self {
             events,
             // Large rings for some workers must not leave the others without any.
@@ -290,12 +293,12 @@ impl TracePlan {
         let Some(((.., first), others)) = events.split_first() else {
             return Ok(None);
         };
-        let sizes = &RING_BYTES[usize::from(stack.is_none())..][..3];
-        let ring = sizes[1..]
-            .iter()
-            .fold(Ring::map(first, sizes[0]), |ring, &bytes| {
-                ring.or_else(|_| Ring::map(first, bytes))
-            });
+        let bytes = if stack.is_some() {
+            LARGE_RING
+        } else {
+            USUAL_RING
+        };
+        let ring = Ring::map_at_most(first, bytes, bytes / MOST_SHRINKAGE);
         let ring = ring.map_err(failed(Call::MapRing))?;
         for (.., other) in others {
             (other.write_to_ring_of(first)).map_err(failed(Call::MapRing))?;

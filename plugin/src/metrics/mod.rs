@@ -22,7 +22,7 @@ use crate::snapshot::{Header, Instance, Node};
 pub use calculator::FEW_SAMPLES;
 use calculator::{Calculator, Compiled, compile};
 #[doc(hidden)]
-pub use capacity::Capacity;
+pub use capacity::{Capacity, SATURATED_PERCENT};
 #[doc(hidden)]
 pub use doubt::Doubt;
 use estimate::Estimator;

@@ -3,13 +3,10 @@
 use serde::Serialize;
 
 use super::packet_rate;
-use crate::metrics::{Capacity, Evaluator};
+use crate::metrics::{Capacity, Evaluator, SATURATED_PERCENT};
 use crate::snapshot::{Header, Instance, Snapshot};
 use crate::text::Align::{Left, Right};
 use crate::text::{Table, decimal, printable, some_of, wrap};
-
-/// From this load on, a worker loses packets at the least disturbance.
-pub const SATURATED_PERCENT: f64 = 90.0;
 
 /// The answer of `perfmon capacity`. Fields may be added; none is renamed or removed.
 #[derive(Serialize)]
@@ -38,14 +35,14 @@ impl Capacity {
     /// As in `18% load, of 10.90 Mpps`, or only a range, or nothing.
     pub fn summary(&self) -> Option<String> {
         let ([least, most], rate) = (self.capacity_range?, self.packets_per_second?);
-        Some(match self.load_percent {
-            Some(load) => {
-                let capacity = self
-                    .capacity
-                    .map_or(format!("{} or more", packet_rate(least)), packet_rate);
-                format!("{}% load, of {capacity}", decimal(load, 0))
+        let load = self.load_percent.map(|load| decimal(load, 0));
+        Some(match (load, self.capacity) {
+            (Some(load), Some(capacity)) => format!("{load}% load, of {}", packet_rate(capacity)),
+            (Some(load), None) if least > 0.0 => {
+                format!("{load}% load, of {} or more", packet_rate(least))
             }
-            None => format!(
+            (Some(load), None) => format!("{load}% load"),
+            (None, _) => format!(
                 "{:.0} to {:.0}% load",
                 100.0 * rate / most,
                 100.0 * (rate / least).min(1.0)
@@ -62,11 +59,6 @@ impl Capacity {
     /// Whether it is known not to be saturated.
     pub fn has_room(&self) -> bool {
         (self.load_percent.or(self.busy_percent)).is_some_and(|percent| percent < SATURATED_PERCENT)
-    }
-
-    /// Whether it has no room to speak of.
-    pub fn is_saturated(&self) -> bool {
-        self.load_percent >= Some(SATURATED_PERCENT)
     }
 }
 
@@ -146,6 +138,7 @@ impl Capacities {
                 Some(times) => {
                     format!(", and could take {times:.1} times this traffic ({least:.1} at least)")
                 }
+                None if range[0] <= rate => ", but may have no room".into(),
                 None => format!(", and could take at least {least:.1} times this traffic"),
             };
         }

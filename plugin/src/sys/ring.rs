@@ -83,6 +83,14 @@ impl Ring {
         Ok(ring)
     }
 
+    /// The same, or where locked memory is short a smaller one, down to `least` bytes.
+    pub fn map_at_most(event: &Descriptor, bytes: usize, least: usize) -> io::Result<Self> {
+        match Self::map(event, bytes) {
+            Err(_) if bytes > least => Self::map_at_most(event, bytes / 2, least),
+            mapped => mapped,
+        }
+    }
+
     fn word(&self, offset: usize) -> &AtomicU64 {
         assert!(offset < self.mapping.len());
         // SAFETY: it lies within the mapping, and each caller's offset is a multiple of 8.

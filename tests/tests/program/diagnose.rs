@@ -9,17 +9,24 @@ use perfmon_tests::local;
 use perfmon_tests::product::{assert_has, cpus, perfmon, run, skip};
 use perfmon_tests::scripted::{Scripted, spin};
 use perfmon_tests::terminal::Terminal;
+use regex_lite::Regex;
 
 /// Its output on one line. A busy machine may leave it too few calls: then it runs for longer.
 fn diagnose(program: impl Fn() -> Command) -> String {
+    // These take system calls to read, so they get few samples in any node that does not suffer from them.
+    let needless =
+        Regex::new(r"Not seen: ((page-faults|context-switches) of [^ ,:]+,? ?)+: rests on too few")
+            .unwrap();
     let mut text = String::new();
     for seconds in ["1.5", "6", "20"] {
-        text = run(program().args(["diagnose", "--seconds", seconds]));
-        if !text.contains("too few") {
+        let output = run(program().args(["diagnose", "--seconds", seconds]));
+        text = output.split_whitespace().collect::<Vec<_>>().join(" ");
+        if !needless.replace_all(&text, "").contains("too few") {
             break;
         }
+        eprintln!("RETRY {text}");
     }
-    text.split_whitespace().collect::<Vec<_>>().join(" ")
+    text
 }
 
 /// Other tests may well take a worker's CPU, and then that is a finding too.

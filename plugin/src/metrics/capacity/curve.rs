@@ -93,7 +93,7 @@ impl Curve {
             .reduce(f64::min)
             .unwrap_or(self.mean.cost());
         let span = (largest / smallest).max(1.0);
-        let [fixed, each] = self.line();
+        let [fixed, each] = self.line(batch);
         let likeliest = seen.min(each + fixed / batch.min(largest * span.min(MOST_REACH)));
         let least = match span >= MOST_REACH {
             true => each + fixed / batch,
@@ -102,12 +102,20 @@ impl Curve {
         [least.min(likeliest), likeliest, seen]
     }
 
-    /// The seconds for each call and for each packet, by least squares of the relative error.
-    fn line(&self) -> [f64; 2] {
+    /// The seconds for each call and for each packet, by least squares of the relative error. Batches
+    /// are `full` after any stall and in any slow moment, so those only count if nothing else would.
+    fn line(&self, full: f64) -> [f64; 2] {
+        let classes = match self
+            .classes
+            .partition_point(|class| class.batch < NEARLY_FULL * full)
+        {
+            0 | 1 => &self.classes[..],
+            smaller => &self.classes[..smaller],
+        };
         let weight =
             |class: &Point| class.samples.min(MOST_WEIGHT) as f64 / class.seconds.max(1e-9).powi(2);
         let sum = |of: &dyn Fn(&Point) -> f64| {
-            self.classes
+            classes
                 .iter()
                 .map(|class| weight(class) * of(class))
                 .sum::<f64>()
@@ -116,7 +124,7 @@ impl Curve {
         let seconds = sum(&|class| class.seconds) / sum(&|_| 1.0);
         let slope = sum(&|class| (class.batch - batch) * (class.seconds - seconds))
             / sum(&|class| (class.batch - batch).powi(2));
-        let each = match self.classes.len() {
+        let each = match classes.len() {
             1 => seconds / batch,
             _ => slope.max(0.0).min(seconds / batch),
         };

@@ -10,7 +10,7 @@ use crate::snapshot::{Instance, Node};
 /// Where the host has not said how large its batches can get, they may reach this.
 const USUAL_LIMIT: f64 = 256.0;
 /// The speed of a machine moves by this share from one moment to another.
-pub(super) const DRIFT: f64 = 0.1;
+pub(super) const DRIFT: f64 = 0.15;
 /// The large batches of an almost idle worker can take this share longer than a saturated one's.
 const COLDNESS: f64 = 0.7;
 

@@ -13,12 +13,14 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Evaluator, FEW_SAMPLES, WorkerTime};
+use super::{Evaluator, FEW_SAMPLES, MUCH_PREEMPTED, WorkerTime};
 use crate::snapshot::{Header, Instance, Node, Role};
 use curve::Curve;
 use growth::{Costs, DRIFT, Growth};
 use work::Work;
 
+/// From this load on, a worker loses packets at the least disturbance.
+pub const SATURATED_PERCENT: f64 = 90.0;
 /// A load whose range spans more points than this is not given.
 const WIDEST_LOAD: f64 = 50.0;
 /// Nor is a capacity whose range spans more than this ratio.
@@ -131,7 +133,10 @@ impl Evaluator {
         }
         let [most, likeliest, least] = times.map(|time| worker.available_share() / time);
         capacity.set(packets / wall, [least, likeliest, most]);
-        if capacity.capacity.is_none() {
+        let without_cpu = 100.0 * (1.0 - worker.available_share());
+        if without_cpu >= MUCH_PREEMPTED && !capacity.is_saturated() {
+            capacity.withhold_room(without_cpu);
+        } else if capacity.capacity.is_none() {
             capacity.reason = Some(match work.unexplained > work.seconds / 3.0 {
                 true => "its time between nodes may be work or waiting: `perfmon_worker_busy` in its loop would tell",
                 false => "it had too few large batches to tell what they cost: measure for longer, or under more traffic",
@@ -163,6 +168,21 @@ impl Capacity {
             packets_per_second,
             ..Self::default()
         }
+    }
+
+    /// Whether it has no room to speak of.
+    pub fn is_saturated(&self) -> bool {
+        self.load_percent >= Some(SATURATED_PERCENT)
+    }
+
+    /// While a worker has no CPU its queues overflow, at a rate far below that which would saturate it.
+    fn withhold_room(&mut self, percent_without_cpu: f64) {
+        self.capacity = None;
+        self.capacity_range = self.capacity_range.map(|[_, most]| [0.0, most]);
+        self.reason = Some(format!(
+            "it had no CPU for {percent_without_cpu:.0}% of the time, and so may lose packets at any rate: \
+             give it a CPU of its own"
+        ));
     }
 
     fn set(&mut self, rate: f64, [least, likeliest, most]: [f64; 3]) {

@@ -16,7 +16,7 @@ use crate::sources::modules::Look;
 use crate::sys::thread::lock;
 use crate::workers::WorkerInfo;
 
-/// Over a second's samples at the highest default rate, even if each has a deep stack of its own.
+/// For each worker. A few thousand samples fit even if each has a stack of its own, and so a client asks several times a second.
 pub(super) const MOST_BYTES: usize = 2 << 20;
 /// What a place takes besides its stack's words.
 const PLACE_BYTES: usize = 256;

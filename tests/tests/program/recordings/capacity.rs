@@ -136,6 +136,42 @@ fn a_worker_that_loses_its_cpu_has_less_capacity() {
 }
 
 #[test]
+fn a_worker_that_often_has_no_cpu_is_promised_no_room() {
+    // It is busy for a third of the time, and without a CPU for a quarter.
+    let made_up = Run {
+        is_preempted: true,
+        busy: 0.3,
+        ..BASE
+    };
+    let worker = estimate(made_up);
+    assert_eq!(
+        json!([worker["capacity"], worker["capacity_range"][0]]),
+        json!([null, 0.0])
+    );
+    assert_has(
+        worker["reason"].as_str().unwrap(),
+        &["no CPU for 25% of the time"],
+    );
+
+    let folder = TempDir::new().unwrap();
+    let (file, page) = (
+        made_up.write(folder.path().join("run")),
+        folder.path().join("page"),
+    );
+    run(report(&file, "--html").arg(&page));
+    for text in [
+        run(&mut report(&file, "")),
+        std::fs::read_to_string(page).unwrap(),
+    ] {
+        assert_has(
+            &text,
+            &["but may have no room", "may lose packets at any rate"],
+        );
+        assert!(!text.contains("could take"), "{text}");
+    }
+}
+
+#[test]
 fn the_fuller_of_two_workers_fills_first() {
     let demo = Demo::start(&["--workers", "2", "--plant", "uneven"]);
     let answer = |words: &str| run(demo.perfmon().args(words.split(' ')));
