@@ -1,21 +1,22 @@
 //! Finds the recordings that the machine slowed from start to end, as a busy sibling thread does.
 //!
-//! Other work only ever adds to a cost, so such a recording lies far above the rest of its side.
+//! Other work only ever adds to a cost, so such a recording lies far above the cheap ones of its side.
+//! Those may be the fewer.
 
 use std::path::PathBuf;
 
 use super::drift::Sway;
 use super::inputs::Inputs;
 use super::path::Path;
-use super::statistics::median;
+use super::statistics::mean;
 use super::{runs, warnings};
 
 /// With fewer, there is no rest to compare it with.
 const LEAST_RECORDINGS: usize = 4;
-/// It must pass its side's median by this share, and by this many median deviations. With lower limits,
-/// plain noise is cut off too, and the intervals come out too narrow.
+/// It must pass its side's lower quartile by this share, and by this many times the step from the
+/// cheapest to that quartile. With lower limits, plain noise is cut off too, and the intervals come out too narrow.
 const LEAST_EXCESS: f64 = 0.08;
-const DEVIATIONS: f64 = 6.0;
+const STEPS: f64 = 10.0;
 
 /// A warning names them. `files` are each side's.
 pub fn leave_out(inputs: &mut Inputs, files: [&[PathBuf]; 2]) {
@@ -45,17 +46,22 @@ pub fn leave_out(inputs: &mut Inputs, files: [&[PathBuf]; 2]) {
     }
 }
 
-/// Their places, from each recording's cost. On either side they are at most half.
+/// Their places, from each recording's cost. At least two stay on each side.
 fn find(costs: &[Vec<f64>; 2]) -> [Vec<usize>; 2] {
-    let excesses = costs.each_ref().map(|side| {
-        let usual = median(side.clone()).filter(|&it| it > 0.0 && side.len() >= LEAST_RECORDINGS);
-        Vec::from_iter(
-            usual
-                .iter()
-                .flat_map(|usual| side.iter().map(move |it| it / usual - 1.0)),
-        )
-    });
-    let deviation = median(excesses.iter().flatten().map(|it| it.abs()).collect());
-    let most = LEAST_EXCESS.max(DEVIATIONS * deviation.unwrap_or(0.0));
-    excesses.map(|side| Vec::from_iter((0..side.len()).filter(|&place| side[place] > most)))
+    let lows = costs.each_ref().map(|side| cheapest_and_quartile(side));
+    let steps = lows
+        .iter()
+        .flatten()
+        .map(|[cheapest, quartile]| quartile / cheapest - 1.0);
+    let most = 1.0 + LEAST_EXCESS.max(STEPS * mean(&Vec::from_iter(steps)));
+    [0, 1].map(|side| {
+        let limit = lows[side].map_or(f64::INFINITY, |[_, quartile]| most * quartile);
+        Vec::from_iter((0..costs[side].len()).filter(|&place| costs[side][place] > limit))
+    })
+}
+
+fn cheapest_and_quartile(costs: &[f64]) -> Option<[f64; 2]> {
+    let mut costs = costs.to_vec();
+    costs.sort_by(f64::total_cmp);
+    (costs.len() >= LEAST_RECORDINGS && costs[0] > 0.0).then(|| [costs[0], costs[costs.len() / 4]])
 }

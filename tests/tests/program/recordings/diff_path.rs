@@ -230,6 +230,9 @@ fn a_recording_that_the_machine_slowed_is_left_out_and_named() {
     assert_near(&result["total"]["change"], 10.0);
     assert!(result["warnings"].to_string().contains("/a2"), "{result}");
     Sides::new(&runs(&steady, 1.0), &runs(&spoilt, 1.0)).expect("same", [0, 0]);
+    // A machine that slows most of A's runs must not make B look faster.
+    let mostly = [1.5, 1.0, 1.45, 1.01, 1.55];
+    Sides::new(&runs(&mostly, 1.0), &runs(&steady, 1.1)).expect("regression", [1, 1]);
     // Two that only B has may be its own doing.
     let twice = [0.99, 1.5, 1.0, 1.5, 1.01];
     Sides::new(&runs(&steady, 1.0), &runs(&twice, 1.0)).expect("same", [0, 1]);
