@@ -175,8 +175,9 @@ impl Doubt {
                 false => Self::RunsElsewhere,
             });
         }
+        // Counting takes CPU time, so it is held to the time for which the thread had its CPU.
         if swamping_time(worker, ticks_per_second)
-            .is_some_and(|time| is_much(time, MOST_IN_COUNTING))
+            .is_some_and(|time| is_much(time, MOST_IN_COUNTING * worker.available_share()))
         {
             return Some(Self::ShortPolls);
         }

@@ -123,7 +123,13 @@ fn where_work_cannot_be_told_from_waiting_it_says_why() {
 
 #[test]
 fn the_hooks_time_in_many_quiet_polls_is_not_given_to_the_application() {
-    let [report, own] = finish(start("runtime", "sparse"));
+    let program = start("runtime", "sparse");
+    // It takes a second or two of CPU time, however much of that other tests leave it.
+    wait_for("its packets", || {
+        std::thread::sleep(Duration::from_millis(200));
+        (total(&program.statistics(), "application", "packets") > 300_000).then_some(())
+    });
+    let [report, own] = finish(program);
     let application = row(&report, "application");
     assert_eq!(application["packets"], own["received"]);
     assert!(

@@ -24,7 +24,6 @@ fn diagnose(program: impl Fn() -> Command) -> String {
         if !needless.replace_all(&text, "").contains("too few") {
             break;
         }
-        eprintln!("RETRY {text}");
     }
     text
 }
