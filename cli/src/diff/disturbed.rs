@@ -24,6 +24,13 @@ pub fn leave_out(inputs: &mut Inputs, files: [&[PathBuf]; 2]) {
         return;
     }
     let places = find(&Path::new(&runs::pair(&inputs.runs)).costs_by_run());
+    let [slow_a, slow_b] = places.each_ref().map(|side| side.len() as f64);
+    let [all_a, all_b] = files.map(|side| side.len() as f64);
+    let has_b_more = slow_b > 1.0 + slow_a / all_a * all_b;
+    // What B does in most of its runs, and A does not, is taken for B's own doing.
+    if slow_a + slow_b == 0.0 || has_b_more && 2.0 * slow_b > all_b {
+        return;
+    }
     let mut names = Vec::new();
     for (side, places) in places.iter().enumerate() {
         names.extend(
@@ -36,13 +43,15 @@ pub fn leave_out(inputs: &mut Inputs, files: [&[PathBuf]; 2]) {
         }
     }
     let warning = format!(
-        "{}: far slower than the rest of its side, and left out as disturbed by the machine.",
+        "{}: far slower than the quick ones of its side, and left out as disturbed by the machine.",
         warnings::names(&names)
     );
-    match places.map(|it| it.len()) {
-        [0, 0] => {}
-        [a, b] if b > a + 1 => (inputs.doubts).push(warning + " Or else B is slow in some runs."),
-        _ => inputs.warnings.push(warning),
+    if has_b_more {
+        inputs
+            .doubts
+            .push(warning + " Or else B is slow in some runs.");
+    } else {
+        inputs.warnings.push(warning);
     }
 }
 

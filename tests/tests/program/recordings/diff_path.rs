@@ -236,6 +236,14 @@ fn a_recording_that_the_machine_slowed_is_left_out_and_named() {
     // Two that only B has may be its own doing.
     let twice = [0.99, 1.5, 1.0, 1.5, 1.01];
     Sides::new(&runs(&steady, 1.0), &runs(&twice, 1.0)).expect("same", [0, 1]);
+    // Most of B's are its own doing, also where a longer list of A has as many.
+    let many = [steady, steady, spoilt, spoilt, spoilt].concat();
+    for before in [&steady[..], &many[..]] {
+        Sides::new(&runs(before, 1.0), &runs(&[1.7, 1.0, 1.7, 1.01, 1.7], 1.0))
+            .expect("regression", [1, 1]);
+    }
+    // Like shares of lists of unlike length are the machine's.
+    Sides::new(&runs(&spoilt, 1.0), &runs(&[spoilt; 3].concat(), 1.0)).expect("same", [0, 0]);
 }
 
 #[test]
