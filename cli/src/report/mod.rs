@@ -8,6 +8,7 @@ mod stall_marks;
 mod timeline;
 mod traffic;
 
+use std::fs;
 use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
@@ -61,6 +62,13 @@ enum View {
 impl View {
     /// A file that cannot be written is refused now, since a long recording takes a while to read.
     fn of(args: &Args) -> Result<Self> {
+        let input = fs::canonicalize(&args.file).ok();
+        for path in [&args.html, &args.trace, &args.pprof].into_iter().flatten() {
+            ensure!(
+                !args.force || input.is_none() || fs::canonicalize(path).ok() != input,
+                "{path:?} is the recording itself: choose another name"
+            );
+        }
         Ok(if let Some(path) = &args.html {
             Self::Page(html::destination(path, args.force)?)
         } else if let Some(path) = &args.trace {
@@ -89,12 +97,11 @@ pub fn run(args: &Args) -> Result<()> {
     })?;
     namesakes::tell_apart(&mut recording.profile);
     apply(&query, &mut recording);
+    // It also refuses a query that does not fit the recording, whatever the view.
+    let report = Report::of(&recording.total, &query)?;
     match view {
-        View::Table => {
-            return print_table(&recording, &Report::of(&recording.total, &query)?, args);
-        }
+        View::Table => return print_table(&recording, &report, args),
         View::Page(file) => {
-            let report = Report::of(&recording.total, &query)?;
             file.create(page::render(&recording, &report, &timeline)?.as_bytes())?;
         }
         View::Trace(file) => {

@@ -80,6 +80,8 @@ fn a_page_replaces_only_another_page() {
     }
     fs::copy(stored(), &copy).unwrap();
     assert!(refusal(report(&copy, "--html").arg(&copy)).contains("--force"));
+    let forced = refusal(report(&copy, "--html").arg(&copy).arg("--force"));
+    assert!(forced.contains("the recording itself"), "{forced}");
     // That is checked before the recording is read.
     for option in ["--html", "--pprof", "--trace"] {
         let missing = folder.path().join("missing");
