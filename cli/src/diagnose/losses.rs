@@ -110,6 +110,10 @@ fn explain(finding: &mut Finding, worst: &DropCount, losses: &Losses, ranking: &
     finding.advice = match (worst.kind, behind) {
         (DropKind::Dropped, _) => "Check that this reason is what you intend. If not, mend the route, the rule or the sender.",
         (_, Some(_)) if finding.thread.is_some() => "Make that thread's work cheaper, or spread it over more threads.",
+        (_, Some(worker)) if worker.capacity.is_starved => {
+            "That thread often has no CPU, and its queue overflows meanwhile. Give it a CPU of its own; \
+             `perfmon stalls` says what takes it."
+        }
         (DropKind::Missed, _) | (_, Some(_)) => {
             "That thread has room to spare, so the packets came in bursts, or while it stalled or slept. See \
              `perfmon stalls`, and make the queue longer."

@@ -38,10 +38,10 @@ impl Capacity {
         let load = self.load_percent.map(|load| decimal(load, 0));
         Some(match (load, self.capacity) {
             (Some(load), Some(capacity)) => format!("{load}% load, of {}", packet_rate(capacity)),
-            (Some(load), None) if least > 0.0 => {
+            (Some(load), None) if !self.is_starved => {
                 format!("{load}% load, of {} or more", packet_rate(least))
             }
-            (Some(load), None) => format!("{load}% load"),
+            (Some(load), None) => format!("{load}% load, but often without a CPU"),
             (None, _) => format!(
                 "{:.0} to {:.0}% load",
                 100.0 * rate / most,
@@ -131,22 +131,26 @@ impl Capacities {
             (false, 1) => format!("{worker} is at {}% load", decimal(load, 0)),
             (false, _) => format!("{worker} fills first. It is at {}% load", decimal(load, 0)),
         };
-        if !capacity.is_saturated() {
-            let rate = capacity.packets_per_second?;
-            let least = (range[0] / rate).max(1.0);
-            text += &match capacity.capacity.map(|capacity| capacity / rate) {
-                Some(times) => {
-                    format!(", and could take {times:.1} times this traffic ({least:.1} at least)")
-                }
-                None if range[0] <= rate => ", but may have no room".into(),
-                None => format!(", and could take at least {least:.1} times this traffic"),
-            };
-        }
-        let least = capacity.packets_per_second? / 1000.0;
-        let unknown = self.workers.iter().filter(|other| {
-            other.capacity.load_percent.is_none() && other.capacity.packets_per_second > Some(least)
-        });
-        let unknown = some_of(unknown.map(|other| &other.worker));
+        let rate = capacity.packets_per_second?;
+        let forwarders = |is_it: fn(&Capacity) -> bool| {
+            let workers = self.workers.iter().filter(|other| {
+                is_it(&other.capacity) && other.capacity.packets_per_second > Some(rate / 1000.0)
+            });
+            some_of(workers.map(|other| &other.worker))
+        };
+        let starved = forwarders(|other| other.is_starved);
+        let least = (range[0] / rate).max(1.0);
+        text += &match capacity.capacity.map(|capacity| capacity / rate) {
+            _ if capacity.is_saturated() => String::new(),
+            _ if !starved.is_empty() => {
+                format!(", but there may be no room: {starved} often had no CPU")
+            }
+            Some(times) => {
+                format!(", and could take {times:.1} times this traffic ({least:.1} at least)")
+            }
+            None => format!(", and could take at least {least:.1} times this traffic"),
+        };
+        let unknown = forwarders(|other| other.load_percent.is_none());
         if !unknown.is_empty() {
             text += &format!(". The load of {unknown} is not known, and may be higher");
         }

@@ -24,7 +24,7 @@ pub const SATURATED_PERCENT: f64 = 90.0;
 /// A load whose range spans more points than this is not given.
 const WIDEST_LOAD: f64 = 50.0;
 /// Nor is a capacity whose range spans more than this ratio.
-const WIDEST_CAPACITY: f64 = 4.0;
+const WIDEST_CAPACITY: f64 = 4.5;
 /// A queue that is full for this percentage of the time has a consumer that cannot keep up.
 const MOSTLY_FULL: f64 = 90.0;
 
@@ -51,6 +51,9 @@ pub struct Capacity {
     pub full_batch: Option<f64>,
     /// Why it has no capacity.
     pub reason: Option<String>,
+    /// Whether it has none because it so often had no CPU.
+    #[serde(skip)]
+    pub is_starved: bool,
     /// Whether its batches all have one size, which its host has not said to be their limit.
     #[serde(skip)]
     pub has_fixed_batch: bool,
@@ -177,11 +180,12 @@ impl Capacity {
 
     /// While a worker has no CPU its queues overflow, at a rate far below that which would saturate it.
     fn withhold_room(&mut self, percent_without_cpu: f64) {
-        self.capacity = None;
+        (self.capacity, self.is_starved) = (None, true);
         self.capacity_range = self.capacity_range.map(|[_, most]| [0.0, most]);
         self.reason = Some(format!(
-            "it had no CPU for {percent_without_cpu:.0}% of the time, and so may lose packets at any rate: \
-             give it a CPU of its own"
+            "it had no CPU for {:.0}% of the time, and so may lose packets at any rate: \
+             give it a CPU of its own",
+            percent_without_cpu.min(99.0)
         ));
     }
 

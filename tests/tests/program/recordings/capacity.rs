@@ -165,7 +165,10 @@ fn a_worker_that_often_has_no_cpu_is_promised_no_room() {
     ] {
         assert_has(
             &text,
-            &["but may have no room", "may lose packets at any rate"],
+            &[
+                "there may be no room: w0 often had no CPU",
+                "may lose packets at any rate",
+            ],
         );
         assert!(!text.contains("could take"), "{text}");
     }
