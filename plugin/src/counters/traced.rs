@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use perf_event_open_sys::bindings as abi;
 
 use super::failure::{Call, Failure};
+use super::locked::{Lease, LockedMemory};
 use super::permissions::{Permissions, Privilege, locked_memory_to_spare};
 use super::stack::{self, CopiedStack};
 use crate::machine::tracepoints::Tracepoint;
@@ -101,7 +101,7 @@ pub(crate) struct TracePlan {
     events: Vec<(Source, Attributes)>,
     /// What the records of an instruction take along, while there are large rings to spare.
     stack: Option<StackCopy>,
-    spare_rings: Arc<AtomicUsize>,
+    for_large_rings: LockedMemory,
     /// What cannot be seen, and how it could be.
     pub note: Option<String>,
 }
@@ -159,7 +159,7 @@ impl TracePlan {
             return Self {
                 events: Vec::new(),
                 stack: None,
-                spare_rings: Arc::default(),
+                for_large_rings: LockedMemory::default(),
                 note: Some(note),
             };
         }
@@ -212,12 +212,12 @@ impl TracePlan {
         };
         events.extend(tracepoints);
         let note = note.map(String::from);
-        let rings = locked_memory_to_spare(MOST_FOR_STACKS) / LARGE_RING;
+        let spare = locked_memory_to_spare(MOST_FOR_STACKS);
         Self {
             events,
             // Large rings for some workers must not leave the others without any.
-            stack: stack::with_few_registers(STACK_BYTES).filter(|_| workers <= rings),
-            spare_rings: Arc::new(rings.into()),
+            stack: stack::with_few_registers(STACK_BYTES).filter(|_| workers <= spare / LARGE_RING),
+            for_large_rings: LockedMemory::new(spare),
             note,
         }
     }
@@ -277,7 +277,9 @@ impl TracePlan {
     /// Opens and enables so many of its events, if that is any.
     pub fn open(&self, tid: i32, count: usize) -> Result<Option<ThreadTrace>, Failure> {
         let failed = |call| move |error| Failure::of_trace(call, error);
-        let large_ring = self.stack.and_then(|_| LargeRing::take(&self.spare_rings));
+        let large_ring = self
+            .stack
+            .and_then(|_| self.for_large_rings.take(LARGE_RING));
         let stack = large_ring.as_ref().and(self.stack);
         let mut events = Vec::new();
         for (source, what) in &self.events[..count] {
@@ -316,29 +318,13 @@ impl TracePlan {
     }
 }
 
-/// The right to one of a plan's large rings.
-struct LargeRing(Arc<AtomicUsize>);
-
-impl LargeRing {
-    fn take(spare: &Arc<AtomicUsize>) -> Option<Self> {
-        let taken = spare.fetch_update(Relaxed, Relaxed, |rings| rings.checked_sub(1));
-        taken.ok().map(|_| Self(spare.clone()))
-    }
-}
-
-impl Drop for LargeRing {
-    fn drop(&mut self) {
-        self.0.fetch_add(1, Relaxed);
-    }
-}
-
 /// One thread's events.
 pub(crate) struct ThreadTrace {
     pub ring: Arc<Ring>,
     /// With the id that each one's samples have.
     events: Vec<(u64, Source, Descriptor)>,
     stack: Option<StackCopy>,
-    _large_ring: Option<LargeRing>,
+    _large_ring: Option<Lease>,
 }
 
 impl ThreadTrace {

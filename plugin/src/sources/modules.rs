@@ -30,6 +30,8 @@ pub(super) struct Modules {
     code: Vec<(Range<u64>, Vec<u16>)>,
     changes: Changes,
     look: Look,
+    /// The latest look that has missed a file. One that is found later may have that file's place.
+    missed: Look,
 }
 
 impl Modules {
@@ -56,6 +58,7 @@ impl Modules {
             }
         }
         if arrivals < loads {
+            self.missed = look;
             let stayed = stayed(loaded, loads);
             let others = self
                 .files
@@ -90,7 +93,7 @@ impl Modules {
             module: describe(loaded, mappings),
             loaded: loaded.clone(),
             seen: 0..0,
-            doubted: 0,
+            doubted: self.missed,
         }));
         let numbered = self.files.iter().zip(0..);
         self.code =
@@ -272,6 +275,16 @@ mod tests {
             [Some("libc"), None]
         );
         assert_eq!(name(&modules, 4, 2), Some("b"));
+    }
+
+    #[test]
+    fn a_new_file_does_not_name_what_an_unseen_one_ran_before_it() {
+        let main = ("main", 1);
+        let modules = after(&[(&[main], 0), (&[main], 1), (&[main, ("a", 2)], 1)]);
+        assert_eq!(
+            [name(&modules, 2, 1), name(&modules, 2, 2)],
+            [None, Some("a")]
+        );
     }
 
     #[test]

@@ -149,13 +149,13 @@ fn counters_stay_exact_beside_it_and_a_failed_start_leaves_nothing() {
     let mut host = Machine::new(Cpu::Zen4).set("read-cost 0xc0 7").host();
     host.node(Node::new("lookup").per_packet(&[(INSTRUCTIONS, 120.0), (0x76, 60.0)]));
     host.worker("w0");
-    host.fail("mmap", 0, 3, libc::EPERM);
+    host.fail("mmap", 0, 5, libc::EPERM);
     assert_has(&host.refused("perfmon watch stalls"), &["locked memory"]);
     wait_for("the events' end", || {
         (host.tally("descriptors") == 0).then_some(())
     });
-    // With less locked memory, a smaller ring will do.
-    host.fail("mmap", 0, 2, libc::EPERM);
+    // With less locked memory, a ring of a sixteenth the size will do.
+    host.fail("mmap", 0, 4, libc::EPERM);
     host.ok("perfmon watch stalls");
     host.ok("perfmon start bundle inst-and-clock every 1");
     host.run(100);

@@ -1,9 +1,8 @@
 //! Shares out the locked memory for a profile's rings. A sample takes the room of its whole stack.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::counters::{SMALLEST_RING, SamplePlan, locked_memory_to_spare};
+use crate::counters::{Lease, LockedMemory, SMALLEST_RING, SamplePlan, locked_memory_to_spare};
 
 const MOST_FOR_ALL: usize = 64 << 20;
 const LARGEST_RING: usize = 4 << 20;
@@ -15,7 +14,7 @@ const PERIODS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(
 
 pub(super) struct Rings {
     pub plan: SamplePlan,
-    spare: AtomicUsize,
+    spare: LockedMemory,
 }
 
 /// The bytes for one of so many workers.
@@ -43,33 +42,18 @@ impl Rings {
         plan.ring_bytes = wanted.clamp(SMALLEST_RING, share(spare, workers));
         Self {
             plan,
-            spare: spare.into(),
+            spare: LockedMemory::new(spare),
         }
     }
 
     /// A worker that comes when all has been given out gets the smallest ring.
-    pub fn take(&self) -> Lease {
-        let bytes = self.plan.ring_bytes;
-        match self
-            .spare
-            .fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(bytes))
-        {
-            Ok(_) => Lease {
-                plan: self.plan,
-                taken: bytes,
-            },
-            Err(_) => Lease {
-                plan: SamplePlan {
-                    ring_bytes: SMALLEST_RING,
-                    ..self.plan
-                },
-                taken: 0,
-            },
+    pub fn take(&self) -> (SamplePlan, Option<Lease>) {
+        let mut plan = self.plan;
+        let lease = self.spare.take(plan.ring_bytes);
+        if lease.is_none() {
+            plan.ring_bytes = SMALLEST_RING;
         }
-    }
-
-    pub fn give_back(&self, lease: Lease) {
-        self.spare.fetch_add(lease.taken, Relaxed);
+        (plan, lease)
     }
 
     /// How often a ring of this size must be drained.
@@ -80,11 +64,4 @@ impl Rings {
 
     /// That with no ring.
     pub const LONGEST_PERIOD: Duration = PERIODS[1];
-}
-
-/// One worker's share.
-#[derive(Clone, Copy)]
-pub(super) struct Lease {
-    pub plan: SamplePlan,
-    taken: usize,
 }

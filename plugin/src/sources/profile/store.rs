@@ -5,9 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::batch::{Batch, Place, Sample};
-use super::rings::Lease;
 use super::shared::Shared;
-use crate::counters::{Failure, Sampled, SampledEvent};
+use crate::counters::{Failure, Lease, Sampled, SampledEvent};
 use crate::error::{Code, Error};
 use crate::probe::{Needs, SpanLog};
 use crate::run::{Collector, Events};
@@ -45,7 +44,7 @@ pub(super) struct SampleStore {
 struct Open {
     event: SampledEvent,
     log: Arc<SpanLog>,
-    lease: Lease,
+    _lease: Option<Lease>,
     /// Just before and just after its latest drain.
     looks: [Look; 2],
     /// Its samples so far, with those that the kernel has told of losing.
@@ -72,11 +71,7 @@ impl Collector for SampleStore {
     }
 
     fn open(self: Arc<Self>, worker: &WorkerInfo, needed: usize) -> Result<Events, Error> {
-        let rings = &self.profile.rings;
-        let lease = rings.take();
-        let open = self
-            .open_event(worker, lease, needed)
-            .inspect_err(|_| rings.give_back(lease))?;
+        let open = self.open_event(worker, needed)?;
         let (mut kept, log) = (lock(&self.kept), open.log.clone());
         kept.totals.frequency = open.event.sampling.frequency;
         kept.totals.precision = open.event.sampling.precision;
@@ -99,12 +94,13 @@ impl SampleStore {
         }
     }
 
-    fn open_event(&self, worker: &WorkerInfo, lease: Lease, needed: usize) -> Result<Open, Error> {
+    fn open_event(&self, worker: &WorkerInfo, needed: usize) -> Result<Open, Error> {
+        let (plan, lease) = self.profile.rings.take();
         let cores = &self.profile.cores;
         let explain = |failure: Failure| failure.explain(needed, &cores.machine);
         let core = &cores.kinds[self.core];
         let (encoder, event) = (cores.encoder(core), &core.proven.plan.events[0]);
-        let event = SampledEvent::open(&encoder, event, lease.plan, worker.tid).map_err(explain)?;
+        let event = SampledEvent::open(&encoder, event, plan, worker.tid).map_err(explain)?;
         let log =
             SpanLog::new(event.ring.clone(), worker.current_span.clone()).map_err(|error| {
                 Error::new(
@@ -117,7 +113,7 @@ impl SampleStore {
         Ok(Open {
             event,
             log: log.into(),
-            lease,
+            _lease: lease,
             looks: [look; 2],
             samples: 0,
             was_full: false,
@@ -172,7 +168,6 @@ impl SampleStore {
         if open.was_full {
             kept.totals.lost += (running_ns / period_ns).saturating_sub(open.samples);
         }
-        self.profile.rings.give_back(open.lease);
     }
 }
 
@@ -184,6 +179,10 @@ impl Kept {
         let mut modules = lock(&profile.modules);
         for open in &mut self.open {
             let (before, mut batch) = (modules.refresh(), Batch::default());
+            // Mappings from just before the first sample have left no record.
+            if open.samples == 0 {
+                batch.note_loss();
+            }
             let room = open.log.drain(|span, record| {
                 match open
                     .event
@@ -219,15 +218,15 @@ impl Kept {
                     None => {}
                 }
             });
-            if room <= open.lease.plan.record_bytes() || !batch.samples.is_empty() {
-                open.was_full = room <= open.lease.plan.record_bytes();
+            if room <= profile.rings.plan.record_bytes() || !batch.samples.is_empty() {
+                open.was_full = room <= profile.rings.plan.record_bytes();
             }
             let looks = std::mem::replace(&mut open.looks, [before, modules.refresh()]);
             for (place, period) in batch.places(&modules, looks) {
                 if let Some(stack) = place
                     .2
                     .as_ref()
-                    .filter(|stack| stack.bytes < open.lease.plan.stack_bytes)
+                    .filter(|stack| stack.bytes < profile.rings.plan.stack_bytes)
                 {
                     lock(&profile.holes).note(stack.pointer + u64::from(stack.bytes));
                 }
