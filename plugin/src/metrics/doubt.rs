@@ -18,8 +18,9 @@ const OFTEN_FULL: f64 = 10.0;
 const LAG: f64 = 0.012;
 /// A queue that brings less than this part of a thread's packets only carries messages.
 const LEAST_OF_THE_PACKETS: u64 = 100;
-/// The hook's cost is only known roughly. From this share of a thread's work on, that would show.
-const MOST_IN_THE_HOOK: f64 = 0.25;
+/// The hook's cost is known for a quiet moment, and is up to three times that in a slow one. From this
+/// share of a thread's work on, that would show.
+const MOST_IN_THE_HOOK: f64 = 0.1;
 
 /// Why a thread has no busy share.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -200,5 +201,53 @@ impl Doubt {
             .or(is_much(guess.sending_ticks).then_some(Self::Sends))
             .or(is_much(guess.holding_ticks / 2).then_some(Self::RunsElsewhere))
             .or(swamping_time(worker, ticks_per_second).map(|_| Self::ShortPolls))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::snapshot::{Guess, Rounds};
+
+    /// It has 500,000 rounds with packets in 3 seconds, and as many without. A tick is a nanosecond.
+    fn doubt(quiet_queues: u64, round_ns: u64) -> Option<Doubt> {
+        const ROUNDS: u64 = 500_000;
+        let node = |name: &str, calls, empty_polls| Node {
+            name: name.into(),
+            calls,
+            empty_polls,
+            ..Node::default()
+        };
+        let counting = (2 * ROUNDS * (quiet_queues + 1)) as f64 * 4.4;
+        let worker = Instance {
+            seconds: 3.0,
+            cpu_seconds: Some(3.0),
+            unmeasured_ticks: counting,
+            overhead_ticks: counting,
+            nodes: vec![
+                node("application", ROUNDS, ROUNDS * (quiet_queues + 1)),
+                node("busy", ROUNDS, ROUNDS),
+                node("quiet", 0, 2 * ROUNDS * quiet_queues),
+            ],
+            rounds: Some(Rounds {
+                busy_ticks: ROUNDS * round_ns,
+                hidden_input: None,
+                guess: Some(Guess {
+                    node: "application".into(),
+                    waiting_ticks: 3_000_000_000 - ROUNDS * round_ns,
+                    ..Guess::default()
+                }),
+            }),
+            ..Instance::default()
+        };
+        Doubt::of(&worker, 1e9)
+    }
+
+    #[test]
+    fn many_quiet_polls_hide_the_work_also_while_the_machine_is_slow() {
+        // The rounds of a program that does nothing else, in a quiet and in a slow moment.
+        assert_eq!(doubt(64, 550), Some(Doubt::ShortPolls));
+        assert_eq!(doubt(64, 1780), Some(Doubt::ShortPolls));
+        assert_eq!([doubt(64, 4000), doubt(4, 550)], [None, None]);
     }
 }
