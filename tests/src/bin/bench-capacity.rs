@@ -13,7 +13,10 @@ const MOST_POINTS: f64 = 10.0;
 /// For the capacity, from half load up.
 const MOST_PERCENT: f64 = 15.0;
 const LEAST_COVERED: f64 = 0.9;
+/// A program that refuses less under overload was not saturated: its rate is the sender's limit.
+const LEAST_REFUSED_PERCENT: f64 = 5.0;
 
+#[derive(Default)]
 struct Outcome {
     is_close: bool,
     is_covered: bool,
@@ -21,6 +24,10 @@ struct Outcome {
 
 /// Prints its line too.
 fn judge(name: &str, share: f64, trial: &Trial) -> Outcome {
+    if trial.refused_percent < LEAST_REFUSED_PERCENT {
+        println!("| {name} | Not judged: the sender could not saturate it |");
+        return Outcome::default();
+    }
     let (worker, truth) = (&trial.worker, trial.saturation);
     let [load, capacity, busy] = [worker.load_percent, worker.capacity, worker.busy_percent]
         .map(|figure| figure.unwrap_or(f64::NAN));
@@ -28,8 +35,9 @@ fn judge(name: &str, share: f64, trial: &Trial) -> Outcome {
     let points = load - trial.load_percent();
     let percent = 100.0 * (capacity / truth - 1.0);
     println!(
-        "| {name} | {:.2} | {:.0} | {busy:.0} | {load:.0} | {points:+.0} | {:.2} | {percent:+.0} | {:.2} to {:.2} | {} |",
+        "| {name} | {:.2} | {:.0} | {:.0} | {busy:.0} | {load:.0} | {points:+.0} | {:.2} | {percent:+.0} | {:.2} to {:.2} | {} |",
         truth / 1e6,
+        trial.refused_percent,
         trial.load_percent(),
         capacity / 1e6,
         least / 1e6,
@@ -63,9 +71,9 @@ fn main() -> ExitCode {
     let folder = &std::path::absolute(folder).expect("a folder");
     let is_wanted = |name: &str| wanted == "all" || wanted.split(',').any(|word| word == name);
     println!(
-        "| Program | Saturates, Mpps | True load | % busy | Load | Points off | Capacity | % off | Range | Limited by |"
+        "| Program | Saturates, Mpps | % refused | True load | % busy | Load | Points off | Capacity | % off | Range | Limited by |"
     );
-    println!("|---|---|---|---|---|---|---|---|---|---|");
+    println!("|---|---|---|---|---|---|---|---|---|---|---|");
     let mut outcomes = Vec::new();
     for name in ["vpp-acl", "vpp-nat", "ovs", "costly-burst", "testpmd"] {
         outcomes.extend(match name {

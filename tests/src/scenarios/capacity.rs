@@ -29,6 +29,8 @@ pub struct Trial {
     pub worker: Capacity,
     /// What the program took of more than it could, with nothing measuring.
     pub saturation: f64,
+    /// The part of the sender's packets that it refused then.
+    pub refused_percent: f64,
     /// What it took while it was measured.
     pub rate: f64,
 }
@@ -36,13 +38,14 @@ pub struct Trial {
 impl Trial {
     /// Measures at this share of the rate at which the program saturates, and leaves all in a new folder.
     pub fn make(scenario: &mut impl Scenario, share: f64, folder: &Path) {
-        fs::create_dir(folder).unwrap();
-        let mut roughly = taken(scenario, 1e9, |_| sleep(OF_THE_TRUTH));
-        let mut means = [0.0; 2];
+        fs::create_dir_all(folder).unwrap();
+        let [mut roughly, _] = taken(scenario, 1e9, |_| sleep(OF_THE_TRUTH));
+        let mut means = [0.0; 3];
         for turn in 0..TURNS {
-            let saturation = taken(scenario, OVERLOAD * roughly, |_| sleep(OF_THE_TRUTH));
+            let [saturation, refused] =
+                taken(scenario, OVERLOAD * roughly, |_| sleep(OF_THE_TRUTH));
             roughly = (roughly + saturation) / 2.0;
-            let rate = taken(scenario, share * roughly, |scenario| {
+            let [rate, _] = taken(scenario, share * roughly, |scenario| {
                 let mut record = scenario.perfmon("record --seconds");
                 run(record
                     .args([OF_THE_ESTIMATE, "--output"])
@@ -50,6 +53,7 @@ impl Trial {
             });
             means[0] += saturation / TURNS as f64;
             means[1] += rate / TURNS as f64;
+            means[2] += refused / TURNS as f64;
         }
         fs::write(folder.join(RATES), serde_json::json!(means).to_string()).unwrap();
     }
@@ -57,7 +61,7 @@ impl Trial {
     /// From such a folder.
     pub fn read(folder: &Path) -> Self {
         let rates = fs::read(folder.join(RATES)).unwrap();
-        let [saturation, rate] = serde_json::from_slice(&rates).unwrap();
+        let [saturation, rate, refused] = serde_json::from_slice(&rates).unwrap();
         let total = |turn| {
             let reader = Reader::open(&folder.join(format!("{turn}.rec"))).unwrap();
             reader.read(|_| {}).unwrap().total
@@ -71,6 +75,7 @@ impl Trial {
         Self {
             worker: busiest.unwrap(),
             saturation,
+            refused_percent: 100.0 * refused / (saturation + refused),
             rate,
         }
     }
@@ -81,12 +86,13 @@ impl Trial {
     }
 }
 
-/// The rate that the program takes of this one during `work`.
-fn taken<S: Scenario>(scenario: &mut S, rate: f64, work: impl FnOnce(&S)) -> f64 {
+/// The rates at which the program takes packets and refuses them during `work`, when offered this one.
+fn taken<S: Scenario>(scenario: &mut S, rate: f64, work: impl FnOnce(&S)) -> [f64; 2] {
     scenario.sender().set_even_rate(rate);
     sleep(SETTLING);
-    let ([before, _], began) = (scenario.sender().set_even_rate(rate), Instant::now());
+    let (before, began) = (scenario.sender().set_even_rate(rate), Instant::now());
     work(scenario);
-    let [after, _] = scenario.sender().set_even_rate(0.0);
-    (after - before) as f64 / began.elapsed().as_secs_f64()
+    let after = scenario.sender().set_even_rate(0.0);
+    let seconds = began.elapsed().as_secs_f64();
+    [0, 1].map(|count| (after[count] - before[count]) as f64 / seconds)
 }
